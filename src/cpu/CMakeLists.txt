@@ -1,0 +1,1 @@
+# Defines strided_cpu.

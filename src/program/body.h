@@ -1,0 +1,65 @@
+// The arithmetic of one kernel: typed steps, with no shapes and no memory.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "program/ops.h"
+#include "program/types.h"
+
+namespace strided {
+
+// Limits of one body. Metal binds at most 31 buffers, and one of them holds the arguments.
+inline constexpr int kMaxOperands = 28;
+inline constexpr int kMaxSteps = 192;
+
+enum class StepKind : uint8_t {
+  Load,      // args[0] numbers a load operand
+  Constant,  // args[0] numbers a constant
+  // A change of value, as C++ makes it. Half types convert only to and from F32 (to nearest
+  // even). A float that the integer type cannot hold gives some value and never traps.
+  Cast,
+  Bitcast,  // the same bits as another type of the same size
+  // `op` on operands of one type, never a half type. Select's first operand is a U8.
+  Map,
+  // Folds args[0] over all the reduced axes with `op`: Add or Multiply (types of 4 or 8 bytes),
+  // Maximum or Minimum (no half types). The result has the operand's type.
+  Reduce,
+};
+
+struct Step {
+  StepKind kind;
+  Type type;  // of the result
+  Op op{};
+  std::array<int, 3> args{};  // earlier steps, unless the kind says otherwise
+
+  [[nodiscard]] int arity() const;  // how many of args are steps
+  bool operator==(const Step&) const = default;
+};
+
+struct Body {
+  std::vector<Step> steps;
+  std::vector<int> results;         // the step that each store operand writes
+  std::vector<uint64_t> constants;  // bits, in the low bytes; never compiled into a kernel
+
+  [[nodiscard]] bool reduces() const;
+  // Which steps `roots` need. The operands of reductions count only if `through_reductions`.
+  [[nodiscard]] std::vector<bool> needed_by(const std::vector<int>& roots,
+                                            bool through_reductions) const;
+  // Appends a step, unless an equal one is there, and returns its number.
+  int add(const Step& step);
+  int add_constant(Type type, uint64_t bits);
+};
+
+// The bits of the value that leaves a fold with `op` unchanged.
+uint64_t identity_bits(Op op, Type type);
+
+// Throws std::logic_error if a step breaks a rule of StepKind.
+void check(const Body& body);
+
+// For example "%2 = add.f32 %0 %1".
+std::vector<std::string> describe_steps(const Body& body);
+
+}  // namespace strided
