@@ -1,0 +1,28 @@
+"""Maps, copies, reductions and fused chains over any MLX view, at the speed of a dense copy.
+
+Each op has the signature, dtypes, errors and gradients of its namesake in `mlx.core`, and takes
+`order`: "K" (the default) for the layout that is cheapest, or "C" for a row-major result.
+`fuse` and `eval` do the same for code that is written with plain MLX.
+"""
+
+from . import _host as _host  # first: the extension cannot load without the right MLX
+
+# isort: split
+from . import _binary, _copies, _explain, _fusion, _reductions, _settings, _unary
+from ._binary import *
+from ._copies import *
+from ._explain import *
+from ._fusion import *
+from ._reductions import *
+from ._settings import *
+from ._unary import *
+from ._version import __version__ as __version__
+
+__all__: list[str] = []
+__all__ += _binary.__all__
+__all__ += _copies.__all__
+__all__ += _explain.__all__
+__all__ += _fusion.__all__
+__all__ += _reductions.__all__
+__all__ += _settings.__all__
+__all__ += _unary.__all__

@@ -1,0 +1,76 @@
+"""Reductions that mean more than MLX's: wide accumulators, and a starting value.
+
+Each is a composition of MLX's ops, named after the reduction so that errors name it too.
+"""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, TypeAlias
+
+import mlx.core as mx
+
+from ._call import Axes, Operand, Stream
+
+Op: TypeAlias = Callable[..., mx.array]
+
+HALF_TYPES = (mx.float16, mx.bfloat16)
+_WIDE_TYPES = (mx.float32, mx.float64, mx.complex64)
+
+
+def widened(reduce: Op) -> Op:
+    """`reduce` in float32, rounded once. MLX's own nodes wrap integers and round 1/n to a half."""
+
+    @wraps(reduce)
+    def build(a: mx.array, *args: Any, stream: Stream, **kwargs: Any) -> mx.array:
+        if not isinstance(a, mx.array) or a.dtype in _WIDE_TYPES:
+            return reduce(a, *args, stream=stream, **kwargs)
+        result = reduce(a.astype(mx.float32, stream=stream), *args, stream=stream, **kwargs)
+        return result.astype(a.dtype, stream=stream) if a.dtype in HALF_TYPES else result
+
+    return build
+
+
+def check_initial(name: str, initial: Operand, shape: tuple[int, ...]) -> None:
+    given = tuple(getattr(initial, "shape", ()))
+    trailing = zip(reversed(given), reversed(shape), strict=False)
+    if len(given) > len(shape) or any(mine not in (1, theirs) for mine, theirs in trailing):
+        raise ValueError(
+            f"[{name}] initial must broadcast to the result's shape {shape}, got {given}."
+        )
+
+
+def total_from(reduce: Op, join: Op) -> Op:
+    """A sum or product that starts from `initial`, in the dtype that `join` promotes to."""
+
+    @wraps(reduce)
+    def build(
+        a: mx.array, axis: Axes, keepdims: bool, initial: Operand, stream: Stream
+    ) -> mx.array:
+        total = reduce(a, axis, keepdims, stream=stream)
+        check_initial(reduce.__name__, initial, total.shape)
+        result = join(total, initial, stream=stream)
+        if a.dtype not in HALF_TYPES:
+            return result
+        # The total must not be rounded to a half on its way to a wider accumulator.
+        total = reduce(a.astype(mx.float32, stream=stream), axis, keepdims, stream=stream)
+        return join(total, initial, stream=stream).astype(result.dtype, stream=stream)
+
+    return build
+
+
+def extremum_from(reduce: Op, join: Op) -> Op:
+    """A maximum or minimum that `initial` takes part in, so that it exists over no elements."""
+
+    @wraps(reduce)
+    def build(
+        a: mx.array, axis: Axes, keepdims: bool, initial: Operand, stream: Stream
+    ) -> mx.array:
+        empty = isinstance(a, mx.array) and a.size == 0
+        # Unlike `reduce`, a sum accepts an empty axis. It lends its shape to `initial`.
+        extremum = (mx.sum if empty else reduce)(a, axis, keepdims, stream=stream)
+        check_initial(reduce.__name__, initial, extremum.shape)
+        if empty:
+            return mx.where(True, initial, extremum.astype(a.dtype, stream=stream), stream=stream)
+        return join(extremum, initial, stream=stream)
+
+    return build

@@ -1,0 +1,77 @@
+"""Lowering of whole lazy graphs that plain MLX code has built."""
+
+from collections.abc import Callable
+from functools import partial, wraps
+from typing import Any, ParamSpec, TypeVar, overload
+
+import mlx.core as mx
+
+from ._call import Order, is_row_major
+from ._ext import clock, lower_graph
+from ._trees import arrays_in, with_arrays
+
+__all__ = ["async_eval", "eval", "fuse", "jvp", "vjp"]
+
+P = ParamSpec("P")
+R = TypeVar("R")
+
+
+@overload
+def fuse(fn: Callable[P, R], *, order: Order = "K") -> Callable[P, R]: ...
+@overload
+def fuse(fn: None = None, *, order: Order = "K") -> Callable[[Callable[P, R]], Callable[P, R]]: ...
+def fuse(fn: Callable[..., Any] | None = None, *, order: Order = "K") -> Callable[..., Any]:
+    """Makes a function or method that uses plain MLX run as few kernels as its data allows.
+
+    `fn` is called every time, and the lazy graph that it built is then rewritten. Nothing is
+    traced or cached, so side effects, changing shapes and changing weights need no care.
+
+    Args:
+        fn: Takes and returns arrays, or lists, tuples, dicts and dataclasses that hold them.
+            Without it, `fuse` returns a decorator.
+        order: "K" for the layouts that are cheapest, or "C" for row-major results.
+    """
+    row_major = is_row_major(order, fuse)
+    if fn is None:
+        return partial(fuse, order=order)
+    if not callable(fn):
+        raise TypeError(f"[fuse] fn must be callable, got {type(fn).__name__}.")
+
+    @wraps(fn, updated=())
+    def fused(*args: Any, **kwargs: Any) -> Any:
+        since = clock()
+        result = fn(*args, **kwargs)
+        # Arguments only end the walk early, so a module's weights are not worth listing.
+        arguments = arrays_in((args, kwargs), into_objects=False)
+        outputs = lower_graph(arrays_in([result]), arguments, since, row_major)
+        return with_arrays(result, iter(outputs)) if row_major else result
+
+    return fused
+
+
+def _lower_pending(trees: tuple[Any, ...]) -> list[mx.array]:
+    return lower_graph(arrays_in(trees), [], 0, False)
+
+
+def eval(*args: Any) -> None:
+    """`mx.eval`, after fusing all that these arrays, or trees of arrays, still wait for."""
+    mx.eval(_lower_pending(args))
+
+
+def async_eval(*args: Any) -> None:
+    """`mx.async_eval`, after fusing all that these arrays, or trees of arrays, still wait for."""
+    mx.async_eval(_lower_pending(args))  # type: ignore[no-untyped-call]
+
+
+def vjp(
+    fun: Callable[..., Any], primals: list[mx.array], cotangents: list[mx.array]
+) -> tuple[list[mx.array], list[mx.array]]:
+    """`mx.vjp`: the outputs of `fun` and the vector-Jacobian products, with both graphs fused."""
+    return fuse(lambda *arrays: mx.vjp(fun, *arrays))(primals, cotangents)
+
+
+def jvp(
+    fun: Callable[..., Any], primals: list[mx.array], tangents: list[mx.array]
+) -> tuple[list[mx.array], list[mx.array]]:
+    """`mx.jvp`: the outputs of `fun` and the Jacobian-vector products, with both graphs fused."""
+    return fuse(lambda *arrays: mx.jvp(fun, *arrays))(primals, tangents)
