@@ -1,0 +1,31 @@
+// The start of every kernel that Metal compiles. dialect_cuda.h gives the same names.
+#include <metal_stdlib>
+
+// Safe math still fuses a * b + c, and a value's bits must not depend on the kernel around it.
+#pragma clang fp contract(off)
+
+#define INLINE inline __attribute__((always_inline))
+#define UNROLL _Pragma("clang loop unroll(full)")
+
+// Named one by one: the namespace grows with each Metal version, and could clash with our names.
+// Outside `precise`, functions such as exp are the fast ones in a library built at run time.
+namespace precise = metal::precise;
+using metal::ceil;
+using metal::copysign;
+using metal::fabs;
+using metal::floor;
+using metal::fma;
+using metal::isfinite;
+using metal::max;
+using metal::mem_flags;
+using metal::min;
+using metal::mulhi;
+using metal::rint;
+using metal::simd_shuffle_xor;
+using metal::threadgroup_barrier;
+
+INLINE float from_f16(ushort bits) { return float(as_type<half>(bits)); }
+INLINE ushort to_f16(float x) { return as_type<ushort>(half(x)); }
+
+// Within 2.5 ULP, for x in [1, 2].
+INLINE float rough_reciprocal(float x) { return metal::fast::divide(1.0f, x); }
