@@ -115,9 +115,10 @@ INLINE f32 inverse_error(f32 x) {
   if (!(fabs(x) < 1.0f)) return -x * past_domain(fabs(x) == 1.0f);
   const f32 w = -log_of_sum(0.0f, fma(-x, x, 1.0f));
   if (w < 4.0f) {
-    return fma(polynomial(w, -1.13773085e-1f, 2.320142e-1f, 1.154567e-2f, -2.3256983e-3f,
-                          -1.3955515e-4f, 5.392734e-5f, -2.303077e-7f, -8.811702e-7f, 6.857866e-8f),
-               x, x);
+    const f32 excess =
+        polynomial(w, -1.13773085e-1f, 2.320142e-1f, 1.154567e-2f, -2.3256983e-3f, -1.3955515e-4f,
+                   5.392734e-5f, -2.303077e-7f, -8.811702e-7f, 6.857866e-8f);
+    return copysign(fma(excess, x, x), x);  // the sum loses the sign of -0
   }
   const f32 root = precise::sqrt(w);
   const f32 rest = polynomial(root - 3.0f, -1.6702321e-1f, 1.6747672e-3f, 9.446017e-3f,

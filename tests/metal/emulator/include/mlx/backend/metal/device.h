@@ -1,0 +1,95 @@
+// Stands in for MLX's header of this name, with the signatures of the calls that the launcher
+// makes. The cross-link holds the launcher to the real header.
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <map>
+#include <memory>
+#include <string>
+
+#include "mlx/array.h"
+#include "mlx/backend/common/custom_kernel.h"
+#include "mlx/stream.h"
+
+namespace MTL {
+
+struct Size {
+  Size(size_t width, size_t height, size_t depth) : width(width), height(height), depth(depth) {}
+  size_t width, height, depth;
+};
+
+struct Library {
+  std::string path;
+};
+
+struct ComputePipelineState {
+  [[nodiscard]] size_t maxTotalThreadsPerThreadgroup() const;
+  [[nodiscard]] size_t threadExecutionWidth() const;
+
+  const Library* library;
+  std::string function;
+};
+
+}  // namespace MTL
+
+namespace emulator {
+
+// What one slot holds. Like MLX's command buffers, it does not keep an array's buffer alive.
+struct Bound {
+  std::weak_ptr<mlx::core::array::Data> owner;
+  std::shared_ptr<std::string> inline_bytes;
+  char* start;
+  size_t bytes;
+  size_t offset;
+  bool output;
+};
+
+}  // namespace emulator
+
+namespace mlx::core::metal {
+
+// Records a dispatch, and runs it in order on a CPU stream.
+class CommandEncoder {
+ public:
+  explicit CommandEncoder(Stream stream) : stream_(stream) {}
+
+  void set_compute_pipeline_state(MTL::ComputePipelineState* kernel) { pipeline_ = kernel; }
+  void set_input_array(const array& a, int idx, int64_t offset = 0);
+  void set_output_array(array& a, int idx, int64_t offset = 0);
+  void add_temporary(array arr);
+  void dispatch_threadgroups(MTL::Size grid_dims, MTL::Size group_dims);
+
+  template <typename T>
+  void set_bytes(const T* v, int n, int idx) {
+    copy_bytes(v, n * sizeof(T), idx);
+  }
+  template <typename T>
+  void set_bytes(const T& v, int idx) {
+    copy_bytes(&v, sizeof(T), idx);
+  }
+
+ private:
+  void copy_bytes(const void* data, size_t bytes, int idx);
+
+  Stream stream_;
+  MTL::ComputePipelineState* pipeline_ = nullptr;
+  std::map<int, emulator::Bound> slots_;
+};
+
+class Device {
+ public:
+  MTL::Library* get_library(const std::string& name, const fast::CompileOptions& compile_options,
+                            const std::function<std::string(void)>& builder);
+  MTL::ComputePipelineState* get_kernel(const std::string& base_name, MTL::Library* mtl_lib);
+
+ private:
+  std::mutex mutex_;
+  std::map<std::string, MTL::Library> libraries_;
+  std::map<std::pair<MTL::Library*, std::string>, MTL::ComputePipelineState> pipelines_;
+};
+
+Device& device(mlx::core::Device);
+CommandEncoder& get_command_encoder(Stream s);
+
+}  // namespace mlx::core::metal
