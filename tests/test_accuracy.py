@@ -1,0 +1,66 @@
+"""The bound in ULP over whole ranges, and the same bits for every layout."""
+
+import mlx.core as mx
+import numpy as np
+import pytest
+import reference
+from support import HALVES, assert_values, ready, run_ours, to_mlx, to_numpy
+
+import mlx_strided as ms
+
+UNARY = """sqrt rsqrt reciprocal exp expm1 log log2 log10 log1p sigmoid erf erfinv sin cos tan sinh
+cosh tanh arcsin arccos arctan arcsinh arccosh arctanh""".split()
+BINARY = ["divide", "remainder", "power", "arctan2", "logaddexp"]
+
+
+def samples(seed):
+    """float32 values of every magnitude, and more where the functions are delicate."""
+    rng, count = np.random.default_rng(seed), 8192
+    any_bits = rng.integers(0, 2**32, 2 * count, np.uint32).view(np.float32)
+    signs = rng.choice([-1, 1], (2, count))
+    with np.errstate(invalid="ignore"):
+        values = np.concatenate([
+            any_bits,
+            *(rng.uniform(-bound, bound, count) for bound in (1, 10, 105, 1e4, 1e6)),
+            signs[0] * 10 ** rng.uniform(-12, 0, count),
+            signs[1] * (1 + signs[0] * 10 ** rng.uniform(-7, 0, count)),
+            np.arange(count) * (np.pi / 2),
+        ])  # fmt: skip
+    return to_mlx(rng.permutation(values).reshape(256, -1))
+
+
+@pytest.mark.parametrize("name", UNARY + BINARY)
+def test_float32_is_within_4_ulp(name):
+    arrays = [samples(seed) for seed in range(1 if name in UNARY else 2)]
+    got = getattr(ms, name)(*arrays)
+    assert run_ours(got)["kernels"] == 1
+    values = [to_numpy(array) for array in arrays]
+    scale = np.abs(np.maximum(*values)) if name == "logaddexp" else 0
+    assert_values(got, reference.evaluate(name, values, "float32", "float32"), ulps=4, scale=scale)
+
+
+@pytest.mark.parametrize("dtype", HALVES)
+@pytest.mark.parametrize("name", UNARY)
+def test_every_half_value_is_rounded_once(name, dtype):
+    every = ready(to_mlx(np.arange(2**16), "uint16").view(getattr(mx, dtype)))
+    got = getattr(ms, name)(every)
+    assert run_ours(got)["kernels"] == 1
+    assert_values(got, reference.evaluate(name, [to_numpy(every)], dtype, dtype))
+
+
+@pytest.mark.parametrize("name", UNARY + BINARY)
+def test_bits_do_not_depend_on_the_layout(name):
+    op = getattr(ms, name)
+    arrays = [samples(seed)[:70, :131] for seed in range(1 if name in UNARY else 2)]
+    dense = to_numpy(op(*map(mx.contiguous, arrays)))
+    for view in [lambda a: a, lambda a: a.T, lambda a: a[::-1, ::-3], lambda a: a[5:6, 7:10]]:
+        got = op(*map(view, arrays), order="C")
+        np.testing.assert_array_equal(to_numpy(got), view(dense))
+
+
+def test_a_multiply_and_an_add_are_not_contracted():
+    a = to_mlx([1 + 2.0**-12] * 100)
+    rounded_square = to_mlx([1 + 2.0**-11] * 100)
+    got = ms.fuse(lambda a, c: a * a - c)(a, rounded_square)
+    assert run_ours(got)["kernels"] == 1
+    assert got.tolist() == [0] * 100

@@ -1,0 +1,125 @@
+"""Bad input raises a clear error, and the process goes on."""
+
+import inspect
+import re
+
+import mlx.core as mx
+import pytest
+from support import distinct, ready
+
+import mlx_strided as ms
+
+TAKE_ORDER = [
+    name
+    for name in ms.__all__
+    if hasattr(mx, name) and "order" in inspect.signature(getattr(ms, name)).parameters
+]
+OTHER_ARGUMENTS = {
+    "astype": [mx.int8], "reshape": [(-1,)], "repeat": [2], "tile": [2], "pad": [1], "roll": [1],
+}  # fmt: skip
+
+
+def assert_still_usable():
+    assert ms.sum(ms.negative(distinct((3, 4)).T)).item() == -66
+
+
+@pytest.mark.parametrize("name", TAKE_ORDER)
+def test_a_bad_order(name):
+    op, x = getattr(ms, name), distinct((2, 2), "int32")
+    required = [p for p in inspect.signature(op).parameters.values() if p.default is p.empty]
+    first = [x] if required[0].name == "arrays" else x
+    others = OTHER_ARGUMENTS.get(name, [x] * (len(required) - 1))
+    for order in ["F", "c", None, ["C"]]:
+        message = f'[{op.__name__}] order must be "K" or "C", got {order!r}.'
+        with pytest.raises(ValueError, match=re.escape(message)):
+            op(first, *others, order=order)
+
+
+@pytest.mark.parametrize(
+    "misuse",
+    [
+        lambda xp, x: xp.add(x, x.T),
+        lambda xp, x: xp.add(x.astype(mx.int8), 300),
+        lambda xp, x: xp.add(x, "text"),
+        lambda xp, x: xp.bitwise_and(x, x),
+        lambda xp, x: xp.clip(x, None, None),
+        lambda xp, x: xp.abs(x, stream="gpu"),
+        lambda xp, x: xp.reshape(x, (5, -1)),
+        lambda xp, x: xp.concatenate([]),
+        lambda xp, x: xp.stack([x, x.T]),
+        lambda xp, x: xp.pad(x, -1),
+        lambda xp, x: xp.pad(x, 1, "wrap"),
+        lambda xp, x: xp.repeat(x, -1),
+        lambda xp, x: xp.roll(x, 1, 2),
+        lambda xp, x: xp.sum(x, 2),
+        lambda xp, x: xp.sum(x, (0, -2)),
+        lambda xp, x: xp.mean(x.astype(mx.float16), 2),
+        lambda xp, x: xp.mean([1, 2]),
+        lambda xp, x: xp.var(x, (1, 1)),
+        lambda xp, x: xp.softmax(x, -3),
+        lambda xp, x: xp.max(x[:0], 0),
+        lambda xp, x: xp.argmax(x[:0], 1),
+        lambda xp, x: xp.logsumexp(x[:0]),
+    ],
+)
+def test_errors_are_those_of_mlx(misuse):
+    x = distinct((3, 4))
+    with pytest.raises((ValueError, TypeError, IndexError)) as stock:
+        misuse(mx, x)
+    with pytest.raises(stock.type) as ours:
+        misuse(ms, x)
+    assert str(ours.value).splitlines()[0] == str(stock.value).splitlines()[0]
+
+
+@pytest.mark.parametrize("name", ["sum", "prod", "max", "min"])
+@pytest.mark.parametrize("shape", [(3,), (2, 4), (1, 4)])
+def test_an_initial_that_does_not_broadcast(name, shape):
+    message = f"[{name}] initial must broadcast to the result's shape (4,), got {shape}."
+    for x in (distinct((3, 4)), distinct((0, 4))):
+        with pytest.raises(ValueError, match=re.escape(message)):
+            getattr(ms, name)(x, 0, initial=distinct(shape))
+
+
+@pytest.mark.parametrize("op", [ms.abs, ms.sum, ms.contiguous, lambda x: ms.pad(x, 1)])
+@pytest.mark.parametrize(
+    ("shape", "strides", "offset"),
+    [
+        ((4, 4), (2**28, 1), 0),
+        ((2**20,), (1,), 0),
+        ((4,), (-(2**20),), 0),
+        ((4,), (1,), 2**30),
+        ((4, 4), (2**62, 1), 0),
+    ],
+)
+def test_a_view_that_leaves_its_buffer(op, shape, strides, offset):
+    result = op(mx.as_strided(distinct((16,)), shape, strides, offset))
+    with pytest.raises((ValueError, IndexError, RuntimeError), match="outside"):
+        mx.eval(result)
+    assert_still_usable()
+
+
+def test_a_failed_allocation():
+    result = ms.add(*ready(mx.ones((2**23, 1)), mx.ones((1, 2**23))))  # 256 TiB
+    with pytest.raises((MemoryError, RuntimeError), match=r"(?i)alloc|memory"):
+        mx.eval(result)
+    assert_still_usable()
+
+
+@pytest.mark.parametrize("op", [ms.sum, ms.contiguous, lambda x: ms.abs(x, order="C")])
+@pytest.mark.parametrize("shape", [(2**30,) * 3, (2**31 - 1,) * 3, (2**21,) * 3])
+def test_a_size_that_overflows_64_bits(op, shape):
+    with pytest.raises((ValueError, OverflowError), match=r"2\^\d+|overflow"):
+        mx.eval(op(mx.broadcast_to(distinct(()), shape)))
+    assert_still_usable()
+
+
+def test_fuse_checks_its_arguments():
+    with pytest.raises(ValueError, match=r"\[fuse\] order must be"):
+        ms.fuse(order="F")
+    with pytest.raises(TypeError, match=r"\[fuse\] fn must be callable, got str"):
+        ms.fuse("C")
+
+
+def test_a_bad_thread_count():
+    with pytest.raises(ValueError, match="at least 1, got 0"):
+        ms.set_num_threads(0)

@@ -1,0 +1,68 @@
+"""Random chains of views, maps, concatenations and reductions under `fuse`."""
+
+import mlx.core as mx
+import numpy as np
+from chains import Step, draw_step, shapes
+from hypothesis import given, note, settings
+from hypothesis import strategies as st
+from support import assert_close, counted, is_row_major, random, to_numpy
+
+import mlx_strided as ms
+
+
+def draw_chain(data, x):
+    """A function of MLX arrays, and its value at `x` by NumPy."""
+    steps, want = [], to_numpy(x)
+    for _ in range(data.draw(st.integers(2, 8))):
+        steps.append(draw_step(data.draw, want.shape))
+        want = steps[-1](np, want)
+    steps.append(Step("x * 2"))  # so that even a chain of views has something to lower
+    note(f"steps: {[step.source for step in steps]}")
+
+    def chain(x):
+        for step in steps:
+            x = step(mx, x)
+        return x
+
+    return chain, want * 2
+
+
+@settings(max_examples=200)
+@given(st.data(), shapes, st.sampled_from("KC"))
+def test_values(data, shape, order):
+    x = random(shape[::-1]).T
+    chain, want = draw_chain(data, x)
+    with counted() as counts:
+        got = ms.fuse(chain, order=order)(x)
+        mx.eval(got)
+    assert counts["kernels"] >= 1
+    assert_close(got, want)
+    assert order == "K" or is_row_major(got)
+
+
+@settings(max_examples=100)
+@given(st.data(), shapes, st.booleans())
+def test_gradients(data, shape, fuse_outside):
+    x = random(shape)
+    chain, value = draw_chain(data, x)
+    weights = random(value.shape, seed=1)
+
+    def gradient(f):
+        return mx.value_and_grad(lambda x: (f(x) * weights).sum())
+
+    with counted() as counts:
+        got = ms.fuse(gradient(chain))(x) if fuse_outside else gradient(ms.fuse(chain))(x)
+        mx.eval(got)
+    assert counts["kernels"] >= 1
+    with mx.stream(mx.cpu):
+        assert_close(got[1], gradient(chain)(x)[1], 1e-4)
+
+
+@settings(max_examples=50)
+@given(st.data(), shapes)
+def test_vmap(data, shape):
+    batch = random((3, *shape))
+    chain, _ = draw_chain(data, batch[0])
+    got = mx.vmap(ms.fuse(chain))(batch)
+    assert ms.explain(got).regions
+    assert_close(got, mx.stack([chain(x) for x in batch]), 1e-4)
