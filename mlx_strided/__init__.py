@@ -8,13 +8,15 @@ Each op has the signature, dtypes, errors and gradients of its namesake in `mlx.
 from . import _host as _host  # first: the extension cannot load without the right MLX
 
 # isort: split
-from . import _binary, _copies, _explain, _fusion, _reductions, _settings, _unary
+from . import _binary, _copies, _explain, _fusion, _matmul, _reductions, _settings, _sparse, _unary
 from ._binary import *
 from ._copies import *
 from ._explain import *
 from ._fusion import *
+from ._matmul import *
 from ._reductions import *
 from ._settings import *
+from ._sparse import *
 from ._unary import *
 from ._version import __version__ as __version__
 
@@ -23,6 +25,8 @@ __all__ += _binary.__all__
 __all__ += _copies.__all__
 __all__ += _explain.__all__
 __all__ += _fusion.__all__
+__all__ += _matmul.__all__
 __all__ += _reductions.__all__
 __all__ += _settings.__all__
+__all__ += _sparse.__all__
 __all__ += _unary.__all__

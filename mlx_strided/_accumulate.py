@@ -30,12 +30,14 @@ def widened(reduce: Op) -> Op:
     return build
 
 
-def check_initial(name: str, initial: Operand, shape: tuple[int, ...]) -> None:
-    given = tuple(getattr(initial, "shape", ()))
+def check_broadcasts(
+    op: str, name: str, operand: Operand | None, target: str, shape: tuple[int, ...]
+) -> None:
+    given = tuple(getattr(operand, "shape", ()))
     trailing = zip(reversed(given), reversed(shape), strict=False)
     if len(given) > len(shape) or any(mine not in (1, theirs) for mine, theirs in trailing):
         raise ValueError(
-            f"[{name}] initial must broadcast to the result's shape {shape}, got {given}."
+            f"[{op}] {name} must broadcast to the {target}'s shape {shape}, got {given}."
         )
 
 
@@ -47,7 +49,7 @@ def total_from(reduce: Op, join: Op) -> Op:
         a: mx.array, axis: Axes, keepdims: bool, initial: Operand, stream: Stream
     ) -> mx.array:
         total = reduce(a, axis, keepdims, stream=stream)
-        check_initial(reduce.__name__, initial, total.shape)
+        check_broadcasts(reduce.__name__, "initial", initial, "result", total.shape)
         result = join(total, initial, stream=stream)
         if a.dtype not in HALF_TYPES:
             return result
@@ -68,7 +70,7 @@ def extremum_from(reduce: Op, join: Op) -> Op:
         empty = isinstance(a, mx.array) and a.size == 0
         # Unlike `reduce`, a sum accepts an empty axis. It lends its shape to `initial`.
         extremum = (mx.sum if empty else reduce)(a, axis, keepdims, stream=stream)
-        check_initial(reduce.__name__, initial, extremum.shape)
+        check_broadcasts(reduce.__name__, "initial", initial, "result", extremum.shape)
         if empty:
             return mx.where(True, initial, extremum.astype(a.dtype, stream=stream), stream=stream)
         return join(extremum, initial, stream=stream)

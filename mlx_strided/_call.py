@@ -1,6 +1,7 @@
 """What every op shares: MLX builds the lazy nodes, and the extension lowers them."""
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Literal, TypeAlias
 
 import mlx.core as mx
@@ -28,3 +29,8 @@ def call(op: Callable[..., mx.array], order: Order, /, *args: Any, **kwargs: Any
     locals are gone by the time that its result is lowered.
     """
     return lower_call(op(*args, **kwargs), is_row_major(order, op))
+
+
+def on_stream(stream: Stream) -> AbstractContextManager[object]:
+    """A context in which operators and methods, which take no `stream`, use this one."""
+    return nullcontext() if stream is None else mx.stream(stream)

@@ -1,5 +1,7 @@
 """Checks, before the extension is loaded, that the installed MLX is the one it was built for."""
 
+import importlib.util
+
 MLX_VERSION = "0.32.5"
 
 _ADVICE = (
@@ -18,3 +20,9 @@ except ImportError as error:
 _installed = mx.__version__  # type: ignore[attr-defined]
 if _installed != MLX_VERSION:
     raise ImportError(f"mlx_strided needs MLX {MLX_VERSION}, found {_installed}. {_ADVICE}")
+
+if importlib.util.find_spec("._ext", __package__) is None:
+    raise ImportError(
+        f"mlx_strided was imported from a source tree that has not been built ({__file__}). "
+        "Run Python from another folder, or install with `pip install -e`."
+    )

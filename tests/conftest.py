@@ -1,6 +1,7 @@
 import mlx.core as mx
 import pytest
 from hypothesis import HealthCheck, settings
+from support import ON_GPU
 
 from mlx_strided import _ext
 
@@ -31,7 +32,7 @@ def default_min_bytes():
 def map_kind(request):
     """Forces each kind of map kernel, with 32-bit and with 64-bit indices."""
     kind, _, wide = request.param.partition("-")
-    if wide and mx.default_device() == mx.cpu:
+    if wide and not ON_GPU:
         pytest.skip("the CPU has one index width")
     _ext.override(kind, bool(wide))
     yield kind
@@ -40,7 +41,7 @@ def map_kind(request):
 
 @pytest.fixture(params=[32, 64])
 def index_bits(request):
-    if request.param == 64 and mx.default_device() == mx.cpu:
+    if request.param == 64 and not ON_GPU:
         pytest.skip("the CPU has one index width")
     _ext.override(None, request.param == 64)
     yield

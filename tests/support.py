@@ -8,6 +8,7 @@ import sys
 import textwrap
 from collections import Counter
 from contextlib import contextmanager
+from pathlib import Path
 
 import mlx.core as mx
 import numpy as np
@@ -17,7 +18,8 @@ import mlx_strided as ms
 from mlx_strided import _ext
 
 MIB = 2**20
-ON_GPU = mx.default_device() == mx.gpu
+ON_GPU = mx.default_device() == mx.gpu or _ext.backend() == "emulator"
+FLUSHES_SUBNORMALS = ON_GPU and _ext.backend() != "cuda"  # as Apple GPUs do, float16 aside
 cpu_only = pytest.mark.skipif(ON_GPU, reason="needs the CPU as the default device")
 gpu_only = pytest.mark.skipif(not ON_GPU, reason="needs a GPU")
 
@@ -94,8 +96,8 @@ def ulp_errors(got, want, dtype, scale=0):
     """Errors in units of the last place of `want`, or of `scale` where that is larger."""
     bits, least, greatest = FORMATS[dtype]
     beyond = min(2.0**greatest * 2, np.finfo(np.float64).max)  # where infinity sits on the scale
-    if ON_GPU and _ext.backend() == "metal" and dtype != "float16":
-        scale = np.maximum(scale, 2.0 ** (least + bits + 1))  # Apple GPUs flush subnormals
+    if FLUSHES_SUBNORMALS and dtype != "float16":
+        scale = np.maximum(scale, 2.0 ** (least + bits + 1))
     with np.errstate(all="ignore"):
         got, want = np.clip(got, -beyond, beyond), np.clip(want, -beyond, beyond)
         size = np.fmax(np.abs(want), np.where(np.isfinite(scale), scale, 0))
@@ -186,16 +188,20 @@ def extra_bytes(build):
     return mx.get_peak_memory() - before - sum(result.nbytes for result in results)
 
 
-def run_python(source, *, timeout=120, **environment):
-    """Runs `source` in a fresh interpreter."""
-    command = [sys.executable, "-c", textwrap.dedent(source)]
+def run_python(*arguments, timeout=120, **environment):
+    """Runs a fresh interpreter, which imports the same copy of the package as this one."""
     return subprocess.run(
-        command, env=os.environ | environment, capture_output=True, text=True, timeout=timeout
+        [sys.executable, *arguments],
+        cwd=Path(ms.__file__).parents[1],
+        env=os.environ | environment,
+        capture_output=True,
+        text=True,
+        timeout=timeout,
     )
 
 
 def output_of(source, **options):
     __tracebackhide__ = True
-    done = run_python(source, **options)
+    done = run_python("-c", textwrap.dedent(source), **options)
     assert done.returncode == 0, done.stderr
     return done.stdout.strip()

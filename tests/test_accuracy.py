@@ -4,13 +4,30 @@ import mlx.core as mx
 import numpy as np
 import pytest
 import reference
-from support import HALVES, assert_values, ready, run_ours, to_mlx, to_numpy
+from support import (
+    FLUSHES_SUBNORMALS,
+    HALVES,
+    assert_values,
+    name_of,
+    ready,
+    run_ours,
+    to_mlx,
+    to_numpy,
+)
 
 import mlx_strided as ms
 
 UNARY = """sqrt rsqrt reciprocal exp expm1 log log2 log10 log1p sigmoid erf erfinv sin cos tan sinh
 cosh tanh arcsin arccos arctan arcsinh arccosh arctanh""".split()
 BINARY = ["divide", "remainder", "power", "arctan2", "logaddexp"]
+
+
+def readable(array):
+    """The array without the subnormals that this device reads as zero."""
+    if not FLUSHES_SUBNORMALS or array.dtype == mx.float16:
+        return array
+    values = to_numpy(array)
+    return to_mlx(np.where(np.abs(values) < 2.0**-126, 0, values), name_of(array.dtype))
 
 
 def samples(seed):
@@ -26,7 +43,7 @@ def samples(seed):
             signs[1] * (1 + signs[0] * 10 ** rng.uniform(-7, 0, count)),
             np.arange(count) * (np.pi / 2),
         ])  # fmt: skip
-    return to_mlx(rng.permutation(values).reshape(256, -1))
+    return readable(to_mlx(rng.permutation(values).reshape(256, -1)))
 
 
 @pytest.mark.parametrize("name", UNARY + BINARY)
@@ -42,7 +59,7 @@ def test_float32_is_within_4_ulp(name):
 @pytest.mark.parametrize("dtype", HALVES)
 @pytest.mark.parametrize("name", UNARY)
 def test_every_half_value_is_rounded_once(name, dtype):
-    every = ready(to_mlx(np.arange(2**16), "uint16").view(getattr(mx, dtype)))
+    every = readable(ready(to_mlx(np.arange(2**16), "uint16").view(getattr(mx, dtype))))
     got = getattr(ms, name)(every)
     assert run_ours(got)["kernels"] == 1
     assert_values(got, reference.evaluate(name, [to_numpy(every)], dtype, dtype))

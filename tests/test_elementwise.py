@@ -1,5 +1,7 @@
 """The values and dtypes of every elementwise function."""
 
+import re
+
 import mlx.core as mx
 import numpy as np
 import pytest
@@ -51,9 +53,8 @@ def check_against_numpy(name, views):
     try:
         stock = getattr(mx, name)(*views)
     except ValueError as refusal:
-        with pytest.raises(ValueError) as ours:  # noqa: PT011
+        with pytest.raises(ValueError, match=re.escape(str(refusal))):
             getattr(ms, name)(*views)
-        assert str(ours.value) == str(refusal)
         return
     got = getattr(ms, name)(*views, order="C")
     assert got.dtype == stock.dtype

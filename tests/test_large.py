@@ -1,6 +1,5 @@
 """Arrays of more than 2^32 elements. Each test needs about 9 GiB."""
 
-import mlx.core as mx
 import numpy as np
 import pytest
 from support import distinct, ready, run_ours, to_numpy

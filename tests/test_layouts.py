@@ -15,7 +15,6 @@ from support import (
     distinct,
     gpu_only,
     is_row_major,
-    ready,
     run_ours,
     to_mlx,
     to_numpy,

@@ -8,9 +8,9 @@ from support import assert_close, counted, is_row_major, random, ready, to_mlx
 
 import mlx_strided as ms
 
-SMOOTH_UNARY = """abs negative positive square sqrt rsqrt reciprocal exp expm1 log log2 log10 log1p sin
-cos tan sinh cosh tanh arcsin arccos arctan arcsinh arctanh degrees radians sigmoid erf erfinv sign
-ceil floor round trunc""".split()
+SMOOTH_UNARY = """abs negative positive square sqrt rsqrt reciprocal exp expm1 log log2 log10 log1p
+sin cos tan sinh cosh tanh arcsin arccos arctan arcsinh arctanh degrees radians sigmoid erf erfinv
+sign ceil floor round trunc""".split()
 SMOOTH_BINARY = (
     "add subtract multiply divide arctan2 logaddexp maximum minimum remainder power".split()
 )

@@ -1,0 +1,51 @@
+"""`matmul_reduce` beside stock MLX: forward time, and peak memory as a share of the product."""
+
+import argparse
+from functools import partial
+
+import mlx.core as mx
+
+import mlx_strided as ms
+from mlx_strided import _panels
+from mlx_strided._cli import machine
+from mlx_strided._cli.timing import peak_bytes, sample, seconds
+
+SHAPES = [(8192, 64, 16384), (2048, 1024, 50257)]
+
+
+def report(a: mx.array, b: mx.array, op: str, panel_kib: list[int], backward: bool) -> None:
+    product_bytes = a.shape[0] * b.shape[1] * 4
+    stock = seconds(lambda: getattr(mx, op)(a @ b, -1))
+    forward = partial(ms.matmul_reduce, op=op, axis=-1)
+    gradients = mx.grad(lambda a, b: forward(a, b).sum(), (0, 1))
+    for kib in panel_kib:
+        _panels.PANEL_ITEMS[mx.default_device().type] = kib * 256
+        ours = seconds(partial(forward, a, b))
+        line = f"  {op:10}{kib:10}{stock * 1e3:10.2f}{ours * 1e3:10.2f}{stock / ours:9.2f}x"
+        line += f"{peak_bytes(partial(forward, a, b)) / product_bytes:9.3f}"
+        if backward:
+            extra = peak_bytes(partial(gradients, a, b)) - a.nbytes - b.nbytes
+            line += f"{extra / product_bytes:10.3f}"
+        print(line, flush=True)
+
+
+def main() -> None:
+    default_kib = _panels.PANEL_ITEMS[mx.default_device().type] // 256
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--ops", nargs="+", default=["max", "logsumexp"])
+    parser.add_argument("--shapes", nargs="+", type=int, default=[0, 1], choices=[0, 1])
+    parser.add_argument("--panel-kib", nargs="+", type=int, default=[default_kib])
+    parser.add_argument("--forward-only", action="store_true")
+    options = parser.parse_args()
+    print(machine.header(), end="\n\n")
+    print(" " * 13 + "panel KiB    MLX ms   ours ms  speed-up  forward  backward")
+    for rows, inner, columns in (SHAPES[i] for i in options.shapes):
+        print(f"{rows} x {inner} by {inner} x {columns}")
+        a, b = sample((rows, inner)) / inner, sample((inner, columns))
+        mx.eval(a)
+        for op in options.ops:
+            report(a, b, op, options.panel_kib, not options.forward_only)
+
+
+if __name__ == "__main__":
+    main()

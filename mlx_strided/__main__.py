@@ -1,0 +1,27 @@
+"""Times mlx-strided on this machine, or checks its results."""
+
+import argparse
+
+import mlx.core as mx
+
+from . import __version__
+from ._cli import bench, check
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m mlx_strided", description=__doc__)
+    parser.add_argument("--version", action="version", version=f"mlx-strided {__version__}")
+    commands = parser.add_subparsers(required=True, dest="command")
+    for name, module in {"bench": bench, "check": check}.items():
+        command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
+        command.add_argument("--cpu", action="store_true", help="use the CPU, even with a GPU")
+        command.set_defaults(run=module.run, error=command.error)
+    bench.add_arguments(commands.choices["bench"])
+    options = parser.parse_args()
+    if options.cpu:
+        mx.set_default_device(mx.cpu)
+    return int(options.run(options))
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())

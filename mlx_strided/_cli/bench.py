@@ -1,0 +1,189 @@
+"""Time ops on views, beside stock MLX and a dense copy."""
+
+import argparse
+import importlib.util
+import json
+import math
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import mlx.core as mx
+from tqdm import tqdm
+
+import mlx_strided as ms
+
+from .. import _ext
+from . import machine
+from .timing import copy_seconds, sample, seconds
+
+_DTYPES = (
+    "bool_", "uint8", "uint16", "uint32", "uint64", "int8", "int16", "int32", "int64",
+    "float16", "bfloat16", "float32",
+)  # fmt: skip
+# A GPU needs this many times the bytes to get well past its cache and the cost of a launch.
+_GPU_SCALE = 4
+
+
+class Case(NamedTuple):
+    name: str
+    shape: tuple[int, ...]
+    dtype: str
+    view: Callable[[mx.array], mx.array]
+    stock: Callable[[mx.array], mx.array] = mx.abs
+    ours: Callable[[mx.array], mx.array] = partial(ms.abs, order="C")
+
+
+class Result(NamedTuple):
+    name: str
+    kernel: str
+    moved_bytes: int
+    copy_seconds: float
+    mlx_seconds: float
+    strided_seconds: float
+
+
+def _gate(x: mx.array) -> mx.array:
+    gate, value = mx.split(x, 2, -1)
+    return gate * mx.sigmoid(gate) * value
+
+
+def _channel_norm(x: mx.array) -> mx.array:
+    return x * mx.rsqrt(mx.mean(x * x, 1, keepdims=True) + 1e-6)
+
+
+def _standard_cases(k: int) -> list[Case]:
+    def permuted(*axes: int) -> Callable[[mx.array], mx.array]:
+        return lambda x: x.transpose(axes)
+
+    def stock_and_ours(fn: Callable[[mx.array], mx.array]) -> tuple[Any, Any]:
+        return mx.compile(fn), ms.fuse(fn, order="C")
+
+    f32, bf16, cube = "float32", "bfloat16", (128 * k, 256, 256)
+    return [
+        Case("abs, transposed", (2048 * k, 4096), f32, permuted(1, 0)),
+        Case("abs, transposed, prime sides", (2053 * k, 4093), f32, permuted(1, 0)),
+        Case("abs, axes (2, 0, 1)", cube, f32, permuted(2, 0, 1)),
+        Case("abs, attention heads", (2 * k, 2048, 32, 128), bf16, permuted(0, 2, 1, 3)),
+        Case("abs, RGB to planar", (8 * k, 1080, 1280, 3), "uint8", permuted(0, 3, 1, 2)),
+        Case("abs, cropped", (2048 * k, 4100), f32, lambda x: x[:, 1:-2]),
+        Case(
+            "sum, permuted",
+            cube,
+            f32,
+            permuted(2, 0, 1),
+            lambda x: x.sum(1),
+            lambda x: ms.sum(x, 1, order="C"),
+        ),
+        Case(
+            "fused gate on halves", (1024 * k, 16384), bf16, permuted(0, 1), *stock_and_ours(_gate)
+        ),
+        Case(
+            "fused channel norm",
+            (k, 96, 256, 384),
+            f32,
+            permuted(0, 1, 2, 3),
+            *stock_and_ours(_channel_norm),
+        ),
+    ]
+
+
+def _measure(case: Case) -> Result:
+    view = case.view(sample(case.shape, getattr(mx, case.dtype)))
+    mx.eval(view)
+    result = case.ours(view)
+    kernel = "+".join(kernel.kind for kernel in ms.explain(result).kernels) or "none"
+    moved_bytes = view.nbytes + result.nbytes
+    return Result(
+        f"{case.name}, {case.dtype}",
+        kernel,
+        moved_bytes,
+        copy_seconds(moved_bytes),
+        seconds(lambda: mx.contiguous(case.stock(view))),
+        seconds(lambda: case.ours(view)),
+    )
+
+
+def _table(results: list[Result]) -> str:
+    width = max(len(result.name) for result in results) + 2
+    lines = [
+        f"{'case':{width}}{'kernel':8}{'MiB':>6}{'copy ms':>10}{'MLX ms':>10}{'ours ms':>10}"
+        f"{'speed-up':>10}{'of copy':>9}"
+    ]
+    lines += [
+        f"{name:{width}}{kernel:8}{size / 2**20:6.0f}{copy * 1e3:10.3f}{stock * 1e3:10.3f}"
+        f"{ours * 1e3:10.3f}{stock / ours:9.1f}x{copy / ours:9.0%}"
+        for name, kernel, size, copy, stock, ours in results
+    ]
+    return "\n".join(lines)
+
+
+def _plot(results: list[Result], path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(8, 1.5 + 0.45 * len(results)), layout="constrained")
+    axes, rows = figure.subplots(), range(len(results))
+    for label, shift, shares in [
+        ("mlx-strided", -0.2, [r.copy_seconds / r.strided_seconds for r in results]),
+        ("stock MLX", 0.2, [r.copy_seconds / r.mlx_seconds for r in results]),
+    ]:
+        axes.barh([row + shift for row in rows], shares, 0.4, label=label)
+    axes.axvline(1, color="gray", linewidth=1)
+    axes.set_yticks(rows, [result.name for result in results])
+    axes.invert_yaxis()
+    axes.set(xlabel="share of the speed of a dense copy", title=machine.describe()["device"])
+    figure.legend(loc="outside lower center", ncols=2)
+    figure.savefig(path)
+
+
+def integers(text: str) -> tuple[int, ...]:
+    return tuple(int(part) for part in text.split(","))
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print JSON in place of the table")
+    parser.add_argument("--plot", type=Path, metavar="FILE", help="draw a chart (needs matplotlib)")
+    parser.add_argument("--kernel", choices=["rows", "tiles"], help="force this kind of map kernel")
+    own = parser.add_argument_group("your own case, abs(x.transpose(axes))")
+    own.add_argument("--shape", type=integers, help="the shape of x, such as 256,256,64")
+    own.add_argument("--axes", type=integers, help="such as 2,0,1 (default: reversed)")
+    own.add_argument("--dtype", choices=_DTYPES, metavar="DTYPE", help="default: float32")
+
+
+def _chosen_cases(options: argparse.Namespace) -> list[Case]:
+    shape = options.shape
+    if not shape:
+        if options.axes or options.dtype:
+            options.error("--axes and --dtype need --shape")
+        return _standard_cases(_GPU_SCALE if machine.on_gpu() else 1)
+    axes = options.axes or tuple(reversed(range(len(shape))))
+    if min(shape) < 1 or math.prod(shape) >= 2**31 - 2**13:
+        options.error(f"--shape must have from 1 to under 2^31 elements, got {shape}")
+    if sorted(axes) != list(range(len(shape))):
+        options.error(f"--axes must be a permutation of 0 to {len(shape) - 1}, got {axes}")
+    return [
+        Case(
+            f"abs, {shape} as {axes}",
+            shape,
+            options.dtype or "float32",
+            lambda x: x.transpose(axes),
+        )
+    ]
+
+
+def run(options: argparse.Namespace) -> int:
+    cases = _chosen_cases(options)
+    if options.plot and not importlib.util.find_spec("matplotlib"):
+        options.error("--plot needs matplotlib: run `pip install matplotlib`")
+    if options.plot and not options.plot.parent.is_dir():
+        options.error(f"--plot needs a folder that exists, got {options.plot.parent}")
+    _ext.override(options.kernel, False)
+    results = [_measure(case) for case in tqdm(cases, unit="case", leave=False, disable=None)]
+    if options.json:
+        print(json.dumps({**machine.describe(), "cases": [r._asdict() for r in results]}, indent=2))
+    else:
+        print(f"{machine.header()}\n\n{_table(results)}\n\nEvery result is row-major.")
+    if options.plot:
+        _plot(results, options.plot)
+    return 0

@@ -1,0 +1,68 @@
+"""Coordinates and flat indices as lazy uint64 columns. Extents are run-time scalars."""
+
+import functools
+import struct
+from collections.abc import Sequence
+
+import mlx.core as mx
+
+from ._ext import multiply_high
+
+
+def scalar(value: int) -> mx.array:
+    # mx.array refuses a Python int of 2^63 or more.
+    return mx.array(memoryview(struct.pack("Q", value)).cast("Q", []))  # type: ignore[arg-type]
+
+
+def divide(n: mx.array, divisor: int) -> tuple[mx.array, mx.array]:
+    """The quotient and the remainder, exact for every n < 2^63.
+
+    With b = ceil(log2(divisor)) and m = ceil(2^(63 + b) / divisor), m fits in 64 bits. It is less
+    than 1 too large, so n * m / 2^(63 + b) is less than 1 / divisor too large: the floors agree.
+    """
+    if divisor <= 1:
+        return n, n & scalar(0)
+    bits = (divisor - 1).bit_length()
+    multiplier = mx.broadcast_to(scalar(-(-(2 ** (63 + bits)) // divisor)), n.shape)
+    quotient = multiply_high(n, multiplier, n) >> scalar(bits - 1)
+    return quotient, n - quotient * scalar(divisor)
+
+
+def ravel(columns: Sequence[mx.array], shape: Sequence[int]) -> tuple[mx.array, mx.array]:
+    """Row-major flat indices, and which entries lie inside `shape`. There is at least one axis."""
+    # A negative coordinate becomes 2^63 or more, so one comparison checks both ends.
+    columns = [column.astype(mx.uint64) for column in columns]
+    extents = [scalar(extent) for extent in shape]
+    flat = columns[0]
+    for column, extent in zip(columns[1:], extents[1:], strict=True):
+        flat = flat * extent + column
+    return flat, functools.reduce(mx.logical_and, map(mx.less, columns, extents))
+
+
+def unravel(flat: mx.array, shape: Sequence[int]) -> list[mx.array]:
+    """The coordinates of row-major flat indices. There is at least one axis."""
+    columns = []
+    for extent in reversed(shape[1:]):
+        flat, remainder = divide(flat, extent)
+        columns.append(remainder)
+    return [flat, *reversed(columns)]
+
+
+def wrap(column: mx.array, extent: int) -> mx.array:
+    """`column` modulo `extent`."""
+    signed = column.astype(mx.int64)
+    negative = signed < 0
+    magnitude = mx.where(negative, ~signed, signed).astype(mx.uint64)
+    _, remainder = divide(magnitude, extent)
+    return mx.where(negative, scalar(max(extent - 1, 0)) - remainder, remainder)
+
+
+def clip(column: mx.array, extent: int) -> mx.array:
+    """`column` limited to the coordinates that `extent` has."""
+    return mx.minimum(mx.maximum(column, 0).astype(mx.uint64), scalar(max(extent - 1, 0)))
+
+
+def marked(columns: Sequence[mx.array], valid: mx.array, dtype: mx.Dtype) -> list[mx.array]:
+    """The columns as `dtype`, with -1 in each entry that is not valid."""
+    mark = mx.array(-1, dtype)
+    return [mx.where(valid, column.astype(dtype), mark) for column in columns]

@@ -1,0 +1,211 @@
+"""A reduction of a matrix product that is never held whole."""
+
+from collections import Counter
+from collections.abc import Callable
+from functools import partial
+from typing import Literal, cast
+
+import mlx.core as mx
+
+from . import _reductions as reductions
+from ._accumulate import HALF_TYPES, check_broadcasts
+from ._call import Operand, Stream, call, on_stream
+from ._ext import lower_call
+from ._panels import Panels, Window, multiply, narrowed, slices
+
+__all__ = ["matmul_reduce"]
+
+_JOINS = {"sum": mx.add, "max": mx.maximum, "min": mx.minimum, "logsumexp": mx.logaddexp}
+_EXTREMA = {"argmax": "max", "argmin": "min"}
+_IDENTITIES = {"max": -mx.inf, "min": mx.inf, "logsumexp": -mx.inf}
+_OPS = (*_JOINS, *_EXTREMA)
+
+# From here to `matmul_reduce`, the last axis is reduced and kept, results are float32, and `bias`
+# is a list of none or one.
+
+
+def _biased(panel: mx.array, bias: list[mx.array], window: Window) -> mx.array:
+    for term in bias:
+        panel = panel + term[slices(narrowed(window, term.shape))].astype(mx.float32)
+    return panel
+
+
+def _partials(
+    panels: Panels, folds: list[Callable[[mx.array, Window], mx.array]]
+) -> list[mx.array]:
+    """For each fold, what it gives for each row of each panel: (..., rows, panels in a row)."""
+    windows = list(panels.windows())
+    places = {span: i for i, span in enumerate(sorted({window[-1] for window in windows}))}
+    results: list[mx.array] = []
+    for window in windows:
+        panel = panels.panel(window)
+        folded = [lower_call(fold(panel, window), False) for fold in folds]
+        panels.wait_for(*folded)
+        results = results or [mx.zeros((*panels.shape[:-1], len(places)), f.dtype) for f in folded]
+        place = places[window[-1]]
+        for result, part in zip(results, folded, strict=True):
+            result[slices((*window[:-1], (place, place + 1)))] = part
+    return results
+
+
+def _fold(op: str, bias: list[mx.array], panel: mx.array, window: Window) -> mx.array:
+    folded: mx.array = getattr(mx, op)(_biased(panel, bias, window), -1, keepdims=True)
+    return folded + window[-1][0] if op in _EXTREMA else folded
+
+
+def _forward(op: str, a: mx.array, b: mx.array, *bias: mx.array) -> mx.array:
+    folds = [partial(_fold, name, list(bias)) for name in (_EXTREMA.get(op), op) if name]
+    values, *indices = _partials(Panels(a, b), list(folds))
+    best: mx.array = getattr(reductions, op)(values, -1, keepdims=True)
+    return mx.take_along_axis(indices[0], best, -1) if indices else best
+
+
+def _summed_to(shape: tuple[int, ...], array: mx.array) -> mx.array:
+    return array.sum([axis for axis, extent in enumerate(shape) if extent == 1], keepdims=True)
+
+
+def _backward(
+    op: str, operands: tuple[mx.array, ...], cotangent: mx.array, result: mx.array
+) -> tuple[mx.array, ...]:
+    a, b, *bias = operands
+    panels = Panels(a, b)
+    panels.wait_for(cotangent, result)
+
+    def weights(panel: mx.array, window: Window) -> mx.array:
+        values, target = _biased(panel, bias, window), result[slices(window[:-1])]
+        # The same nodes make the panel again, so its extremum has the very same bits.
+        return mx.exp(values - target) if op == "logsumexp" else values == target
+
+    if op != "logsumexp":  # as in MLX, ties share the gradient
+        (ties,) = _partials(panels, [lambda *at: weights(*at).sum(-1, keepdims=True)])
+        cotangent = cotangent / reductions.sum(ties, -1, keepdims=True)
+        panels.wait_for(cotangent)
+
+    def parts_of(window: Window) -> list[Window]:
+        return [*panels.operand_windows(window), *(narrowed(window, t.shape) for t in bias)]
+
+    gradients = [mx.zeros_like(operand) for operand in operands]
+    terms_left = Counter(key for window in panels.windows() for key in enumerate(parts_of(window)))
+    sums: dict[tuple[int, Window], mx.array] = {}
+
+    def summed(key: tuple[int, Window], factors: tuple[mx.array, ...]) -> mx.array:
+        term = multiply(*factors) if len(factors) == 2 else factors[0]
+        term = _summed_to(operands[key[0]].shape, term)
+        return sums[key] + term if key in sums else term
+
+    for window in panels.windows():
+        a_block, b_block = panels.blocks(window)
+        share = lower_call(
+            weights(panels.panel(window), window) * cotangent[slices(window[:-1])], False
+        )
+        factors = [(share, b_block.swapaxes(-1, -2)), (a_block.swapaxes(-1, -2), share), (share,)]
+        done = []
+        for key in enumerate(parts_of(window)):
+            sums[key] = lower_call(summed(key, factors[key[0]]), False)
+            done.append(sums[key])
+            terms_left[key] -= 1
+            if not terms_left[key]:
+                gradients[key[0]][slices(key[1])] = sums.pop(key)
+        panels.wait_for(*done)
+    return tuple(gradients)
+
+
+def _sum(a: mx.array, b: mx.array, *bias: mx.array) -> mx.array:
+    """A sum over columns needs no product: it distributes over `b`."""
+    column = reductions.sum(b, -1, initial=mx.array(0.0))
+    total = (a.astype(mx.float32) * column[..., None, :]).sum(-1, keepdims=True)
+    for term in bias:
+        repeats = b.shape[-1] if term.shape[-1] == 1 else 1
+        total = total + term.astype(mx.float32).sum(-1, keepdims=True) * repeats
+    return total
+
+
+def _reduce(op: str, *operands: mx.array) -> mx.array:
+    a, b, *bias = operands
+    if op == "sum":
+        return call(_sum, "K", *operands)
+    if a.shape[-1] == 0:  # the product is all zeros, as with one inner element that is 0
+        operands = (a.sum(-1, keepdims=True), b.sum(-2, keepdims=True), *bias)
+    if op in _EXTREMA:
+        return _forward(op, *map(mx.stop_gradient, operands))
+    reduce = mx.custom_function(partial(_forward, op))
+    reduce.vjp(partial(_backward, op))
+    return cast("mx.array", reduce(*operands))
+
+
+def _checked_product_shape(a: mx.array, b: mx.array, bias: mx.array | None) -> tuple[int, ...]:
+    for name, operand in {"a": a, "b": b, "bias": a if bias is None else bias}.items():
+        if not isinstance(operand, mx.array):
+            raise TypeError(
+                f"[matmul_reduce] {name} must be an mx.array, got {type(operand).__name__}."
+            )
+        if operand.dtype not in (mx.float32, *HALF_TYPES):
+            raise ValueError(
+                f"[matmul_reduce] {name} must be float32, float16 or bfloat16, got {operand.dtype}."
+            )
+    shapes = f"got shapes {a.shape} and {b.shape}"
+    if a.ndim < 2 or b.ndim < 2:
+        raise ValueError(f"[matmul_reduce] a and b must have at least 2 axes, {shapes}.")
+    if a.shape[-1] != b.shape[-2]:
+        raise ValueError(f"[matmul_reduce] the inner dimensions must be equal, {shapes}.")
+    try:
+        shape = (*mx.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
+    except ValueError:
+        raise ValueError(f"[matmul_reduce] the batch axes must broadcast, {shapes}.") from None
+    check_broadcasts("matmul_reduce", "bias", bias, "product", shape)
+    return shape
+
+
+def matmul_reduce(
+    a: mx.array,
+    b: mx.array,
+    op: Literal["sum", "max", "min", "argmax", "argmin", "logsumexp"],
+    axis: int,
+    *,
+    bias: mx.array | None = None,
+    initial: Operand | None = None,
+    stream: Stream = None,
+) -> mx.array:
+    """`op(a @ b + bias, axis)`, without holding the product, forward or backward.
+
+    Args:
+        a: (..., rows, inner), in float32, float16 or bfloat16. All arithmetic is float32.
+        b: (..., inner, columns). The batch axes broadcast.
+        op: The reduction.
+        axis: One of the product's last two: -1 gives a value for each row, -2 for each column.
+        bias: Broadcasts to the product.
+        initial: Takes part in the reduction, and broadcasts to the result. Not for an arg op.
+    """
+    if op not in _OPS:
+        raise ValueError(f"[matmul_reduce] op must be one of {', '.join(_OPS)}, got {op!r}.")
+    shape = _checked_product_shape(a, b, bias)
+    rank = len(shape)
+    if axis not in (-1, -2, rank - 1, rank - 2):
+        raise ValueError(
+            f"[matmul_reduce] axis must be among the last two of the product {shape}, got {axis!r}."
+        )
+    if op in _EXTREMA and initial is not None:
+        raise ValueError(f"[matmul_reduce] {op} takes no initial, got {initial!r}.")
+    if shape[axis] == 0 and op != "sum" and initial is None:
+        raise ValueError(
+            f"[matmul_reduce] {op} over the empty axis {axis} of {shape} has no value."
+        )
+    kept = (*shape[:-2], shape[-2 if axis % rank == rank - 1 else -1])
+    check_broadcasts("matmul_reduce", "initial", initial, "result", kept)
+
+    with on_stream(stream):
+        operands = [x[(None,) * (rank - x.ndim)] for x in (a, b, bias) if x is not None]
+        if axis % rank == rank - 2:
+            operands = [x.swapaxes(-1, -2) for x in (operands[1], operands[0], *operands[2:])]
+        if 0 in shape:
+            result = mx.full(
+                kept, _IDENTITIES.get(op, 0), mx.uint32 if op in _EXTREMA else mx.float32
+            )
+        else:
+            result = _reduce(op, *operands).squeeze(-1)
+        if op in _EXTREMA:
+            return result
+        dtype = mx.result_type(*(x for x in (a, b, bias, initial) if isinstance(x, mx.array)))
+        return lower_call(
+            (result if initial is None else _JOINS[op](result, initial)).astype(dtype), False
+        )

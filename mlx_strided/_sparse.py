@@ -1,0 +1,179 @@
+"""Sparse (COO) coordinates under another shape.
+
+A lazy kernel cannot raise, so an entry that lies outside its shape becomes -1 throughout.
+"""
+
+import math
+import operator
+from collections.abc import Sequence
+from typing import Literal, TypeAlias
+
+import mlx.core as mx
+
+from . import _coordinates as coordinates
+from ._call import Stream, on_stream
+from ._ext import lower_call
+
+__all__ = ["ravel_multi_index", "sparse_reshape", "unravel_index"]
+
+Shape: TypeAlias = int | Sequence[int]
+Mode: TypeAlias = Literal["raise", "wrap", "clip"]
+
+_MAX_SIZE = 2**63
+_MODES = {"raise": lambda column, _: column, "wrap": coordinates.wrap, "clip": coordinates.clip}
+
+
+def _extents(op: str, shape: Shape) -> tuple[int, ...]:
+    try:
+        return tuple(map(operator.index, shape))  # type: ignore[arg-type]
+    except (TypeError, IndexError):  # not a sequence
+        if hasattr(shape, "__index__") and not getattr(shape, "ndim", 0):
+            return (operator.index(shape),)
+        raise TypeError(f"[{op}] a shape must hold integers, got {shape!r}.") from None
+
+
+def _checked_shape(op: str, shape: Shape) -> tuple[int, ...]:
+    extents = _extents(op, shape)
+    if any(extent < 0 for extent in extents):
+        raise ValueError(f"[{op}] extents must not be negative, got {extents}.")
+    if max((math.prod(extents), *extents)) > _MAX_SIZE:
+        raise ValueError(f"[{op}] a shape may hold at most 2^63 elements, got {extents}.")
+    return extents
+
+
+def _checked_indices(op: str, indices: mx.array) -> mx.array:
+    if not isinstance(indices, mx.array):
+        raise TypeError(f"[{op}] indices must be an mx.array, got {type(indices).__name__}.")
+    if not mx.issubdtype(indices.dtype, mx.integer):
+        raise ValueError(f"[{op}] indices must be integers, got {indices.dtype}.")
+    return indices
+
+
+def _slowest_first(op: str, order: str) -> slice:
+    if order not in ("C", "F"):
+        raise ValueError(f'[{op}] order must be "C" or "F", got {order!r}.')
+    return slice(None, None, 1 if order == "C" else -1)
+
+
+def _solved(op: str, shape: tuple[int, ...], new_shape: Shape) -> tuple[int, ...]:
+    """`new_shape` with its -1 worked out, and as large as `shape`."""
+    given, size = _extents(op, new_shape), math.prod(shape)
+    if given.count(-1) > 1:
+        raise ValueError(f"[{op}] new_shape may hold one -1, got {given}.")
+    known = math.prod(extent for extent in given if extent != -1)
+    if -1 in given and (known == 0 or size % known):
+        raise ValueError(f"[{op}] cannot solve the -1 in {given} for the size {size} of {shape}.")
+    solved = _checked_shape(op, [size // known if extent == -1 else extent for extent in given])
+    if math.prod(solved) != size:
+        raise ValueError(
+            f"[{op}] the sizes must be equal, got {size} for {shape} and {known} for {given}."
+        )
+    return solved
+
+
+def sparse_reshape(
+    indices: mx.array, shape: Shape, new_shape: Shape, *, stream: Stream = None
+) -> tuple[mx.array, tuple[int, ...]]:
+    """The coordinates that the entries of a sparse array have after a row-major reshape.
+
+    Args:
+        indices: Integers of shape (entries, rank), in any layout.
+        shape: The dense shape, of up to 2^63 elements.
+        new_shape: A shape of the same size. One extent may be -1.
+
+    Returns:
+        The new (entries, new rank) indices, and `new_shape` with its -1 worked out. The indices
+        are int32, unless the given ones have 64 bits or a new extent needs them. An entry that
+        lies outside `shape` is -1 throughout.
+    """
+    op = "sparse_reshape"
+    old = _checked_shape(op, shape)
+    new = _solved(op, old, new_shape)
+    if _checked_indices(op, indices).shape[1:] != (len(old),):
+        raise ValueError(
+            f"[{op}] indices must have shape (entries, {len(old)}) for the shape {old}, "
+            f"got {indices.shape}."
+        )
+    dtype = mx.int64 if indices.itemsize == 8 or max(new, default=0) > 2**31 else mx.int32
+
+    def build() -> mx.array:
+        if not old or not new:
+            return mx.zeros((len(indices), len(new)), dtype)
+        columns = [indices[:, axis : axis + 1].squeeze(1) for axis in range(len(old))]
+        flat, valid = coordinates.ravel(columns, old)
+        moved = columns if new == old else coordinates.unravel(flat, new)
+        return mx.stack(coordinates.marked(moved, valid, dtype), -1)
+
+    with on_stream(stream):
+        return lower_call(build(), True), new
+
+
+def ravel_multi_index(
+    multi_index: Sequence[mx.array] | mx.array,
+    dims: Shape,
+    mode: Mode | Sequence[Mode] = "raise",
+    order: Literal["C", "F"] = "C",
+    *,
+    stream: Stream = None,
+) -> mx.array:
+    """The int64 flat indices of coordinates, as `numpy.ravel_multi_index` gives them.
+
+    Args:
+        multi_index: One integer array for each axis, which broadcast together; or one array whose
+            first axis runs over them.
+        dims: The dense shape, of up to 2^63 elements.
+        mode: What becomes of a coordinate outside its axis, for all axes or for each. Under
+            "raise" its entry gives -1, since a lazy kernel cannot raise.
+        order: "C" for row-major indices, "F" for column-major.
+    """
+    op = "ravel_multi_index"
+    shape, direction = _checked_shape(op, dims), _slowest_first(op, order)
+    modes = [mode] * len(shape) if isinstance(mode, str) else list(mode)
+    if len(modes) != len(shape) or any(name not in tuple(_MODES) for name in modes):
+        raise ValueError(
+            f'[{op}] mode must be "raise", "wrap" or "clip", or {len(shape)} of them, got {mode!r}.'
+        )
+    if len(multi_index) != len(shape):
+        raise ValueError(
+            f"[{op}] multi_index must hold {len(shape)} arrays for the shape {shape}, "
+            f"got {len(multi_index)}."
+        )
+
+    def build() -> mx.array:
+        if not shape:
+            return mx.zeros(getattr(multi_index, "shape", ())[1:], mx.int64)
+        given = mx.unstack(multi_index) if isinstance(multi_index, mx.array) else multi_index
+        columns = [
+            _MODES[name](_checked_indices(op, column), extent)
+            for name, column, extent in zip(modes, given, shape, strict=True)
+        ]
+        flat, valid = coordinates.ravel(columns[direction], shape[direction])
+        return coordinates.marked([flat], valid, mx.int64)[0]
+
+    with on_stream(stream):
+        return lower_call(build(), False)
+
+
+def unravel_index(
+    indices: mx.array, shape: Shape, order: Literal["C", "F"] = "C", *, stream: Stream = None
+) -> tuple[mx.array, ...]:
+    """One int64 array of coordinates for each axis, as `numpy.unravel_index` gives them.
+
+    Args:
+        indices: Flat indices. One that lies outside `shape` gives -1 on every axis.
+        shape: The dense shape, of up to 2^63 elements.
+        order: "C" for row-major indices, "F" for column-major.
+    """
+    op = "unravel_index"
+    extents, direction = _checked_shape(op, shape), _slowest_first(op, order)
+    _checked_indices(op, indices)
+    if not extents:
+        return ()
+
+    def build() -> mx.array:
+        flat, valid = coordinates.ravel([indices], [math.prod(extents)])
+        columns = coordinates.unravel(flat, extents[direction])[direction]
+        return mx.stack(coordinates.marked(columns, valid, mx.int64))
+
+    with on_stream(stream):  # stacked, so that one kernel makes them all
+        return tuple(mx.unstack(lower_call(build(), True)))

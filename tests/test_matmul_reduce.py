@@ -1,0 +1,180 @@
+"""Reductions of a matrix product."""
+
+import re
+
+import mlx.core as mx
+import numpy as np
+import pytest
+from scipy import special
+from support import (
+    assert_close,
+    assert_equal,
+    counted,
+    cpu_only,
+    extra_bytes,
+    random,
+    ready,
+    to_mlx,
+    to_numpy,
+)
+
+import mlx_strided as ms
+from mlx_strided import _panels
+
+DIFFERENTIABLE = ["sum", "max", "min", "logsumexp"]
+OPS = [*DIFFERENTIABLE, "argmax", "argmin"]
+SHAPES = [
+    [(37, 20), (20, 45), (45,)],
+    [(37, 3), (3, 45), (37, 1)],
+    [(3, 1, 9, 20), (4, 20, 11), (3, 1, 9, 11)],
+    [(1, 20), (2, 20, 300), ()],
+]
+
+
+@pytest.fixture
+def small_panels(monkeypatch):
+    monkeypatch.setitem(_panels.PANEL_ITEMS, mx.default_device().type, 256)
+
+
+def operands(shapes, dtype="float32"):
+    """Eighths: their products are exact in any precision that a matmul may use, and often tie."""
+    values = [np.round(to_numpy(random(s[::-1], seed=i)) * 4) / 8 for i, s in enumerate(shapes)]
+    return ready(*(to_mlx(v, dtype).T for v in values), [])[:-1]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
+@pytest.mark.parametrize("shapes", SHAPES, ids=str)
+@pytest.mark.parametrize("op", OPS)
+def test_values(op, shapes, dtype, small_panels):
+    a, b, bias = operands(shapes, dtype)
+    product = to_numpy(a) @ to_numpy(b)
+    for axis, term in [(-1, bias), (-2, bias), (product.ndim - 2, None)]:
+        with counted() as counts:
+            got = ready(ms.matmul_reduce(a, b, op, axis, bias=term))
+        assert counts["kernels"] >= 1
+        reduce = special.logsumexp if op == "logsumexp" else getattr(np, op)
+        want = reduce(product if term is None else product + to_numpy(term), axis)
+        assert got.dtype == (mx.uint32 if "arg" in op else a.dtype)
+        assert_close(got, want, 1e-6 if dtype == "float32" or "arg" in op else 2**-8)
+
+
+@pytest.mark.parametrize("axis", [-1, -2])
+@pytest.mark.parametrize("shapes", SHAPES, ids=str)
+@pytest.mark.parametrize("op", DIFFERENTIABLE)
+def test_gradients(op, shapes, axis, small_panels):
+    def gradients(f, *arrays):
+        return mx.grad(lambda *xs: mx.sin(f(*xs)).sum(), list(range(len(arrays))))(*arrays)
+
+    for arrays in (operands(shapes), operands(shapes[:2])):
+        got = gradients(lambda a, b, c=None: ms.matmul_reduce(a, b, op, axis, bias=c), *arrays)
+        with mx.stream(mx.cpu):
+            want = gradients(lambda a, b, c=0: getattr(mx, op)(a @ b + c, axis), *arrays)
+        assert_close(got, want, 2e-3)  # CUDA multiplies in TF32
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_the_gradient_of_an_inexact_maximum_finds_it(dtype, small_panels):
+    a, b, bias = random((40, 33), dtype), random((33, 50), dtype, 1), random((40, 50), dtype, 2)
+    gradient = mx.grad(lambda bias: ms.matmul_reduce(a, b, "max", -1, bias=bias).sum())(bias)
+    assert gradient.dtype == bias.dtype
+    assert_equal(gradient, np.eye(50)[np.array(ms.matmul_reduce(a, b, "argmax", -1, bias=bias))])
+
+
+@pytest.mark.parametrize(
+    "transform",
+    [
+        lambda f: mx.compile(mx.grad(lambda a, b: f(a, b).sum())),
+        lambda f: ms.fuse(mx.grad(lambda a, b: f(a, b).sum())),
+        lambda f: lambda a, b: mx.vmap(f, (0, None))(mx.stack([a, -a]), b),
+        lambda f: lambda a, b: mx.jvp(f, [a, b], [a, b])[1],
+        lambda f: mx.grad(lambda a, b: mx.square(mx.grad(lambda a: f(a, b).sum())(a)).sum()),
+    ],
+    ids=["compile", "fuse", "vmap", "jvp", "second derivative"],
+)
+def test_transforms(transform, small_panels):
+    a, b = operands(SHAPES[0][:2])
+    got = transform(lambda a, b: ms.matmul_reduce(a, b, "logsumexp", -1))(a, b)
+    assert_close(got, transform(lambda a, b: mx.logsumexp(a @ b, -1))(a, b), 2e-3)
+
+
+@pytest.mark.parametrize("op", ["logsumexp", "argmax"])
+def test_panels_from_mlx_give_the_same(op, small_panels):
+    a, b, bias = operands(SHAPES[2])
+    with ms.disabled():
+        stock = ms.matmul_reduce(a, b, op, -1, bias=bias)
+    assert "Matmul" in [node.name for node in ms.explain(stock).nodes]
+    assert_close(ms.matmul_reduce(a, b, op, -1, bias=bias), stock)
+
+
+@pytest.mark.parametrize(
+    ("op", "join"),
+    [("sum", mx.add), ("max", mx.maximum), ("min", mx.minimum), ("logsumexp", mx.logaddexp)],
+)
+def test_initial(op, join):
+    a, b, initial = operands([(7, 5), (5, 9), (7,)])
+    for start in (initial, 0.5):
+        assert_close(
+            ms.matmul_reduce(a, b, op, -1, initial=start), join(getattr(mx, op)(a @ b, -1), start)
+        )
+    assert_close(ms.matmul_reduce(a, b[:, :0], op, -1, initial=initial), initial)
+    halves = a.astype(mx.float16), b.astype(mx.float16)
+    assert ms.matmul_reduce(*halves, op, -1, initial=initial).dtype == mx.float32
+    assert ms.matmul_reduce(*halves, op, -1, initial=1).dtype == mx.float16
+
+
+def test_the_first_nan_or_tie_wins_across_panels(small_panels):
+    bias = np.zeros((3, 1000))
+    bias[0, [500, 900]], bias[1, [300, 800]], bias[2, :700] = np.nan, 1, -np.inf
+    a, b, bias = mx.zeros((3, 20)), mx.zeros((20, 1000)), to_mlx(bias)
+    assert ms.matmul_reduce(a, b, "argmax", -1, bias=bias).tolist() == [500, 300, 700]
+    assert_close(ms.matmul_reduce(a, b, "logsumexp", -1, bias=bias), mx.logsumexp(bias, -1))
+
+
+@pytest.mark.parametrize("op", OPS)
+def test_empty_axes(op):
+    a, b, bias = operands([(4, 3), (3, 5), (5,)])
+    assert ms.matmul_reduce(a[:0], b, op, -1).shape == (0,)
+    want = getattr(mx, op)(mx.broadcast_to(bias, (4, 5)), -1)
+    assert_close(ms.matmul_reduce(a[:, :0], b[:0], op, -1, bias=bias), want)
+
+
+@cpu_only
+@pytest.mark.parametrize("op", ["sum", "max", "logsumexp"])
+def test_the_product_is_not_held(op):
+    a, b = random((4096, 16)), random((16, 16384))
+    limit = 4096 * 16384 * 4 / 8
+    assert extra_bytes(lambda: ms.matmul_reduce(a, b, op, -1)) < limit
+    gradients = mx.grad(lambda a, b: ms.matmul_reduce(a, b, op, -1).sum(), (0, 1))
+    assert extra_bytes(lambda: gradients(a, b)) < limit
+
+
+@pytest.mark.parametrize(
+    ("misuse", "message"),
+    [
+        (lambda a, b: ms.matmul_reduce(a, b, "mean", -1), "argmin, got 'mean'"),
+        (
+            lambda a, b: ms.matmul_reduce(a, a, "max", -1),
+            "must be equal, got shapes (2, 4, 3) and (2, 4, 3)",
+        ),
+        (lambda a, b: ms.matmul_reduce(a, b[:, 0], "max", -1), "at least 2 axes"),
+        (
+            lambda a, b: ms.matmul_reduce(a, mx.stack([b] * 3), "max", -1),
+            "batch axes must broadcast",
+        ),
+        (lambda a, b: ms.matmul_reduce(a, b, "max", 0), "last two of the product (2, 4, 5), got 0"),
+        (lambda a, b: ms.matmul_reduce(a, b > 0, "max", -1), "b must be float32"),
+        (
+            lambda a, b: ms.matmul_reduce(a, b, "max", -1, bias=b),
+            "product's shape (2, 4, 5), got (3, 5)",
+        ),
+        (
+            lambda a, b: ms.matmul_reduce(a, b, "max", -1, initial=b),
+            "result's shape (2, 4), got (3, 5)",
+        ),
+        (lambda a, b: ms.matmul_reduce(a, b, "argmax", -1, initial=0), "argmax takes no initial"),
+        (lambda a, b: ms.matmul_reduce(a, b[:, :0], "max", -1), "empty axis"),
+    ],
+)
+def test_bad_input(misuse, message):
+    with pytest.raises(ValueError, match=re.escape(message)):
+        misuse(mx.zeros((2, 4, 3)), mx.zeros((3, 5)))

@@ -1,0 +1,106 @@
+"""Settings from the environment, exit, signals and forks, each in a process of its own."""
+
+import os
+import sys
+
+import pytest
+from support import cpu_only, output_of
+
+PRELUDE = """
+        import os, signal, sys, threading
+        import mlx.core as mx
+        import mlx_strided as ms
+
+        def work():
+            return ms.sum(ms.exp(mx.zeros((2048, 2048)).T, order="C"))
+"""
+
+
+def run(source, **environment):
+    return output_of(PRELUDE + source, **environment)
+
+
+def test_lowering_can_be_switched_off():
+    source = """
+        view = mx.arange(6).reshape(2, 3).T
+        result = ms.sum(ms.negative(view, order="C"), 0, initial=1)
+        print(len(ms.explain(result).regions), result.tolist())
+    """
+    assert run(source, MLX_STRIDED_DISABLE="1") == "0 [-2, -11]"
+    assert run(source, MLX_STRIDED_DISABLE="0") == "2 [-2, -11]"
+
+
+def test_min_bytes():
+    source = """
+        print(len(ms.explain(ms.fuse(lambda x: x * 2 + 1)(mx.array([1, 2]))).regions))
+    """
+    assert run(source, MLX_STRIDED_MIN_BYTES="0") == "1"
+    assert run(source, MLX_STRIDED_MIN_BYTES="1000000") == "0"
+
+
+def test_the_thread_count_can_be_given():
+    source = """
+        print(ms.get_num_threads(), work().item())
+    """
+    assert run(source, MLX_STRIDED_NUM_THREADS="5") == "5 4194304.0"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has affinity masks")
+def test_the_thread_count_follows_the_affinity(monkeypatch):
+    monkeypatch.delenv("MLX_STRIDED_NUM_THREADS", raising=False)
+    for cpus in [{min(os.sched_getaffinity(0))}, os.sched_getaffinity(0)]:
+        source = f"import os; os.sched_setaffinity(0, {cpus}); import mlx_strided as ms"
+        assert output_of(f"{source}; print(ms.get_num_threads())") == str(len(cpus))
+
+
+@cpu_only
+def test_exit_with_work_in_flight():
+    source = """
+        mx.async_eval([work() for _ in range(8)])
+        print("leaving")
+    """
+    assert run(source, MLX_STRIDED_NUM_THREADS="4") == "leaving"
+
+
+def test_ctrl_c_leaves_the_package_usable():
+    source = """
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        work().item()
+        try:
+            threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT)).start()
+            while True:
+                work().item()
+        except KeyboardInterrupt:
+            print(work().item())
+    """
+    assert run(source) == "4194304.0"
+
+
+@cpu_only
+@pytest.mark.parametrize("before", ["pass", "work().item()"])
+def test_fork(before):
+    # The thread of a stream does not survive a fork, so even stock MLX needs a new one.
+    source = f"""
+        {before}
+        if child := os.fork():
+            print(os.waitpid(child, 0)[1], work().item())
+        else:
+            signal.alarm(60)
+            mx.set_default_stream(mx.new_stream(mx.cpu))
+            print(work().item(), flush=True)
+            os._exit(0)
+    """
+    assert run(source, MLX_STRIDED_NUM_THREADS="4").split() == ["4194304.0", "0", "4194304.0"]
+
+
+@cpu_only
+@pytest.mark.parametrize("method", ["spawn", "forkserver"])
+def test_multiprocessing(method):
+    source = f"""
+        import multiprocessing
+        work().item()
+        task = "__import__('mlx_strided').sum(__import__('mlx').core.ones(2**22)).item()"
+        with multiprocessing.get_context({method!r}).Pool(2) as pool:
+            print(pool.map(eval, [task] * 2))
+    """
+    assert run(source) == "[4194304.0, 4194304.0]"
