@@ -93,7 +93,7 @@ def test_an_initial_that_does_not_broadcast(name, shape):
 )
 def test_a_view_that_leaves_its_buffer(op, shape, strides, offset):
     result = op(mx.as_strided(distinct((16,)), shape, strides, offset))
-    with pytest.raises((ValueError, IndexError, RuntimeError), match="outside"):
+    with pytest.raises((ValueError, IndexError, RuntimeError), match="must stay inside its buffer"):
         mx.eval(result)
     assert_still_usable()
 
