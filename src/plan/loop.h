@@ -5,12 +5,9 @@
 #include <vector>
 
 #include "program/body.h"
+#include "program/program.h"
 
 namespace strided {
-
-using Dims = std::vector<int64_t>;
-
-constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 
 // A load from this buffer reads no memory. Its value, a U32, is its own offset.
 inline constexpr int kNoBuffer = -1;

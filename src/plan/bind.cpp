@@ -1,0 +1,219 @@
+#include "plan/bind.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <numeric>
+
+#include "plan/simplify.h"
+
+namespace strided {
+namespace {
+
+Operand bind_place(const Place& place, const Layout& layout, Type type, int64_t unit_bytes) {
+  Operand operand{layout.buffer, type, layout.offset_bytes, {}};
+  for (size_t axis = 0; axis < place.start.size(); ++axis) {
+    operand.offset_bytes += place.start[axis] * layout.strides[axis] * unit_bytes;
+  }
+  for (const auto [axis, step] : place.moves) {
+    operand.strides_bytes.push_back(step == 0 ? 0 : step * layout.strides[axis] * unit_bytes);
+  }
+  return operand;
+}
+
+// The loop has the part's own axes, and no stores yet.
+Loop bind_loads(const Part& part, const std::vector<Layout>& inputs) {
+  Loop loop{.extents = part.extents, .body = part.body};
+  for (const Load& load : part.loads) {
+    loop.loads.push_back(
+        load.input == kCoordinate
+            ? bind_place(load.place, {.buffer = kNoBuffer, .strides = {1}}, load.type, 1)
+            : bind_place(load.place, inputs[load.input], load.type, item_bytes(load.type)));
+  }
+  return loop;
+}
+
+void bind_stores(Loop& loop, const Part& part, const Layout& result, Type type) {
+  for (const Place& place : part.stores) {
+    loop.stores.push_back(bind_place(place, result, type, item_bytes(type)));
+  }
+  std::vector<int> axes(loop.rank());
+  std::iota(axes.begin(), axes.end(), 0);
+  const auto reduced = std::ranges::stable_partition(axes, [&](int a) { return !part.reduced[a]; });
+  select_axes(loop, axes);
+  loop.kept_rank = static_cast<int>(reduced.begin() - axes.begin());
+  // A result that stays broadcast is computed once.
+  for (int axis = 0; axis < loop.kept_rank; ++axis) {
+    if (loop.stores[0].strides_bytes[axis] == 0) loop.extents[axis] = 1;
+  }
+  simplify(loop);
+}
+
+// Dense strides with the axes nested in `order`, outermost first. Other axes get stride 0.
+Dims dense_strides(const Dims& shape, const std::vector<int>& order) {
+  Dims strides(shape.size());
+  int64_t stride = 1;
+  for (auto axis = order.rbegin(); axis != order.rend(); ++axis) {
+    strides[*axis] = stride;
+    stride *= shape[*axis];
+  }
+  return strides;
+}
+
+// Orders the result's axes as the largest load has them. An axis that it does not move along keeps
+// its position, and may be left out if no load moves along it.
+std::vector<int> follow_loads(const Program& program, const std::vector<Loop>& loops,
+                              bool keep_broadcast) {
+  const int rank = static_cast<int>(program.store_shape.size());
+  Dims distance(rank);
+  std::vector<bool> varies(rank, !keep_broadcast);
+  int64_t most_items = 0;
+  for (size_t i = 0; i < loops.size(); ++i) {
+    const auto& moves = program.parts[i].stores[0].moves;
+    for (const Operand& load : loops[i].loads) {
+      const bool largest = load.buffer != kNoBuffer && loops[i].items(load) > most_items;
+      if (largest) {
+        most_items = loops[i].items(load);
+        distance.assign(rank, 0);
+      }
+      for (int axis = 0; axis < loops[i].rank(); ++axis) {
+        if (moves[axis].step == 0 || load.strides_bytes[axis] == 0) continue;
+        varies[moves[axis].axis] = true;
+        if (largest) distance[moves[axis].axis] = std::abs(load.strides_bytes[axis]);
+      }
+    }
+  }
+  std::vector<int> order;
+  std::vector<int> known;
+  for (int axis = 0; axis < rank; ++axis) {
+    if (varies[axis] || program.store_shape[axis] == 1) order.push_back(axis);
+    if (distance[axis] != 0) known.push_back(axis);
+  }
+  std::ranges::stable_sort(known, std::greater{}, [&](int axis) { return distance[axis]; });
+  auto next = known.begin();
+  for (int& axis : order) {
+    if (distance[axis] != 0) axis = *next++;
+  }
+  return order;
+}
+
+// The strides under which `shape` names what a copy with row-major stores would write.
+std::optional<Layout> as_view(const Loop& copy, Words shape) {
+  const Operand& source = copy.loads[0];
+  Layout view{source.buffer, source.offset_bytes, Dims(shape.size())};
+  int axis = copy.rank() - 1;
+  int64_t covered = 1;
+  for (auto i = std::ssize(shape) - 1; i >= 0; --i) {
+    if (shape[i] == 1) continue;
+    view.strides[i] = source.strides_bytes[axis] / item_bytes(source.type) * covered;
+    covered *= shape[i];
+    if (copy.extents[axis] % covered != 0) return std::nullopt;
+    if (covered == copy.extents[axis]) {
+      --axis;
+      covered = 1;
+    }
+  }
+  return view;
+}
+
+bool accepts_view(const Node& root, const Layout& view) {
+  return root.kind != NodeKind::Contiguous || is_row_major(root.shape, view.strides) ||
+         (root.params[0] != 0 && is_column_major(root.shape, view.strides));
+}
+
+void take_donation(Binding& binding, const std::vector<Layout>& inputs) {
+  if (binding.loops.size() != 1) return;
+  Loop& loop = binding.loops[0];
+  if (loop.stores.size() != 1 || loop.body.reduces()) return;
+  Operand& store = loop.stores[0];
+  for (const Operand& donor : loop.loads) {
+    const auto moves_with_store = [&](const Operand& load) {
+      return load.buffer != donor.buffer || (load.offset_bytes == donor.offset_bytes &&
+                                             load.strides_bytes == store.strides_bytes &&
+                                             item_bytes(load.type) == item_bytes(store.type));
+    };
+    if (donor.buffer != kNoBuffer && inputs[donor.buffer].donatable &&
+        donor.offset_bytes % item_bytes(store.type) == 0 &&
+        std::ranges::all_of(loop.loads, moves_with_store)) {
+      store.buffer = binding.result.buffer = donor.buffer;
+      store.offset_bytes = binding.result.offset_bytes = donor.offset_bytes;
+      return;
+    }
+  }
+}
+
+bool only_views(const Region& region) {
+  return std::ranges::none_of(region.nodes(), [](const Node& node) {
+    return writes_memory(node.kind) && node.kind != NodeKind::Contiguous;
+  });
+}
+
+}  // namespace
+
+Dims row_major_strides(Words shape) {
+  Dims strides(shape.size());
+  std::exclusive_scan(shape.rbegin(), shape.rend(), strides.rbegin(), int64_t{1},
+                      std::multiplies<int64_t>{});
+  return strides;
+}
+
+bool is_row_major(Words shape, const Dims& strides) {
+  const Dims dense = row_major_strides(shape);
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    if (shape[axis] != 1 && strides[axis] != dense[axis]) return false;
+  }
+  return true;
+}
+
+bool is_column_major(Words shape, const Dims& strides) {
+  return is_row_major(std::vector<int32_t>(shape.rbegin(), shape.rend()),
+                      Dims(strides.rbegin(), strides.rend()));
+}
+
+bool is_gapless(Words shape, const Dims& strides) {
+  int64_t dense = 1;
+  for (const int axis : axes_by_stride({.strides_bytes = strides})) {
+    if (shape[axis] != 1 && strides[axis] != dense) return false;
+    dense *= shape[axis];
+  }
+  return true;
+}
+
+Binding bind_program(const Region& region, const Program& program,
+                     const std::vector<Layout>& inputs, bool may_share) {
+  const Node& root = region.root();
+  Binding binding;
+  binding.result = {static_cast<int>(inputs.size()), 0, row_major_strides(root.shape)};
+  binding.stored_items = root.size();
+  for (const Part& part : program.parts) binding.loops.push_back(bind_loads(part, inputs));
+  if (binding.loops.empty()) return binding;
+
+  const bool copies = only_views(region);
+  std::vector<int> order(program.store_shape.size());
+  std::iota(order.begin(), order.end(), 0);
+  if (!program.reshaped && !copies && root.kind != NodeKind::Contiguous) {
+    const bool keep_broadcast = program.parts.size() == 1 && program.parts[0].stores.size() == 1 &&
+                                !program.parts[0].body.reduces() && !region.has(NodeKind::Full);
+    order = follow_loads(program, binding.loops, keep_broadcast);
+    binding.stored_items = 1;
+    for (const int axis : order) binding.stored_items *= program.store_shape[axis];
+  }
+  const Layout stored{binding.result.buffer, 0, dense_strides(program.store_shape, order)};
+  if (!program.reshaped) binding.result = stored;
+  for (size_t i = 0; i < program.parts.size(); ++i) {
+    bind_stores(binding.loops[i], program.parts[i], stored, root.dtype.type);
+  }
+
+  if (copies && may_share) {
+    std::optional<Layout> view = as_view(binding.loops[0], root.shape);
+    if (view && accepts_view(root, *view)) {
+      // MLX's own ops look at the strides of unit axes too.
+      if (is_row_major(root.shape, view->strides)) view->strides = row_major_strides(root.shape);
+      const Span span = span_of(binding.loops[0].loads[0], binding.loops[0].extents);
+      return {*view, {}, (span.end - span.begin) / item_bytes(root.dtype.type)};
+    }
+  }
+  take_donation(binding, inputs);
+  return binding;
+}
+
+}  // namespace strided

@@ -1,0 +1,235 @@
+#include <algorithm>
+#include <bit>
+#include <numeric>
+
+#include "plan/gpu_launch.h"
+#include "plan/simplify.h"
+
+namespace strided {
+namespace {
+
+// All from `layouts`, `blocks` and benchmarks/reductions.py on an H100; none is measured on Metal.
+constexpr int kBytesInFlight = 64;  // for one thread; twice this if the row is used again
+constexpr int kMaxLoadsInFlight = 16;
+constexpr int kMaxUnrolledSteps = 1024;  // bounds compile time and code size
+constexpr int kMaxRun = 8;
+constexpr int kMixedRun = 4;  // each way, when operands disagree on the inner axis
+constexpr int kMixedLanes = 8;
+constexpr int kSpreadRows = 4;
+constexpr int kMinBatchesInShare = 4;
+constexpr int kBusyWaves = 4;  // so that the last wave is a small part of the time
+// Partial results stay under 2% of the input, for 8-byte keys and 1-byte items too.
+constexpr int64_t kInputForEachPartial = 64;
+constexpr int64_t kMaxShares = 4096;
+
+int log2_ceil(int64_t n) { return static_cast<int>(std::bit_width(static_cast<uint64_t>(n - 1))); }
+
+struct Shape {
+  Loop loop;
+  std::vector<bool> across;  // for each operand: its memory runs along a kept axis
+  int run = 1;
+  int rows = 1;  // for each thread
+  bool rows_adjoin = false;
+  int batch = 1;
+  int lane_shift = 0;
+  int lane_bits = 0;
+  int row_threads = 1;
+  int64_t runs = 1;
+  int64_t groups = 1;
+};
+
+bool streams(const Loop& loop, const Operand& operand) {
+  return is_bulky(loop, operand) && loop.varies_within_row(operand);
+}
+
+// Puts the axes that bulky operands run along innermost. Returns which of the two kinds there are.
+std::pair<bool, bool> find_inner_axes(Shape& shape) {
+  Loop& loop = shape.loop;
+  std::array<int, 2> inner{-1, -1};  // kept, reduced
+  for (int i = 0; i < loop.operand_count(); ++i) {
+    const std::vector<int> order = axes_by_stride(loop.operand(i));
+    shape.across.push_back(!order.empty() && order[0] < loop.kept_rank);
+    int& chosen = inner[shape.across[i] ? 0 : 1];
+    if (streams(loop, loop.operand(i)) && chosen < 0) chosen = order[0];
+  }
+  std::vector<int> axes(loop.rank());
+  std::iota(axes.begin(), axes.end(), 0);
+  const auto first_reduced = axes.begin() + loop.kept_rank;
+  std::stable_partition(axes.begin(), first_reduced, [&](int axis) { return axis != inner[0]; });
+  std::stable_partition(first_reduced, axes.end(), [&](int axis) { return axis != inner[1]; });
+  select_axes(loop, axes);
+  return {inner[0] >= 0, inner[1] >= 0};
+}
+
+// The longest run in which every bulky operand of one kind is dense.
+int longest_run(const Shape& shape, bool across, int most) {
+  const Loop& loop = shape.loop;
+  const int axis = (across ? loop.kept_rank : loop.rank()) - 1;
+  for (int run = most; run > 1; run /= 2) {
+    bool fits = loop.extents[axis] % run == 0;
+    for (int i = 0; fits && i < loop.operand_count(); ++i) {
+      const Operand& operand = loop.operand(i);
+      fits = shape.across[i] != across || !streams(loop, operand) ||
+             (run * item_bytes(operand.type) <= kMaxAccessBytes &&
+              access_along(loop, i, axis, run).ways == 1);
+    }
+    if (fits) return run;
+  }
+  return 1;
+}
+
+int loads_in_flight(const Shape& shape, bool reused) {
+  const int items = shape.run * shape.rows;
+  int bytes = 0;
+  for (const Operand& load : shape.loop.loads) {
+    // A held item takes a whole register.
+    if (streams(shape.loop, load)) bytes += items * std::max(item_bytes(load.type), reused ? 4 : 1);
+  }
+  const int by_bytes =
+      (reused ? tune("T_HELD", 2 * kBytesInFlight) : tune("T_REDBYTES", kBytesInFlight)) /
+      std::max(bytes, 1);
+  const int by_code = kMaxUnrolledSteps / (static_cast<int>(shape.loop.body.steps.size()) * items);
+  return static_cast<int>(
+      std::bit_floor<unsigned>(std::clamp(std::min(by_bytes, by_code), 1, kMaxLoadsInFlight)));
+}
+
+Shape choose_shape(const Loop& loop, const DeviceLimits& limits) {
+  Shape shape{.loop = loop};
+  const auto [any_across, any_along] = find_inner_axes(shape);
+  const bool mixed = any_across && any_along;
+  const bool reused = schedule(loop).passes > 1 || loop.varies_within_row(loop.stores[0]);
+  if (any_along) shape.run = longest_run(shape, false, mixed ? kMixedRun : kMaxRun);
+  if (any_across) shape.rows = longest_run(shape, true, mixed ? kMixedRun : kMaxRun);
+  shape.rows_adjoin = shape.rows > 1;
+  shape.runs = loop.reduced_size() / shape.run;
+  shape.batch = loads_in_flight(shape, reused);
+
+  // Short rows cannot fill a batch, and a lone column is too narrow, so a thread takes several.
+  const int64_t kept = loop.kept_size();
+  const bool is_short = shape.runs <= int64_t{shape.batch} * tune("T_SHORT", 8);
+  if (!shape.rows_adjoin && kept >= int64_t{kSpreadRows} * kSimdWidth &&
+      (is_short || (any_across && !reused))) {
+    shape.rows = std::clamp(shape.batch / 2, 1, kSpreadRows);
+    shape.batch /= shape.rows;
+  }
+
+  const int thread_bits = log2_ceil(limits.max_threads);
+  const int simd_bits = log2_ceil(kSimdWidth);
+  const int one_batch_bits = log2_ceil(ceil_div(shape.runs, shape.batch));
+  // With few rows, the spare threads become lanes.
+  const int spare_bits = thread_bits - log2_ceil(ceil_div(kept, shape.rows));
+  int wanted_bits = thread_bits;
+  if (mixed) {
+    wanted_bits = log2_ceil(tune("T_MIXED", kMixedLanes));
+  } else if (any_across) {
+    const int64_t inner =
+        shape.loop.extents[loop.kept_rank - 1] / (shape.rows_adjoin ? shape.rows : 1);
+    shape.lane_shift = std::min(log2_ceil(inner), simd_bits);
+    const bool is_busy = kept / shape.rows >= limits.busy_groups * limits.max_threads;
+    if (reused) {
+      shape.lane_shift = std::min(
+          shape.lane_shift, std::max(shape.rows_adjoin ? 3 : 5, thread_bits - one_batch_bits));
+    }
+    wanted_bits = (is_busy && !reused ? simd_bits : thread_bits) - shape.lane_shift;
+  } else if (!reused && kept * kSimdWidth >= limits.busy_groups * limits.max_threads) {
+    wanted_bits = tune("T_ROWLANES", simd_bits);
+  }
+  shape.lane_bits =
+      std::clamp(std::max(wanted_bits, spare_bits), 0, std::min(one_batch_bits, thread_bits));
+  shape.lane_shift = std::min(shape.lane_shift, thread_bits - shape.lane_bits);
+  shape.row_threads = limits.max_threads >> shape.lane_bits;
+  shape.groups = ceil_div(kept, int64_t{shape.row_threads} * shape.rows);
+  return shape;
+}
+
+// The first pass that needs each load; 0 for those that have one item for each row.
+std::vector<int> first_passes(const Loop& loop, const Schedule& when) {
+  const Body& body = loop.body;
+  std::vector<int> first(loop.loads.size(), when.passes + 1);
+  for (size_t fold = 0; fold < body.steps.size(); ++fold) {
+    if (body.steps[fold].kind != StepKind::Reduce) continue;
+    const std::vector<bool> needed = body.needed_by({body.steps[fold].args[0]}, false);
+    for (size_t i = 0; i < needed.size(); ++i) {
+      if (!needed[i] || body.steps[i].kind != StepKind::Load) continue;
+      first[body.steps[i].args[0]] = std::min(first[body.steps[i].args[0]], when.pass[fold]);
+    }
+  }
+  for (size_t i = 0; i < first.size(); ++i) {
+    if (!loop.varies_within_row(loop.loads[i])) first[i] = 0;
+  }
+  return first;
+}
+
+}  // namespace
+
+int64_t reduce_shares(const Loop& loop, const DeviceLimits& limits) {
+  const Shape shape = choose_shape(loop, limits);
+  if (shape.groups >= tune("T_BUSY", limits.busy_groups)) return 1;
+  const int64_t least_runs =
+      (int64_t{shape.batch} << shape.lane_bits) * tune("T_MINB", kMinBatchesInShare);
+  const int64_t most = std::min(
+      {shape.runs / least_runs, loop.reduced_size() / (kInputForEachPartial * 8), kMaxShares});
+  const int64_t wanted =
+      std::min(most, ceil_div(tune("T_WAVES", kBusyWaves) * limits.busy_groups, shape.groups));
+  if (wanted < 2) return 1;
+  // Shares hold whole batches, so fewer may be needed.
+  const int64_t quantum = int64_t{shape.batch} << shape.lane_bits;
+  return ceil_div(shape.runs, ceil_div(shape.runs, wanted * quantum) * quantum);
+}
+
+GpuLaunch plan_reduce(const Loop& unordered, const DeviceLimits& limits, bool force_wide,
+                      int64_t shares, int64_t share_items) {
+  const Shape shape = choose_shape(unordered, limits);
+  const Loop& loop = shape.loop;
+  GpuLaunch launch = begin_launch(KernelKind::Reduce, loop, force_wide);
+  const Schedule when = schedule(loop);
+  const std::vector<int> first = first_passes(loop, when);
+  const int along_axis = loop.rank() > loop.kept_rank ? loop.rank() - 1 : -1;
+  const int across_axis = loop.kept_rank - 1;
+  for (int i = 0; i < loop.operand_count(); ++i) {
+    const bool varies = loop.varies_within_row(loop.operand(i));
+    const bool across = shape.rows_adjoin && (shape.run == 1 || shape.across[i] || !varies);
+    Access access = across ? access_along(loop, i, across_axis, shape.rows)
+                           : access_along(loop, i, along_axis, varies ? shape.run : 1);
+    const bool shares_align = share_items % shape.rows == 0 || i < std::ssize(loop.loads);
+    if (access.ways > 1 || !shares_align) access = access_along(loop, i, -1, 1);
+    access.runs_across = across;
+    access.first_pass = i < std::ssize(first) ? first[i] : 0;
+    launch.access[i] = access;
+  }
+
+  const int64_t quantum = int64_t{shape.batch} << shape.lane_bits;
+  const int64_t even_share = ceil_div(shape.runs, shares);
+  const int64_t whole_batches = ceil_div(even_share, quantum) * quantum;
+  launch.groups = {shape.groups, shares, 1};
+  launch.threads[0] = limits.max_threads;
+  push_strides(launch, along_axis);
+  push_strides(launch, across_axis);
+  for (int i = 0; i < loop.operand_count(); ++i) {
+    push(launch, i < std::ssize(loop.loads) ? 0 : share_items * item_bytes(loop.operand(i).type));
+  }
+  const int kept_rank = push_axes(launch, 0, loop.kept_rank);
+  const int reduced_rank = push_axes(launch, loop.kept_rank, loop.rank(), shape.run);
+  for (const int64_t word : {loop.kept_size(), shape.runs, whole_batches, int64_t{shape.lane_shift},
+                             int64_t{shape.lane_bits}, int64_t{shape.row_threads}}) {
+    push(launch, word);
+  }
+  launch.shared_bytes = limits.max_threads * shape.rows * carrier_bytes(loop);
+  launch.sizes = {{"kRun", shape.run},
+                  {"kRows", shape.rows},
+                  {"kRowsAdjoin", shape.rows_adjoin ? 1 : 0},
+                  {"kBatch", shape.batch},
+                  {"kPasses", when.passes},
+                  {"kStoresElements", loop.varies_within_row(loop.stores[0]) ? 1 : 0},
+                  {"kKeptRank", kept_rank},
+                  {"kReducedRank", reduced_rank},
+                  {"kMaxThreads", limits.max_threads},
+                  {"kSimdWidth", kSimdWidth}};
+  launch.detail = std::to_string(1 << shape.lane_bits) + " lanes for each of " +
+                  std::to_string(loop.kept_size()) + " rows, runs of " + std::to_string(shape.run) +
+                  " along and " + std::to_string(shape.rows_adjoin ? shape.rows : 1) + " across";
+  if (shares > 1) launch.detail += ", " + std::to_string(shares) + " shares";
+  return launch;
+}
+
+}  // namespace strided

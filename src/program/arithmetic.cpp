@@ -1,0 +1,152 @@
+#include "program/arithmetic.h"
+
+namespace strided {
+namespace {
+
+// As many cheap steps as a memory-bound kernel hides behind its loads.
+constexpr int kMaxRecomputedSteps = 4;
+
+constexpr uint32_t kAllOnes = 0xffffffff;
+constexpr uint32_t kSignBit = 0x80000000;
+
+Type computing_type(Dtype dtype) { return is_half(dtype.type) ? Type::F32 : dtype.type; }
+
+}  // namespace
+
+int Arithmetic::convert(int value, Type type) {
+  if (type_of(value) == type) return value;
+  const Step& step = body_.steps[value];
+  if (is_half(type) && step.kind == StepKind::Cast && type_of(step.args[0]) == type) {
+    return step.args[0];
+  }
+  if ((is_half(type) || is_half(step.type)) && type != Type::F32) value = convert(value, Type::F32);
+  return body_.add({StepKind::Cast, type, {}, {value}});
+}
+
+int Arithmetic::bitcast(int value, Type type) {
+  return type_of(value) == type ? value : body_.add({StepKind::Bitcast, type, {}, {value}});
+}
+
+int Arithmetic::apply(Op op, int a, int b, int c) {
+  const Type type = info(op).has(kCompares) ? Type::U8 : type_of(op == Op::Select ? b : a);
+  return body_.add({StepKind::Map, type, op, {a, b, c}});
+}
+
+int Arithmetic::fold(Op op, int value) {
+  return folds_ ? body_.add({StepKind::Reduce, type_of(value), op, {value}}) : value;
+}
+
+int Arithmetic::zero(Type type) {
+  int& step = zeros_[static_cast<int>(type)];
+  if (step < 0) step = body_.add_constant(type, 0);
+  return step;
+}
+
+int Arithmetic::is_nonzero(int value) { return apply(Op::NotEqual, value, zero(type_of(value))); }
+
+int Arithmetic::usable(int value, Dtype dtype) {
+  if (dtype.meaning == Dtype::Bool && body_.steps[value].kind == StepKind::Load) {
+    return is_nonzero(value);
+  }
+  return convert(value, computing_type(dtype));
+}
+
+int Arithmetic::rounded(int value, Dtype dtype) { return convert(value, dtype.type); }
+
+int Arithmetic::cast(int value, Dtype from, Dtype to) {
+  value = usable(rounded(value, from), from);
+  if (to.meaning != Dtype::Bool) return convert(value, to.type);
+  return from.meaning == Dtype::Bool ? value : is_nonzero(value);
+}
+
+int Arithmetic::map(Op op, std::span<const int> values, Dtype operand_dtype) {
+  std::array<int, 3> args{};
+  for (size_t i = 0; i < values.size(); ++i) {
+    const bool condition = op == Op::Select && i == 0;
+    args[i] = condition ? values[i] : usable(values[i], operand_dtype);
+  }
+  if (!info(op).accepts(computing_type(operand_dtype))) return args[0];
+  const int result = apply(op, args[0], args[1], args[2]);
+  const bool leaves_zero_and_one = op == Op::Add || op == Op::Subtract;
+  return operand_dtype.meaning == Dtype::Bool && leaves_zero_and_one ? is_nonzero(result) : result;
+}
+
+int Arithmetic::reduce(Op op, int value, Dtype from, Dtype to) {
+  return fold(op, from == to ? usable(value, from) : cast(value, from, to));
+}
+
+int Arithmetic::reduce_nothing(Op op, Dtype dtype) {
+  const Type type = computing_type(dtype);
+  const uint64_t bits = identity_bits(op, type);
+  return body_.add_constant(type, dtype.meaning == Dtype::Bool ? bits & 1 : bits);
+}
+
+// A U32 that is largest for the item that `op` picks: NaN first, and -0 equal to 0.
+int Arithmetic::order_key(Op op, int value) {
+  const auto constant = [this](uint32_t bits) { return body_.add_constant(Type::U32, bits); };
+  const bool is_float = type_of(value) == Type::F32;
+  int key = 0;
+  if (is_float) {
+    const int bits = bitcast(apply(Op::Add, value, zero(Type::F32)), Type::I32);
+    const int sign = apply(Op::RightShift, bits, body_.add_constant(Type::I32, 31));
+    key = apply(Op::BitwiseXor, bitcast(bits, Type::U32),
+                apply(Op::BitwiseOr, bitcast(sign, Type::U32), constant(kSignBit)));
+  } else if (is_unsigned(type_of(value))) {
+    key = convert(value, Type::U32);
+  } else {
+    key = apply(Op::BitwiseXor, bitcast(convert(value, Type::I32), Type::U32), constant(kSignBit));
+  }
+  if (op == Op::Minimum) key = apply(Op::BitwiseInvert, key);
+  if (!is_float) return key;
+  return apply(Op::Select, apply(Op::NotEqual, value, value), constant(kAllOnes), key);
+}
+
+int Arithmetic::arg_reduce(Op op, int value, int position, Dtype dtype) {
+  value = usable(value, dtype);
+  if (item_bytes(type_of(value)) == 8) {
+    // No room for the position beside the value: find the value, then its first position.
+    const int found = apply(Op::LogicalOr, apply(Op::Equal, value, fold(op, value)),
+                            apply(Op::NotEqual, value, value));
+    const int nowhere = body_.add_constant(Type::U32, kAllOnes);
+    return fold(Op::Minimum, apply(Op::Select, found, position, nowhere));
+  }
+  // The inverted position fills the lower half, so that the first of equal items wins.
+  const int upper = apply(Op::LeftShift, convert(order_key(op, value), Type::U64),
+                          body_.add_constant(Type::U64, 32));
+  const int lower = convert(apply(Op::BitwiseInvert, position), Type::U64);
+  const int best = fold(Op::Maximum, apply(Op::BitwiseOr, upper, lower));
+  return apply(Op::BitwiseInvert, convert(best, Type::U32));
+}
+
+int Arithmetic::softmax(int value, int row_value, Dtype dtype) {
+  const int peak = fold(Op::Maximum, usable(row_value, dtype));
+  const auto weight = [&](int x) {
+    return apply(Op::Exp, apply(Op::Subtract, usable(x, dtype), peak));
+  };
+  const int total = fold(Op::Add, weight(row_value));
+  const int one = body_.add_constant(type_of(total), identity_bits(Op::Multiply, type_of(total)));
+  const int scale = apply(Op::Divide, one, total);
+  return apply(Op::Multiply, weight(value), scale);
+}
+
+int Arithmetic::log_sum_exp(int row_value, Dtype dtype) {
+  const int value = usable(row_value, dtype);
+  const int peak = fold(Op::Maximum, value);
+  const int total = fold(Op::Add, apply(Op::Exp, apply(Op::Subtract, value, peak)));
+  const int infinity = body_.add_constant(type_of(peak), identity_bits(Op::Minimum, type_of(peak)));
+  const int unbounded = apply(Op::Equal, apply(Op::Abs, peak), infinity);
+  return apply(Op::Select, unbounded, peak, apply(Op::Add, apply(Op::Log, total), peak));
+}
+
+bool Arithmetic::costly(int value) const {
+  const std::vector<bool> needed = body_.needed_by({value}, false);
+  int count = 0;
+  for (size_t i = 0; i < needed.size(); ++i) {
+    const Step& step = body_.steps[i];
+    if (!needed[i] || step.kind != StepKind::Map) continue;
+    if (info(step.op).has(kCostly) || ++count > kMaxRecomputedSteps) return true;
+  }
+  return false;
+}
+
+}  // namespace strided

@@ -1,0 +1,301 @@
+#include "program/compile.h"
+
+#include <algorithm>
+#include <optional>
+#include <unordered_map>
+
+#include "program/arithmetic.h"
+#include "program/space.h"
+
+namespace strided {
+namespace {
+
+// Nested pieces multiply, so a region gets this many parts beyond two for each of its edges.
+constexpr size_t kSpareParts = 32;
+// Equal pieces run as one loop, which reads shared inputs once and writes interleaved ones whole.
+constexpr size_t kMaxJoinedParts = 8;
+constexpr int kMaxDepth = 256;
+
+using Value = std::optional<int>;
+
+int add_load(Part& part, const Load& load) {
+  const auto position = std::ranges::find(part.loads, load) - part.loads.begin();
+  if (position == std::ssize(part.loads)) part.loads.push_back(load);
+  return part.body.add({StepKind::Load, load.type, {}, {static_cast<int>(position)}});
+}
+
+bool fits(const Part& part) {
+  return part.loads.size() + part.stores.size() <= kMaxOperands &&
+         part.body.steps.size() <= kMaxSteps;
+}
+
+// What holds for a region in every space.
+struct Facts {
+  explicit Facts(const Region& region) : nodes(region.nodes()), compared(nodes.size()) {
+    for (int i = region.root_number(); i >= 0; --i) {
+      const Node& node = nodes[i];
+      const bool has_op = node.kind == NodeKind::Map || node.kind == NodeKind::Reduce ||
+                          node.kind == NodeKind::ArgReduce;
+      const bool moves_data = !has_op && !reduces(node.kind) && node.kind != NodeKind::Cast;
+      if ((has_op && info(node.op).has(kExact)) || (moves_data && compared[i])) {
+        for (const int arg : node.args) compared[arg] = true;
+      }
+      if (node.kind != NodeKind::Concatenate) continue;
+      Dims& starts = piece_starts[i] = {0};
+      for (const int arg : node.args) {
+        starts.push_back(starts.back() + nodes[arg].shape[node.params[0]]);
+      }
+    }
+  }
+
+  const std::vector<Node>& nodes;
+  // Such a value is rounded for all its users: `exp(x - max(x))` overflows if only one x is.
+  std::vector<bool> compared;
+  std::unordered_map<int, Dims> piece_starts;
+};
+
+// Builds the part for one space, or stops at an obstacle or at a request for other spaces.
+class PartBuilder {
+ public:
+  PartBuilder(const Facts& facts, const Space& space)
+      : navigator(space), facts_(facts), space_(space), arithmetic_(part.body) {}
+
+  bool build(int root) {
+    part.extents = space_.extents;
+    part.reduced = space_.reduced;
+    part.stores = {space_.store};
+    const Value value = value_at(root, space_.store);
+    if (!value) return false;
+    part.body.results = {arithmetic_.rounded(*value, facts_.nodes[root].dtype)};
+    return fits(part);
+  }
+
+  Part part;
+  Navigator navigator;
+  Obstacle obstacle{Obstacle::TooLarge, 0};
+
+ private:
+  struct Known {
+    int node;
+    Place place;
+    int value;
+  };
+
+  std::nullopt_t stop(Obstacle::Reason reason, int node) {
+    obstacle = {reason, node};
+    return std::nullopt;
+  }
+
+  Value value_at(int number, const Place& place) {
+    for (const Known& known : known_) {
+      if (known.node == number && known.place == place) return known.value;
+    }
+    if (depth_ > kMaxDepth || !fits(part)) return stop(Obstacle::TooLarge, number);
+    ++depth_;
+    Value value = compute(number, place);
+    --depth_;
+    if (!value) return value;
+    if (facts_.compared[number]) value = arithmetic_.rounded(*value, facts_.nodes[number].dtype);
+    known_.push_back({number, place, *value});
+    return value;
+  }
+
+  Value compute(int number, const Place& place) {
+    const Node& node = facts_.nodes[number];
+    if (node.kind == NodeKind::Input)
+      return add_load(part, {node.params[0], node.dtype.type, place});
+    const int arg = node.args[0];
+    switch (node.kind) {
+      case NodeKind::Broadcast:
+        return broadcast(arg, place);
+      case NodeKind::Transpose:
+        return value_at(arg, Navigator::untranspose(place, node.params));
+      case NodeKind::Slice:
+        return value_at(arg, Navigator::unslice(place, node.params.first(node.rank()),
+                                                node.params.last(node.rank())));
+      case NodeKind::Squeeze:
+      case NodeKind::Reshape: {
+        const auto inner = navigator.unreshape(place, node.shape, facts_.nodes[arg].shape);
+        return inner ? value_at(arg, *inner) : stop(Obstacle::Reshape, number);
+      }
+      case NodeKind::Cast: {
+        const Value value = value_at(arg, place);
+        return value ? arithmetic_.cast(*value, facts_.nodes[arg].dtype, node.dtype) : value;
+      }
+      case NodeKind::Map:
+        return map(node, place);
+      case NodeKind::Concatenate:
+        return concatenation(number, place);
+      case NodeKind::Pad:
+      case NodeKind::SliceUpdate:
+        return overlay(number, place);
+      case NodeKind::Reduce:
+      case NodeKind::ArgReduce:
+      case NodeKind::Softmax:
+      case NodeKind::LogSumExp:
+        return reduction(number, place);
+      default:
+        return value_at(arg, place);
+    }
+  }
+
+  Value broadcast(int arg, const Place& place) {
+    const Place inner = Navigator::unbroadcast(place, facts_.nodes[arg].shape);
+    const Value value = value_at(arg, inner);
+    const auto still = [](const Place& p) { return std::ranges::count(p.moves, Place::Move{}); };
+    const bool repeated = still(inner) > still(place) && !space_.once_for_each_row(inner);
+    if (value && repeated && arithmetic_.costly(*value)) return stop(Obstacle::Costly, arg);
+    return value;
+  }
+
+  Value map(const Node& node, const Place& place) {
+    std::vector<int> values;
+    for (const int arg : node.args) {
+      const Value value = value_at(arg, place);
+      if (!value) return value;
+      values.push_back(*value);
+    }
+    return arithmetic_.map(node.op, values, facts_.nodes[node.args.back()].dtype);
+  }
+
+  Value concatenation(int number, Place place) {
+    const Node& node = facts_.nodes[number];
+    const Dims& starts = facts_.piece_starts.at(number);
+    const auto passed = navigator.locate(place, node.params[0], starts);
+    if (!passed) return stop(Obstacle::Pieces, number);
+    place.start[node.params[0]] -= starts[*passed - 1];
+    return value_at(node.args[*passed - 1], place);
+  }
+
+  // One operand laid over a slice of the other, which for a pad is a scalar.
+  Value overlay(int number, Place place) {
+    const Node& node = facts_.nodes[number];
+    const bool pads = node.kind == NodeKind::Pad;
+    const int top = node.args[pads ? 0 : 1];
+    const int bottom = node.args[pads ? 1 : 0];
+    const std::vector<int32_t> ones(node.rank(), 1);
+    const auto inside =
+        navigator.enter_slice(place, node.params.first(node.rank()),
+                              pads ? ones : node.params.last(node.rank()), facts_.nodes[top].shape);
+    if (!inside) return stop(Obstacle::Pieces, number);
+    if (*inside) return value_at(top, place);
+    if (!pads) return value_at(bottom, place);
+    return value_at(
+        bottom, {Dims(facts_.nodes[bottom].rank()), std::vector<Place::Move>(place.moves.size())});
+  }
+
+  Value reduction(int number, const Place& place) {
+    const Node& node = facts_.nodes[number];
+    const int arg = node.args[0];
+    const Node& operand = facts_.nodes[arg];
+    const int32_t last_axis = operand.rank() - 1;
+    const bool names_axes = node.kind == NodeKind::Reduce || node.kind == NodeKind::ArgReduce;
+    const Words axes = names_axes ? node.params : Words(&last_axis, 1);
+    int64_t length = 1;
+    for (const int axis : axes) length *= operand.shape[axis];
+    if (length == 0) return arithmetic_.reduce_nothing(node.op, node.dtype);
+
+    const auto row = length == 1 ? place : navigator.unreduce(place, axes, operand.shape);
+    if (!row) return stop(Obstacle::Reduction, number);
+    const Value item = value_at(arg, *row);
+    if (!item) return item;
+    const Value own_item = node.kind == NodeKind::Softmax ? value_at(arg, place) : item;
+    if (!own_item) return own_item;
+    arithmetic_.set_row_length(length);
+    switch (node.kind) {
+      case NodeKind::Reduce:
+        return arithmetic_.reduce(node.op, *item, operand.dtype, node.dtype);
+      case NodeKind::ArgReduce:
+        return arithmetic_.arg_reduce(node.op, *item, position(*row, axes[0]), operand.dtype);
+      case NodeKind::Softmax:
+        return arithmetic_.softmax(*own_item, *item, node.dtype);
+      default:
+        return arithmetic_.log_sum_exp(*item, node.dtype);
+    }
+  }
+
+  int position(Place place, int axis) {
+    place.start = {place.start[axis]};
+    for (Place::Move& move : place.moves) {
+      move = move.axis == axis ? Place::Move{0, move.step} : Place::Move{};
+    }
+    return add_load(part, {kCoordinate, Type::U32, place});
+  }
+
+  const Facts& facts_;
+  const Space& space_;
+  Arithmetic arithmetic_;
+  std::vector<Known> known_;
+  int depth_ = 0;
+};
+
+// Adds `other` to `part`, if they are alike and the result fits.
+bool join(Part& part, const Part& other) {
+  if (part.extents != other.extents || part.stores.size() >= kMaxJoinedParts ||
+      part.body.reduces() || other.body.reduces()) {
+    return false;
+  }
+  Part joined = part;
+  std::vector<int> renamed;
+  for (Step step : other.body.steps) {
+    for (int arg = 0; arg < step.arity(); ++arg) step.args[arg] = renamed[step.args[arg]];
+    if (step.kind == StepKind::Load) {
+      renamed.push_back(add_load(joined, other.loads[step.args[0]]));
+    } else if (step.kind == StepKind::Constant) {
+      renamed.push_back(joined.body.add_constant(step.type, other.body.constants[step.args[0]]));
+    } else {
+      renamed.push_back(joined.body.add(step));
+    }
+  }
+  joined.stores.push_back(other.stores[0]);
+  joined.body.results.push_back(renamed[other.body.results[0]]);
+  if (!fits(joined)) return false;
+  part = std::move(joined);
+  return true;
+}
+
+}  // namespace
+
+std::variant<Program, Obstacle> compile(const Region& region) {
+  const Facts facts(region);
+  Program program;
+  // Any final reshape is free: store its operand row-major.
+  int root = region.root_number();
+  for (int i = root;
+       !writes_memory(facts.nodes[i].kind) || facts.nodes[i].kind == NodeKind::Contiguous;
+       i = facts.nodes[i].args[0]) {
+    const NodeKind kind = facts.nodes[i].kind;
+    if (kind == NodeKind::Reshape) {
+      root = facts.nodes[i].args[0];
+      program.reshaped = true;
+    } else if (kind != NodeKind::Squeeze && kind != NodeKind::Contiguous) {
+      break;
+    }
+  }
+  program.store_shape.assign(facts.nodes[root].shape.begin(), facts.nodes[root].shape.end());
+  if (region.root().size() == 0) return program;
+
+  size_t edges = 0;
+  for (const Node& node : facts.nodes) edges += node.args.size();
+  std::vector<Space> pending{Space::over(program.store_shape)};
+  for (size_t parts = 1; !pending.empty();) {
+    const Space space = std::move(pending.back());
+    pending.pop_back();
+    PartBuilder builder(facts, space);
+    if (builder.build(root)) {
+      check(builder.part.body);
+      if (program.parts.empty() || !join(program.parts.back(), builder.part)) {
+        program.parts.push_back(std::move(builder.part));
+      }
+      continue;
+    }
+    const std::vector<Space>& others = builder.navigator.replacements;
+    if (others.empty()) return builder.obstacle;
+    parts += others.size() - 1;
+    if (parts > kSpareParts + 2 * edges) return builder.obstacle;
+    pending.insert(pending.end(), others.rbegin(), others.rend());
+  }
+  return program;
+}
+
+}  // namespace strided

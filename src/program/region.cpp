@@ -1,0 +1,86 @@
+#include "program/region.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <stdexcept>
+#include <string>
+
+namespace strided {
+namespace {
+
+struct Header {
+  NodeKind kind;
+  Op op;
+  Dtype dtype;
+};
+constexpr int kHeaderWords = 4;
+
+void check_shape(const Node& node) {
+  int64_t bytes = item_bytes(node.dtype.type);
+  for (const int32_t extent : node.shape) {
+    if (extent >= 0 && !__builtin_mul_overflow(bytes, std::max(extent, 1), &bytes)) continue;
+    std::string shape;
+    for (const int32_t each : node.shape)
+      shape += (shape.empty() ? "" : ", ") + std::to_string(each);
+    throw std::invalid_argument(
+        "[mlx_strided] an array must have no negative extent and under 2^63 bytes, got shape (" +
+        shape + ").");
+  }
+}
+
+}  // namespace
+
+int64_t Node::size() const {
+  int64_t count = 1;
+  for (const int32_t extent : shape) count *= extent;
+  return count;
+}
+
+std::string_view Node::name() const {
+  static constexpr std::array kOps{
+#define STRIDED_NAME(op, ...) #op,
+      STRIDED_OPS(STRIDED_NAME)
+#undef STRIDED_NAME
+  };
+  static constexpr std::array kKinds{
+      "Input",   "StopGradient", "Broadcast",  "Transpose", "Slice",   "Squeeze",
+      "Reshape", "Full",         "Contiguous", "AsType",    "",        "Concatenate",
+      "Pad",     "SliceUpdate",  "",           "ArgReduce", "Softmax", "LogSumExp"};
+  if (kind == NodeKind::Map) return kOps[static_cast<int>(op)];
+  if (kind != NodeKind::Reduce) return kKinds[static_cast<int>(kind)];
+  if (op == Op::Add || op == Op::Multiply) return op == Op::Add ? "Sum" : "Prod";
+  return op == Op::Maximum ? "Max" : "Min";
+}
+
+void append(RegionCode& code, const Node& node) {
+  code.push_back(std::bit_cast<int32_t>(Header{node.kind, node.op, node.dtype}));
+  for (const Words words : {node.args, node.shape, node.params}) {
+    code.push_back(static_cast<int32_t>(words.size()));
+  }
+  for (const Words words : {node.args, node.shape, node.params}) {
+    for (const int32_t word : words) code.push_back(word);
+  }
+}
+
+Region::Region(RegionCode code) : code_(std::move(code)) {
+  for (Words rest = code_; !rest.empty();) {
+    const Words head = rest.first(kHeaderWords);
+    rest = rest.subspan(kHeaderWords);
+    const auto take = [&rest](int32_t count) {
+      const Words words = rest.first(count);
+      rest = rest.subspan(count);
+      return words;
+    };
+    const auto header = std::bit_cast<Header>(head[0]);
+    nodes_.push_back(
+        {header.kind, header.op, header.dtype, take(head[1]), take(head[2]), take(head[3])});
+    check_shape(nodes_.back());
+  }
+}
+
+bool Region::has(NodeKind kind) const {
+  return std::ranges::find(nodes_, kind, &Node::kind) != nodes_.end();
+}
+
+}  // namespace strided
