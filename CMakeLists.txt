@@ -1,4 +1,5 @@
 cmake_minimum_required(VERSION 3.25)
+set(CMAKE_OSX_DEPLOYMENT_TARGET 14.0 CACHE STRING "The oldest macOS that MLX supports")
 project(mlx_strided LANGUAGES CXX)
 
 set(CMAKE_CXX_STANDARD 20)
@@ -7,7 +8,9 @@ set(CMAKE_CXX_EXTENSIONS OFF)
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
-add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers
+                    # GCC 12 reports overlaps that cannot happen in std::string concatenation.
+                    $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict>)
 
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
 
@@ -25,3 +28,43 @@ add_library(strided_plan STATIC ${plan_sources})
 target_include_directories(strided_plan PUBLIC src)
 
 add_subdirectory(src/cpu)
+
+# MLX's own CMake files name frameworks inside Xcode.app, which a Mac with only the command-line
+# tools lacks. Its wheels are release builds, and NDEBUG changes the layout of its classes.
+find_python_package(mlx_folder mlx)
+add_library(mlx INTERFACE)
+target_include_directories(mlx SYSTEM INTERFACE "${mlx_folder}/include")
+target_link_libraries(mlx INTERFACE "${mlx_folder}/lib/libmlx${CMAKE_SHARED_LIBRARY_SUFFIX}")
+target_compile_definitions(mlx INTERFACE NDEBUG)
+
+if(APPLE)
+  set(STRIDED_GPU_DEVICE metal CACHE STRING "metal, cuda or emulator")
+  set(module_folder "@loader_path")
+else()
+  set(STRIDED_GPU_DEVICE cuda CACHE STRING "metal, cuda or emulator")
+  set(module_folder "$ORIGIN")
+endif()
+if(STRIDED_GPU_DEVICE STREQUAL "emulator")
+  include(tests/metal/emulator.cmake)
+else()
+  add_library(strided_device STATIC src/gpu/${STRIDED_GPU_DEVICE}_device.cpp)
+  target_include_directories(strided_device PRIVATE src)
+  target_include_directories(strided_device SYSTEM PRIVATE "${mlx_folder}/include/metal_cpp")
+  target_link_libraries(strided_device PRIVATE mlx ${CMAKE_DL_LIBS} $<$<BOOL:${APPLE}>:objc>)
+endif()
+
+include(cmake/embed_metal.cmake)
+find_python_package(nanobind_folder nanobind)
+find_package(nanobind CONFIG REQUIRED PATHS "${nanobind_folder}/cmake" NO_DEFAULT_PATH)
+
+file(GLOB graph_sources CONFIGURE_DEPENDS src/graph/*.cpp)
+nanobind_add_module(_ext NB_STATIC NB_SUPPRESS_WARNINGS NOMINSIZE NB_DOMAIN mlx src/bindings.cpp
+                    src/gpu/kernel.cpp src/gpu/source.cpp ${graph_sources})
+target_include_directories(_ext PRIVATE "${CMAKE_BINARY_DIR}/generated")
+target_link_libraries(_ext PRIVATE strided_cpu strided_device strided_plan mlx)
+set_property(SOURCE src/bindings.cpp PROPERTY COMPILE_DEFINITIONS STRIDED_GPU_DEVICE="${STRIDED_GPU_DEVICE}")
+if(STRIDED_GPU_DEVICE STREQUAL "emulator")
+  set_property(SOURCE src/graph/evaluate.cpp PROPERTY COMPILE_DEFINITIONS STRIDED_EMULATES_GPU)
+endif()
+set_target_properties(_ext PROPERTIES INSTALL_RPATH "${module_folder}/../mlx/lib")
+install(TARGETS _ext LIBRARY DESTINATION mlx_strided)

@@ -1,0 +1,266 @@
+// For programs that reduce. Some bits of a thread's index number its lane: the lanes of a row share
+// its items. The other bits choose its rows, of which it has kRows. Where the lane bits lie decides
+// whether neighbouring threads read along a row or across rows.
+//
+// A lane folds batches of kBatch runs, each of kRun items. The lanes are then joined in a fixed
+// order, and each gets the result, for the steps and the passes that follow. A row that is one
+// batch for each lane stays in registers between passes.
+//
+// The grid's y splits long rows into shares, which a later kernel joins.
+
+struct Arguments {
+  Common common;
+  Index along_step[kOperands];   // between the items of a run
+  Index across_step[kOperands];  // between neighbouring rows
+  Index share_step[kOperands];
+  Axis kept[kKeptRank];
+  Axis reduced[kReducedRank];  // the first counts runs
+  Index rows;
+  Index runs;
+  Index runs_in_share;
+  Index lane_shift;
+  Index lane_bits;
+  Index row_threads;  // in a threadgroup
+};
+
+struct Lane {
+  uint thread_index;
+  uint number;
+  Index first_run;
+  Index end_run;
+  Offsets row_at[kRows];
+  bool has_row[kRows];
+  Element once[kRows];  // the operands that have one item for each row
+  Folds folded[kRows];
+  Element batch[kBatch][kRows][kRun];
+};
+
+INLINE Offsets sum_of(thread const Offsets& a, thread const Offsets& b) {
+  Offsets sum;
+  UNROLL for (int i = 0; i < kOperands; ++i) sum.of[i] = a.of[i] + b.of[i];
+  return sum;
+}
+
+// Where item `v` of a run, or else the run of row `r`, starts.
+template <int I>
+INLINE Offsets run_start(constant Arguments& args, thread const Lane& lane,
+                         thread const Offsets& run_at, int i) {
+  Offsets at = sum_of(lane.row_at[Operand<I>::kRunsAcross ? 0 : i], run_at);
+  if (Operand<I>::kRunsAcross) at.of[I] += i * args.along_step[I];
+  return at;
+}
+
+// `block` is kRows by kCount elements.
+template <int I, int kCount>
+INLINE void load_block(thread const Buffers& buffers, constant Arguments& args,
+                       thread const Lane& lane, thread const Offsets& run_at, thread Element* block) {
+  UNROLL for (int i = 0; i < (Operand<I>::kRunsAcross ? kCount : int(kRows)); ++i) {
+    const Offsets at = run_start<I>(args, lane, run_at, i);
+    if (Operand<I>::kRunsAcross) {
+      load_run<I, kRows, kCount>(buffers, at, args.across_step[I], block + i);
+    } else {
+      load_run<I, kCount, 1>(buffers, at, args.along_step[I], block + i * kCount);
+    }
+  }
+}
+
+template <int I, int kCount>
+INLINE void store_block(thread const Buffers& buffers, constant Arguments& args,
+                        thread const Lane& lane, thread const Offsets& run_at,
+                        thread const Element* block) {
+  UNROLL for (int i = 0; i < (Operand<I>::kRunsAcross ? kCount : int(kRows)); ++i) {
+    const Offsets at = run_start<I>(args, lane, run_at, i);
+    if (Operand<I>::kRunsAcross) {
+      if (lane.has_row[0]) store_run<I, kRows, kCount>(buffers, at, args.across_step[I], block + i);
+    } else if (lane.has_row[i]) {
+      store_run<I, kCount, 1>(buffers, at, args.along_step[I], block + i * kCount);
+    }
+  }
+}
+
+INLINE Index run_of(constant Arguments& args, thread const Lane& lane, Index start, int b) {
+  return start + lane.number + (Index(b) << args.lane_bits);
+}
+
+// Past the end a lane reads the last run again, so that no load waits behind a branch.
+template <int kPass, bool kFirstUse>
+INLINE void load_batch(thread const Buffers& buffers, constant Arguments& args, thread Lane& lane,
+                       Index start) {
+  UNROLL for (int b = 0; b < kBatch; ++b) {
+    const Offsets run_at =
+        locate<kReducedRank>(args.reduced, min(run_of(args, lane, start, b), lane.end_run - 1));
+#define LOAD(I)                                                                               \
+  if (Operand<I>::kFirstPass > 0 &&                                                           \
+      (kFirstUse ? Operand<I>::kFirstPass == kPass : Operand<I>::kFirstPass < kPass)) {       \
+    load_block<I, kRun>(buffers, args, lane, run_at, lane.batch[b][0]);                       \
+  }
+    EACH_LOAD(LOAD)
+  }
+}
+
+template <int kPass>
+INLINE void fetch_batch(thread const Buffers& buffers, constant Arguments& args, thread Lane& lane,
+                        Index start) {
+  load_batch<kPass, true>(buffers, args, lane, start);
+  const bool still_held = lane.end_run - lane.first_run <= Index(kBatch) << args.lane_bits;
+  if (kPass > 1 && !still_held) load_batch<kPass, false>(buffers, args, lane, start);
+}
+
+INLINE void compute_item(constant Arguments& args, thread Lane& lane, int b, int r, int v,
+                         thread Folds& terms) {
+  thread Element& element = lane.batch[b][r][v];
+#define SPREAD(I) \
+  if (Operand<I>::kFirstPass == 0) element.of[I] = lane.once[r].of[I];
+  EACH_LOAD(SPREAD)
+  compute(args.common, element, lane.folded[r], terms);
+}
+
+template <int kPass>
+INLINE void fold_into(thread Folds& total, thread const Folds& terms, bool is_first) {
+  UNROLL for (int f = 0; f < kFolds; ++f) {
+    if (pass_of(f) == kPass) total.of[f] = is_first ? terms.of[f] : combine(f, total.of[f], terms.of[f]);
+  }
+}
+
+// Kahan's sum, over batches: the error does not grow with the length of the row.
+INLINE Bits add_compensated(Bits total, Bits term, thread float& lost) {
+  const float before = as_type<float>(uint(total));
+  const float addend = as_type<float>(uint(term)) - lost;
+  const float after = before + addend;
+  lost = isfinite(after) ? (after - before) - addend : 0.0f;
+  return as_type<uint>(after);
+}
+
+INLINE Bits exchange(int f, Bits value, uint distance) {
+  const uint lower = simd_shuffle_xor(uint(value), ushort(distance));
+  if (!is_wide(f)) return lower;
+  return Bits(ulong(simd_shuffle_xor(uint(ulong(value) >> 32), ushort(distance))) << 32 | lower);
+}
+
+INLINE void join_lanes(constant Arguments& args, thread Lane& lane, int f, threadgroup Bits* storage) {
+  const uint first = 1u << uint(args.lane_shift);
+  const uint end = first << uint(args.lane_bits);
+  uint distance = first;
+  for (; distance < min(end, uint(kSimdWidth)); distance *= 2) {
+    UNROLL for (int r = 0; r < kRows; ++r) {
+      thread Bits& own = lane.folded[r].of[f];
+      own = combine(f, own, exchange(f, own, distance));
+    }
+  }
+  if (distance >= end) return;
+  threadgroup_barrier(mem_flags::mem_threadgroup);  // the last join has been read
+  UNROLL for (int r = 0; r < kRows; ++r) {
+    storage[r * kMaxThreads + lane.thread_index] = lane.folded[r].of[f];
+  }
+  threadgroup_barrier(mem_flags::mem_threadgroup);
+  const uint base = lane.thread_index & ~(end - distance);
+  UNROLL for (int r = 0; r < kRows; ++r) lane.folded[r].of[f] = storage[r * kMaxThreads + base];
+  for (uint other = distance; other < end; other += distance) {
+    UNROLL for (int r = 0; r < kRows; ++r) {
+      thread Bits& own = lane.folded[r].of[f];
+      own = combine(f, own, storage[r * kMaxThreads + base + other]);
+    }
+  }
+}
+
+template <int kPass>
+INLINE void fold_pass(thread const Buffers& buffers, constant Arguments& args, thread Lane& lane,
+                      threadgroup Bits* storage) {
+  Folds totals[kRows];
+  float lost[kRows][kFolds] = {};
+  UNROLL for (int r = 0; r < kRows; ++r) {
+    UNROLL for (int f = 0; f < kFolds; ++f) totals[r].of[f] = identity(f);
+  }
+  for (Index start = lane.first_run; start < lane.end_run; start += Index(kBatch) << args.lane_bits) {
+    fetch_batch<kPass>(buffers, args, lane, start);
+    Folds of_batch[kRows];
+    UNROLL for (int r = 0; r < kRows; ++r) {
+      UNROLL for (int f = 0; f < kFolds; ++f) of_batch[r].of[f] = identity(f);
+    }
+    UNROLL for (int b = 0; b < kBatch; ++b) {
+      const bool inside = run_of(args, lane, start, b) < lane.end_run;
+      UNROLL for (int r = 0; r < kRows; ++r) {
+        Folds of_run;
+        UNROLL for (int v = 0; v < kRun; ++v) {
+          Folds terms;
+          compute_item(args, lane, b, r, v, terms);
+          fold_into<kPass>(of_run, terms, v == 0);
+        }
+        if (inside) fold_into<kPass>(of_batch[r], of_run, false);
+      }
+    }
+    UNROLL for (int r = 0; r < kRows; ++r) {
+      UNROLL for (int f = 0; f < kFolds; ++f) {
+        if (pass_of(f) != kPass) continue;
+        thread Bits& total = totals[r].of[f];
+        total = is_float_sum(f) ? add_compensated(total, of_batch[r].of[f], lost[r][f])
+                                : combine(f, total, of_batch[r].of[f]);
+      }
+    }
+  }
+  UNROLL for (int f = 0; f < kFolds; ++f) {
+    if (pass_of(f) != kPass) continue;
+    UNROLL for (int r = 0; r < kRows; ++r) lane.folded[r].of[f] = totals[r].of[f];
+    join_lanes(args, lane, f, storage);
+  }
+}
+
+INLINE void store_elements(thread const Buffers& buffers, constant Arguments& args, thread Lane& lane) {
+  for (Index start = lane.first_run; start < lane.end_run; start += Index(kBatch) << args.lane_bits) {
+    fetch_batch<kPasses + 1>(buffers, args, lane, start);
+    UNROLL for (int b = 0; b < kBatch; ++b) {
+      const Index run = run_of(args, lane, start, b);
+      if (run >= lane.end_run) continue;
+      Folds unused;
+      UNROLL for (int r = 0; r < kRows; ++r) {
+        UNROLL for (int v = 0; v < kRun; ++v) compute_item(args, lane, b, r, v, unused);
+      }
+      const Offsets run_at = locate<kReducedRank>(args.reduced, run);
+#define STORE_ELEMENTS(I) store_block<I, kRun>(buffers, args, lane, run_at, lane.batch[b][0]);
+      EACH_STORE(STORE_ELEMENTS)
+    }
+  }
+}
+
+INLINE void store_rows(thread const Buffers& buffers, constant Arguments& args, thread Lane& lane,
+                       Index share) {
+  Folds unused;
+  UNROLL for (int r = 0; r < kRows; ++r) compute(args.common, lane.once[r], lane.folded[r], unused);
+  Offsets share_at;
+  UNROLL for (int i = 0; i < kOperands; ++i) share_at.of[i] = share * args.share_step[i];
+#define STORE_ROWS(I) store_block<I, 1>(buffers, args, lane, share_at, lane.once);
+  EACH_STORE(STORE_ROWS)
+}
+
+INLINE void run_kernel(thread const Buffers& buffers, constant Arguments& args, uint3 group,
+                       uint3 place, threadgroup uchar* storage) {
+  Lane lane = {};
+  const uint shift = uint(args.lane_shift);
+  lane.thread_index = place.x;
+  lane.number = place.x >> shift & ((1u << uint(args.lane_bits)) - 1);
+  lane.first_run = group.y * args.runs_in_share;
+  lane.end_run = min(lane.first_run + args.runs_in_share, args.runs);
+
+  // A thread's rows are neighbours if some operand is read across them, and else spread out.
+  const uint row_thread =
+      (place.x >> (shift + uint(args.lane_bits)) << shift) | (place.x & ((1u << shift) - 1));
+  const Index first_row = Index(group.x) * kRows * args.row_threads;
+  UNROLL for (int r = 0; r < kRows; ++r) {
+    const Index row = first_row + (kRowsAdjoin ? row_thread * kRows + r : r * args.row_threads + row_thread);
+    lane.has_row[r] = row < args.rows;
+    lane.row_at[r] = locate<kKeptRank>(args.kept, lane.has_row[r] ? row : 0);
+    UNROLL for (int i = 0; i < kOperands; ++i) lane.row_at[r].of[i] += args.common.origin[i];
+  }
+  const Offsets no_run = {};
+#define LOAD_ONCE(I) \
+  if (Operand<I>::kFirstPass == 0) load_block<I, 1>(buffers, args, lane, no_run, lane.once);
+  EACH_LOAD(LOAD_ONCE)
+
+#define FOLD(PASS) fold_pass<PASS>(buffers, args, lane, (threadgroup Bits*)storage);
+  EACH_PASS(FOLD)
+  if (kStoresElements) {
+    store_elements(buffers, args, lane);
+  } else if (lane.number == 0) {
+    store_rows(buffers, args, lane, group.y);
+  }
+}

@@ -1,0 +1,53 @@
+// For operands that agree on the inner axis. The grid's x runs along that axis, in runs of kRun
+// items, and its y (continued by z) along all the others. A thread takes kAcross runs in each of
+// kDown rows, and issues all its loads before it uses any.
+
+struct Arguments {
+  Common common;
+  Index step[kOperands];  // along the inner axis
+  Axis outer[kOuterRank];
+  Index runs;
+  Index rows;
+  Index threads_x;
+  Index threads_y;
+  Index groups_y;
+};
+
+INLINE Offsets offsets_of(constant Arguments& args, Index run, Index row) {
+  Offsets at = locate<kOuterRank>(args.outer, row);
+  UNROLL for (int i = 0; i < kOperands; ++i) {
+    at.of[i] += args.common.origin[i] + run * kRun * args.step[i];
+  }
+  return at;
+}
+
+INLINE void run_kernel(thread const Buffers& buffers, constant Arguments& args, uint3 group,
+                       uint3 place, threadgroup uchar*) {
+  const Index first_run = Index(group.x) * kAcross * args.threads_x + place.x;
+  const Index first_row =
+      (Index(group.z) * args.groups_y + group.y) * kDown * args.threads_y + place.y;
+  Element elements[kDown][kAcross][kRun];
+  Offsets at[kDown][kAcross];
+
+  // Past an edge a thread reads the last run again, so that no load waits behind a branch.
+  UNROLL for (int y = 0; y < kDown; ++y) {
+    UNROLL for (int x = 0; x < kAcross; ++x) {
+      at[y][x] = offsets_of(args, min(first_run + x * args.threads_x, args.runs - 1),
+                            min(first_row + y * args.threads_y, args.rows - 1));
+#define LOAD(I) load_run<I, kRun, 1>(buffers, at[y][x], args.step[I], elements[y][x]);
+      EACH_LOAD(LOAD)
+    }
+  }
+
+  UNROLL for (int y = 0; y < kDown; ++y) {
+    UNROLL for (int x = 0; x < kAcross; ++x) {
+      UNROLL for (int v = 0; v < kRun; ++v) compute(args.common, elements[y][x][v]);
+      const bool inside =
+          first_run + x * args.threads_x < args.runs && first_row + y * args.threads_y < args.rows;
+#define STORE(I) store_run<I, kRun, 1>(buffers, at[y][x], args.step[I], elements[y][x]);
+      if (inside) {
+        EACH_STORE(STORE)
+      }
+    }
+  }
+}

@@ -1,0 +1,136 @@
+// mlx_strided._ext. The public API is the Python package.
+#include <nanobind/nanobind.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/string_view.h>
+#include <nanobind/stl/vector.h>
+
+#include <algorithm>
+#include <stdexcept>
+
+#include "cpu/kernel.h"
+#include "gpu/kernel.h"
+#include "graph/explain.h"
+#include "graph/lower.h"
+#include "graph/nodes.h"
+#include "graph/primitive.h"
+#include "graph/settings.h"
+#include "mlx/version.h"
+
+namespace nb = nanobind;
+using namespace nb::literals;
+
+namespace strided {
+namespace {
+
+// Pointers to the Python objects' own handles: copies would count as further uses.
+using ArrayList = std::vector<const mx::array*>;
+
+nb::dict to_dict(const NodeReport& report) {
+  nb::dict node;
+  node["name"] = report.name;
+  node["shape"] = nb::tuple(nb::cast(report.shape));
+  node["dtype"] = report.dtype;
+  node["lowered"] = report.lowered;
+  if (!report.lowered) return node;
+  nb::list kernels;
+  for (const auto& [plan, steps] : report.kernels) {
+    nb::dict kernel;
+    kernel["kind"] = kKernelKindNames[static_cast<int>(plan.kind)];
+    kernel["detail"] = plan.detail;
+    kernel["steps"] = steps;
+    kernels.append(kernel);
+  }
+  node["kernels"] = kernels;
+  node["nodes"] = report.nodes;
+  node["boundaries"] = report.boundaries;
+  node["bytes_moved"] = report.bytes_moved;
+  node["stock_bytes"] = report.stock_bytes;
+  node["assumed_dense"] = report.assumed_dense;
+  return node;
+}
+
+nb::dict read_counters() {
+  nb::dict values;
+  values["regions"] = counters.regions.load();
+  for (size_t kind = 0; kind < kKernelKindNames.size(); ++kind) {
+    values[nb::cast(kKernelKindNames[kind])] = counters.launches[kind].load();
+  }
+  values["views"] = counters.views.load();
+  values["donations"] = counters.donations.load();
+  values["compiled"] = gpu::pipelines_built();
+  values["cached_programs"] = CompiledRegion::cache_size();
+  return values;
+}
+
+void set_overrides(const std::optional<std::string>& map_kind, bool wide_indices) {
+  if (map_kind && map_kind != "rows" && map_kind != "tiles") {
+    throw std::invalid_argument("[override] map_kind must be 'rows' or 'tiles', got '" + *map_kind +
+                                "'.");
+  }
+  const KernelKind kind = map_kind == "rows" ? KernelKind::Rows : KernelKind::Tiles;
+  settings.forced_map_kind = map_kind ? static_cast<int>(kind) : -1;
+  settings.wide_indices = wide_indices;
+}
+
+mx::array multiply_high(const mx::array& a, const mx::array& b, const mx::array& stream_of) {
+  if (a.dtype() != mx::uint64 || b.dtype() != mx::uint64 || a.shape() != b.shape()) {
+    throw std::invalid_argument("[multiply_high] operands must be uint64 arrays of one shape.");
+  }
+  return apply(Op::MultiplyHigh, {a, b},
+               is_pending(stream_of) ? stream_of.primitive().stream()
+                                     : mx::default_stream(mx::default_device()));
+}
+
+void bind_lowering(nb::module_& m) {
+  m.def("lower_call", [](const mx::array& result, bool row_major) {
+    const mx::array* const root = &result;
+    return std::move(lower_call({&root, 1}, row_major)[0]);
+  });
+  m.def("lower_call",
+        [](const ArrayList& results, bool row_major) { return lower_call(results, row_major); });
+  m.def("lower_graph",
+        [](const ArrayList& outputs, const ArrayList& arguments, int64_t since, bool row_major) {
+          return lower_graph(outputs, arguments, since, row_major);
+        });
+  m.def("clock", &lowering_clock);
+  m.def("multiply_high", &multiply_high);
+  m.def("explain", [](const ArrayList& arrays) {
+    nb::list nodes;
+    for (const NodeReport& report : explain(arrays)) nodes.append(to_dict(report));
+    return nodes;
+  });
+}
+
+void bind_settings(nb::module_& m) {
+  m.def("enabled", &lowering_enabled);
+  m.def("set_enabled", &enable_lowering);
+  m.def("set_min_bytes", [](int64_t bytes) { return settings.min_bytes.exchange(bytes); });
+  m.def("override", &set_overrides, "map_kind"_a.none(), "wide_indices"_a);
+  m.def("counters", &read_counters);
+  m.def("thread_count", &cpu::thread_count);
+  m.def("set_thread_count", &cpu::set_thread_count);
+  m.def("instruction_sets", &cpu::instruction_sets);
+  m.def("instruction_set", &cpu::instruction_set);
+  m.def("backend", [] { return STRIDED_GPU_DEVICE; });
+  m.def("op_table", [] {
+    std::vector<std::pair<std::string_view, int>> rows;
+#define STRIDED_ROW(op, name, arity, ...) rows.emplace_back(#name, arity);
+    STRIDED_MLX_OPS(STRIDED_ROW)
+#undef STRIDED_ROW
+    return rows;
+  });
+  m.attr("mlx_version") = std::to_string(MLX_VERSION_MAJOR) + "." +
+                          std::to_string(MLX_VERSION_MINOR) + "." +
+                          std::to_string(MLX_VERSION_PATCH);
+}
+
+}  // namespace
+}  // namespace strided
+
+NB_MODULE(_ext, m) {
+  strided::read_environment();
+  strided::bind_lowering(m);
+  strided::bind_settings(m);
+}

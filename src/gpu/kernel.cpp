@@ -1,0 +1,141 @@
+#include "gpu/kernel.h"
+
+#include <atomic>
+#include <cstring>
+#include <mutex>
+#include <optional>
+#include <stdexcept>
+#include <unordered_map>
+
+#include "gpu/device.h"
+#include "gpu/source.h"
+#include "plan/gpu_plan.h"
+
+namespace strided::gpu {
+
+struct Kernel {
+  struct Slot {
+    int buffer;
+    int64_t offset_bytes;
+    bool written;
+  };
+  struct Launch {
+    Pipeline pipeline;
+    std::vector<Slot> slots;
+    std::vector<std::byte> arguments;
+    std::array<uint32_t, 3> groups;
+    std::array<uint32_t, 2> threads;
+  };
+  KernelKind kind;
+  int64_t scratch_bytes;
+  std::vector<Launch> launches;
+};
+
+namespace {
+
+constinit std::atomic<int64_t> built = 0;
+
+Pipeline pipeline_for(const GpuLaunch& launch, const mx::Stream& stream) {
+  struct Cache {
+    std::mutex mutex;
+    std::unordered_map<std::string, Pipeline> pipelines;
+  };
+  static auto* cache = new Cache;
+  const Specialisation pieces = specialise(launch, dialect());
+  std::string key =
+      std::to_string(stream.device.index) + pieces.declarations + pieces.steps + pieces.entry_point;
+  const std::lock_guard lock(cache->mutex);
+  if (const auto found = cache->pipelines.find(key); found != cache->pipelines.end())
+    return found->second;
+  try {
+    const Pipeline pipeline = build(kernel_source(launch, pieces, dialect()), stream);
+    ++built;
+    return cache->pipelines.emplace(std::move(key), pipeline).first->second;
+  } catch (const std::runtime_error& error) {
+    throw std::runtime_error(
+        "[mlx_strided] the device's compiler rejected a kernel. Please report this; until it is "
+        "fixed, "
+        "MLX_STRIDED_DISABLE=1 leaves all ops to MLX.\n" +
+        std::string(error.what()));
+  }
+}
+
+template <typename Index>
+std::vector<std::byte> pack(const std::vector<uint64_t>& words) {
+  const std::vector<Index> narrowed(words.begin(), words.end());
+  const auto bytes = std::as_bytes(std::span(narrowed));
+  return {bytes.begin(), bytes.end()};
+}
+
+Kernel::Launch finish(const GpuLaunch& planned, const mx::Stream& stream) {
+  const auto narrow = [](int64_t n) { return static_cast<uint32_t>(n); };
+  Kernel::Launch launch{
+      pipeline_for(planned, stream),
+      {},
+      planned.wide ? pack<uint64_t>(planned.arguments) : pack<uint32_t>(planned.arguments),
+      {narrow(planned.groups[0]), narrow(planned.groups[1]), narrow(planned.groups[2])},
+      {narrow(planned.threads[0]), narrow(planned.threads[1])}};
+  const Loop& loop = planned.loop;
+  for (int i = 0; i < loop.operand_count(); ++i) {
+    if (loop.operand(i).buffer == kNoBuffer) continue;
+    launch.slots.push_back(
+        {loop.operand(i).buffer, planned.bound_offsets[i], i >= std::ssize(loop.loads)});
+  }
+  return launch;
+}
+
+mx::array make_scratch(int64_t bytes, const mx::Stream& stream) {
+  mx::array scratch({static_cast<int>(ceil_div(bytes, 8))}, mx::uint64, nullptr, {});
+  allocate(scratch, stream);
+  return scratch;
+}
+
+}  // namespace
+
+std::shared_ptr<const Kernel> prepare(const Loop& loop, const Overrides& overrides,
+                                      const mx::Stream& stream) {
+  // A pipeline that needs many registers may allow fewer threads than the device does.
+  for (DeviceLimits allowed = limits(stream);; allowed.max_threads /= 2) {
+    const GpuPlan plan = plan_for_gpu(loop, allowed, overrides);
+    auto kernel = std::make_shared<Kernel>(Kernel{plan.kind, plan.scratch_bytes, {}});
+    bool fits = true;
+    for (const GpuLaunch& planned : plan.launches) {
+      const Pipeline pipeline = kernel->launches.emplace_back(finish(planned, stream)).pipeline;
+      fits = fits && planned.threads[0] * planned.threads[1] <= pipeline.max_threads;
+    }
+    if (fits) return kernel;
+    if (allowed.max_threads == kSimdWidth) {
+      throw std::runtime_error(
+          "[mlx_strided] a pipeline must allow 32 threads in a group, got fewer.");
+    }
+  }
+}
+
+KernelKind kind(const Kernel& kernel) { return kernel.kind; }
+
+PlanSummary summarize(const Loop& loop, const Overrides& overrides, const mx::Stream& stream) {
+  return plan_for_gpu(loop, limits(stream), overrides).summary();
+}
+
+void run(std::span<const std::shared_ptr<const Kernel>> kernels,
+         const std::vector<mx::array>& inputs, const mx::array& output, const mx::Stream& stream) {
+  std::vector<Binding> bindings;
+  for (const auto& kernel : kernels) {
+    std::optional<mx::array> scratch;
+    if (kernel->scratch_bytes > 0) scratch = make_scratch(kernel->scratch_bytes, stream);
+    for (const Kernel::Launch& launch : kernel->launches) {
+      bindings.clear();
+      for (const auto& [buffer, offset_bytes, written] : launch.slots) {
+        const mx::array* array = written ? &output : &inputs[std::max(buffer, 0)];
+        bindings.push_back(
+            {buffer == kScratchBuffer && scratch ? &*scratch : array, offset_bytes, written});
+      }
+      encode({launch.pipeline, bindings, launch.arguments, launch.groups, launch.threads}, stream);
+    }
+    if (scratch) keep_alive(*scratch, stream);
+  }
+}
+
+int64_t pipelines_built() { return built; }
+
+}  // namespace strided::gpu

@@ -1,0 +1,226 @@
+#include "gpu/source.h"
+
+#include <algorithm>
+#include <sstream>
+
+#include "metal_text.h"
+
+namespace strided::gpu {
+namespace {
+
+using Text = std::ostringstream;
+
+// Half-type values are held as their bits.
+std::string_view msl_type(Type type) { return is_half(type) ? "u16" : type_name(type); }
+
+std::string_view unsigned_type(Type type) {
+  constexpr std::array kBySize{"", "u8", "u16", "", "u32", "", "", "", "u64"};
+  return kBySize[item_bytes(type)];
+}
+
+std::string from_bits(Type type, const std::string& bits) {
+  Text text;
+  text << "as_type<" << msl_type(type) << ">(" << unsigned_type(type) << "(" << bits << "))";
+  return text.str();
+}
+
+std::string to_bits(Type type, const std::string& value) {
+  return "Bits(as_type<" + std::string(unsigned_type(type)) + ">(" + value + "))";
+}
+
+std::string value(int step) { return "v" + std::to_string(step); }
+
+std::vector<int> fold_steps(const Body& body) {
+  std::vector<int> folds;
+  for (int i = 0; i < std::ssize(body.steps); ++i) {
+    if (body.steps[i].kind == StepKind::Reduce) folds.push_back(i);
+  }
+  return folds;
+}
+
+template <typename Wanted>
+void write_each(Text& text, std::string_view name, int begin, int end, Wanted wanted) {
+  text << "#define EACH_" << name << "(X)";
+  for (int i = begin; i < end; ++i) {
+    if (wanted(i)) text << " X(" << i << ")";
+  }
+  text << "\n";
+}
+
+std::string declarations(const GpuLaunch& launch) {
+  const Loop& loop = launch.loop;
+  const int loads = static_cast<int>(loop.loads.size());
+  Text text;
+  text << "typedef " << (launch.wide ? "ulong" : "uint") << " Index;\n"
+       << "typedef " << (carrier_bytes(loop) == 8 ? "ulong" : "uint") << " Bits;\n"
+       << "enum { kLoads = " << loads << ", kStores = " << loop.stores.size()
+       << ", kConstants = " << loop.body.constants.size()
+       << ", kFolds = " << fold_steps(loop.body).size();
+  for (const auto& [name, size] : launch.sizes) text << ", " << name << " = " << size;
+  text << " };\ntemplate <int I> struct Operand;\n";
+  for (int i = 0; i < loop.operand_count(); ++i) {
+    const Access& access = launch.access[i];
+    text << "template <> struct Operand<" << i
+         << "> { enum { kBytes = " << item_bytes(loop.operand(i).type)
+         << ", kIsPosition = " << (loop.operand(i).buffer == kNoBuffer)
+         << ", kIsMisaligned = " << access.misaligned << ", kIsRepeated = " << access.repeated
+         << ", kWays = " << access.ways << ", kWay = " << access.way
+         << ", kLeader = " << access.leader << ", kStage = " << access.stage
+         << ", kStageRun = " << access.stage_run << ", kTileStart = " << access.tile_start_bytes
+         << ", kRunsAcross = " << access.runs_across << ", kFirstPass = " << access.first_pass
+         << " }; };\n";
+  }
+  const auto all = [](int) { return true; };
+  write_each(text, "LOAD", 0, loads, all);
+  write_each(text, "STORE", loads, loop.operand_count(), all);
+  write_each(text, "STAGED_LOAD", 0, loads, [&](int i) { return launch.access[i].stage >= 0; });
+  write_each(text, "DIRECT_LOAD", 0, loads, [&](int i) { return launch.access[i].stage < 0; });
+  write_each(text, "PASS", 1, schedule(loop).passes + 1, all);
+  return text.str();
+}
+
+// Each op is a function of its own, so that no compiler contracts two of them.
+void write_op(Text& text, const Body& body, int number) {
+  const Step& step = body.steps[number];
+  text << "INLINE " << msl_type(step.type) << " op" << number << "(";
+  for (int arg = 0; arg < info(step.op).arity; ++arg) {
+    const Type type = step.kind == StepKind::Reduce ? step.type : body.steps[step.args[arg]].type;
+    text << (arg > 0 ? ", " : "") << msl_type(type) << " " << "abc"[arg];
+  }
+  text << ") { return " << msl_type(step.type) << "(" << info(step.op).msl << "); }\n";
+}
+
+std::string expression(const Body& body, int number, int fold) {
+  const Step& step = body.steps[number];
+  const std::string first = value(step.args[0]);
+  const std::string type(msl_type(step.type));
+  switch (step.kind) {
+    case StepKind::Load:
+      return from_bits(step.type, "element.of[" + std::to_string(step.args[0]) + "]");
+    case StepKind::Constant:
+      return from_bits(step.type, "ulong(common.constants[" + std::to_string(2 * step.args[0] + 1) +
+                                      "]) << 32 | common.constants[" +
+                                      std::to_string(2 * step.args[0]) + "]");
+    case StepKind::Reduce:
+      return from_bits(step.type, "folded.of[" + std::to_string(fold) + "]");
+    case StepKind::Bitcast:
+      return "as_type<" + type + ">(" + first + ")";
+    case StepKind::Cast: {
+      const Type from = body.steps[step.args[0]].type;
+      if (is_half(step.type)) return "to_" + std::string(type_name(step.type)) + "(" + first + ")";
+      if (is_half(from)) return "from_" + std::string(type_name(from)) + "(" + first + ")";
+      return "convert<" + type + ">(" + first + ")";
+    }
+    case StepKind::Map:
+      break;
+  }
+  std::string call = "op" + std::to_string(number) + "(" + first;
+  for (int arg = 1; arg < step.arity(); ++arg) call += ", " + value(step.args[arg]);
+  return call + ")";
+}
+
+// Functions of a reduction's number, which is a constant once the kernel's loops are unrolled.
+void write_folds(Text& text, const Loop& loop) {
+  const std::vector<int> folds = fold_steps(loop.body);
+  const auto write = [&](std::string_view signature, const auto& answer) {
+    text << "INLINE " << signature << " { return ";
+    for (size_t f = 0; f < folds.size(); ++f) {
+      if (f + 1 < folds.size()) text << "f == " << f << " ? ";
+      text << answer(folds[f], loop.body.steps[folds[f]])
+           << (f + 1 < folds.size() ? " : " : "; }\n");
+    }
+  };
+  const Schedule when = schedule(loop);
+  write("int pass_of(int f)", [&](int number, const Step&) { return when.pass[number]; });
+  write("bool is_wide(int f)", [](int, const Step& step) { return item_bytes(step.type) == 8; });
+  write("bool is_float_sum(int f)",
+        [](int, const Step& step) { return step.op == Op::Add && step.type == Type::F32; });
+  write("Bits identity(int f)", [](int, const Step& step) {
+    return "Bits(" + std::to_string(identity_bits(step.op, step.type)) + "ul)";
+  });
+  write("Bits combine(int f, Bits a, Bits b)", [](int number, const Step& step) {
+    return to_bits(step.type, "op" + std::to_string(number) + "(" + from_bits(step.type, "a") +
+                                  ", " + from_bits(step.type, "b") + ")");
+  });
+}
+
+std::string steps(const Loop& loop) {
+  const Body& body = loop.body;
+  Text text;
+  for (int i = 0; i < std::ssize(body.steps); ++i) {
+    const StepKind kind = body.steps[i].kind;
+    if (kind == StepKind::Map || kind == StepKind::Reduce) write_op(text, body, i);
+  }
+  if (body.reduces()) write_folds(text, loop);
+  text << "INLINE void compute(constant Common& common, thread Element& element, "
+          "thread const Folds& folded, thread Folds& terms) {\n";
+  int fold = 0;
+  for (int i = 0; i < std::ssize(body.steps); ++i) {
+    const Step& step = body.steps[i];
+    text << "  const " << msl_type(step.type) << " " << value(i) << " = "
+         << expression(body, i, fold) << ";\n";
+    if (step.kind != StepKind::Reduce) continue;
+    text << "  terms.of[" << fold++ << "] = " << to_bits(step.type, value(step.args[0])) << ";\n";
+  }
+  for (size_t i = 0; i < loop.stores.size(); ++i) {
+    text << "  element.of[" << loop.loads.size() + i
+         << "] = " << to_bits(loop.stores[i].type, value(body.results[i])) << ";\n";
+  }
+  text << "}\n";
+  return text.str();
+}
+
+std::string entry_point(const GpuLaunch& launch, Dialect dialect) {
+  const Loop& loop = launch.loop;
+  const bool metal = dialect == Dialect::Metal;
+  Text text;
+  Text buffers;
+  text << "static_assert(sizeof(Arguments) == " << launch.argument_bytes()
+       << ", \"the planner writes another layout\");\n"
+       << (metal ? "[[kernel]] void " : "extern \"C\" __global__ void __launch_bounds__(256) ")
+       << kEntryPoint << "(\n";
+  int slot = 0;
+  for (int i = 0; i < loop.operand_count(); ++i) {
+    if (loop.operand(i).buffer == kNoBuffer) continue;
+    const bool loads = i < std::ssize(loop.loads);
+    text << "    " << (loads ? "const " : "") << "device uchar* b" << slot;
+    if (metal) text << " [[buffer(" << slot << ")]]";
+    text << ",\n";
+    buffers << "  buffers." << (loads ? "loads[" : "stores[") << (loads ? i : i - loop.loads.size())
+            << "] = b" << slot++ << ";\n";
+  }
+  if (metal) {
+    text << "    constant Arguments& args [[buffer(" << slot << ")]],\n"
+         << "    uint3 group [[threadgroup_position_in_grid]],\n"
+         << "    uint3 place [[thread_position_in_threadgroup]]) {\n  threadgroup";
+  } else {
+    text << "    const __grid_constant__ Arguments args) {\n"
+         << "  const uint3 group = blockIdx, place = threadIdx;\n  __shared__";
+  }
+  text << " uint4 storage[" << std::max<int64_t>(1, ceil_div(launch.shared_bytes, 16)) << "];\n"
+       << "  Buffers buffers = {};\n"
+       << buffers.str()
+       << "  run_kernel(buffers, args, group, place, (threadgroup uchar*)storage);\n}\n";
+  return text.str();
+}
+
+}  // namespace
+
+Specialisation specialise(const GpuLaunch& launch, Dialect dialect) {
+  return {declarations(launch), steps(launch.loop), entry_point(launch, dialect)};
+}
+
+std::string kernel_source(const GpuLaunch& launch, const Specialisation& pieces, Dialect dialect) {
+  constexpr std::array kSkeletons{metal_text::rows, metal_text::tiles, metal_text::reduce};
+  const bool has_functions = std::ranges::any_of(launch.loop.body.steps, [](const Step& step) {
+    return step.kind == StepKind::Map && info(step.op).has(kCostly);
+  });
+  Text text;
+  text << (dialect == Dialect::Metal ? metal_text::dialect_metal : metal_text::dialect_cuda)
+       << metal_text::arithmetic << (has_functions ? metal_text::functions : "")
+       << pieces.declarations << metal_text::access << pieces.steps
+       << kSkeletons[static_cast<int>(launch.kind)] << pieces.entry_point;
+  return text.str();
+}
+
+}  // namespace strided::gpu

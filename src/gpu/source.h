@@ -1,0 +1,22 @@
+// The text of a kernel: the files of metal/, with what a launch's plan adds.
+#pragma once
+
+#include <string>
+
+#include "gpu/device.h"
+#include "plan/gpu_plan.h"
+
+namespace strided::gpu {
+
+// Only the generated pieces, which are short and tell kernels apart.
+struct Specialisation {
+  std::string declarations;
+  std::string steps;
+  std::string entry_point;
+};
+
+Specialisation specialise(const GpuLaunch& launch, Dialect dialect);
+
+std::string kernel_source(const GpuLaunch& launch, const Specialisation& pieces, Dialect dialect);
+
+}  // namespace strided::gpu

@@ -1,0 +1,213 @@
+#include "graph/evaluate.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <sstream>
+#include <stdexcept>
+#include <unordered_map>
+
+#include "cpu/kernel.h"
+#include "gpu/device.h"
+#include "gpu/kernel.h"
+#include "graph/nodes.h"
+#include "graph/settings.h"
+#include "mlx/backend/cpu/encoder.h"
+#include "mlx/utils.h"
+
+namespace strided {
+
+struct Launch {
+  Layout result;
+  int64_t stored_items = 0;
+  mx::Strides strides;
+  mx::array::Flags flags{};
+  std::vector<KernelKind> kinds;
+  std::vector<std::shared_ptr<const cpu::Kernel>> cpu_kernels;
+  std::vector<std::shared_ptr<const gpu::Kernel>> gpu_kernels;
+};
+
+namespace {
+
+// As in MLX: a buffer is shared or donated only if it is at most this much too large.
+constexpr size_t kSpareBytes = 16384;
+// A failed allocation leaves MLX's count of active memory wrong, so large ones are tried first.
+constexpr size_t kProbedBytes = size_t{1} << 30;
+constexpr size_t kBuffersCompared = 64;
+
+// as_strided checks nothing. Reaching past a slice is allowed, as in MLX; past the buffer is not.
+void check_bounds(const mx::array& array, size_t buffer_bytes) {
+  __int128 begin = array.offset();
+  __int128 end = begin + array.itemsize();
+  for (size_t axis = 0; axis < array.ndim(); ++axis) {
+    const __int128 reach =
+        __int128{array.strides()[axis]} * (array.shape()[axis] - 1) * array.itemsize();
+    (reach < 0 ? begin : end) += reach;
+  }
+  if (begin >= 0 && end <= buffer_bytes) return;
+  using mx::operator<<;
+  std::ostringstream message;
+  message << "[mlx_strided] a view must stay inside its buffer of " << buffer_bytes
+          << " bytes, got shape " << array.shape() << " and strides " << array.strides()
+          << " at byte " << array.offset() << ".";
+  throw std::runtime_error(message.str());
+}
+
+int buffer_number(const std::vector<mx::array>& inputs, size_t i) {
+  for (size_t earlier = i - std::min(i, kBuffersCompared); earlier < i; ++earlier) {
+    if (inputs[earlier].data_shared_ptr() == inputs[i].data_shared_ptr()) {
+      return static_cast<int>(earlier);
+    }
+  }
+  return static_cast<int>(i);
+}
+
+// Everything that a plan depends on: five settings, then for each input three words and its
+// strides.
+void write_key(Dims& key, const Region& region, const std::vector<mx::array>& inputs,
+               const mx::Stream& stream) {
+  key = {stream.device.type == mx::Device::gpu ? stream.device.index : -1, settings.forced_map_kind,
+         settings.wide_indices ? 1 : 0, cpu::thread_count(), 0};
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    const mx::array& input = inputs[i];
+    const size_t buffer_bytes = input.size() == 0 ? 0 : input.buffer_size();
+    if (input.size() != 0) check_bounds(input, buffer_bytes);
+    if (i == 0) key.back() = may_share(region, buffer_bytes) ? 1 : 0;
+    const bool donatable = input.size() != 0 && input.is_donatable() &&
+                           buffer_bytes <= region.root().bytes() + kSpareBytes;
+    key.insert(key.end(), {buffer_number(inputs, i), input.offset(), donatable ? 1 : 0});
+    key.insert(key.end(), input.strides().begin(), input.strides().end());
+  }
+}
+
+std::shared_ptr<const Launch> plan_launch(const CompiledRegion& compiled,
+                                          const std::vector<mx::array>& inputs, const Dims& key,
+                                          const mx::Stream& stream) {
+  auto word = key.begin() + 4;
+  const bool shares = *word++ != 0;
+  std::vector<Layout> layouts;
+  for (const mx::array& input : inputs) {
+    const auto end = word + 3 + static_cast<ptrdiff_t>(input.ndim());
+    layouts.push_back({static_cast<int>(word[0]), word[1], Dims(word + 3, end), word[2] != 0});
+    word = end;
+  }
+  const Binding binding = bind_program(compiled.region, compiled.program(), layouts, shares);
+
+  auto launch = std::make_shared<Launch>();
+  const Words shape = compiled.region.root().shape;
+  const Dims& strides = binding.result.strides;
+  launch->result = binding.result;
+  launch->stored_items = binding.stored_items;
+  launch->strides = mx::Strides(strides.begin(), strides.end());
+  launch->flags = {is_gapless(shape, strides), is_row_major(shape, strides),
+                   is_column_major(shape, strides)};
+  for (const Loop& loop : binding.loops) {
+    if (runs_on_gpu(compiled.region, stream)) {
+      launch->gpu_kernels.push_back(gpu::prepare(loop, settings.overrides(), stream));
+      launch->kinds.push_back(gpu::kind(*launch->gpu_kernels.back()));
+    } else {
+      launch->cpu_kernels.push_back(cpu::prepare(loop, settings.overrides()));
+      launch->kinds.push_back(cpu::summarize(*launch->cpu_kernels.back()).kind);
+    }
+  }
+  return launch;
+}
+
+void allocate_on_cpu(mx::array& array) {
+  void* volatile probe = array.nbytes() < kProbedBytes ? nullptr : std::malloc(array.nbytes());
+  const bool possible = array.nbytes() < kProbedBytes || probe != nullptr;
+  std::free(probe);
+  if (possible) array.set_data(mx::allocator::malloc(array.nbytes()));
+  if (!possible || (array.nbytes() != 0 && array.buffer().ptr() == nullptr)) {
+    throw std::runtime_error("[mlx_strided] a result must fit in memory, got " +
+                             std::to_string(array.nbytes()) + " bytes.");
+  }
+}
+
+void place_output(const Launch& launch, const std::vector<mx::array>& inputs, mx::array& output,
+                  const mx::Stream& stream) {
+  const auto share = [&](const mx::array& owner) {
+    const auto offset_items =
+        (launch.result.offset_bytes - owner.offset()) / static_cast<int64_t>(output.itemsize());
+    output.copy_shared_buffer(owner, launch.strides, launch.flags, launch.stored_items,
+                              offset_items);
+  };
+  if (launch.result.buffer < std::ssize(inputs)) {
+    share(inputs[launch.result.buffer]);
+    ++(launch.kinds.empty() ? counters.views : counters.donations);
+    return;
+  }
+  mx::Shape stored_shape = output.shape();
+  for (size_t axis = 0; axis < output.ndim(); ++axis) {
+    if (launch.strides[axis] == 0 && output.size() != 0) stored_shape[axis] = 1;
+  }
+  const bool as_allocated = launch.flags.row_contiguous || output.size() == 0;
+  mx::array storage =
+      as_allocated ? output : mx::array(std::move(stored_shape), output.dtype(), nullptr, {});
+  if (stream.device.type == mx::Device::gpu) {
+    gpu::allocate(storage, stream);
+  } else {
+    allocate_on_cpu(storage);
+  }
+  if (!as_allocated) share(storage);
+}
+
+}  // namespace
+
+bool runs_on_gpu([[maybe_unused]] const Region& region, [[maybe_unused]] const mx::Stream& stream) {
+#ifdef STRIDED_EMULATES_GPU
+  return std::ranges::none_of(region.nodes(),
+                              [](const Node& n) { return n.dtype.type == Type::F64; });
+#else
+  return stream.device.type == mx::Device::gpu;
+#endif
+}
+
+bool may_share(const Region& region, size_t buffer_bytes) {
+  return !region.has(NodeKind::Contiguous) || buffer_bytes <= region.root().bytes() + kSpareBytes;
+}
+
+void evaluate(const CompiledRegion& compiled, const std::vector<mx::array>& inputs,
+              mx::array& output, const mx::Stream& stream) {
+  thread_local Dims key;
+  write_key(key, compiled.region, inputs, stream);
+  std::shared_ptr<const Launch> launch = compiled.find_launch(key);
+  if (!launch) {
+    launch = plan_launch(compiled, inputs, key, stream);
+    compiled.remember_launch(key, launch);
+  }
+  place_output(*launch, inputs, output, stream);
+  for (const KernelKind kind : launch->kinds) ++counters.launches[static_cast<int>(kind)];
+
+  if (!launch->gpu_kernels.empty()) gpu::run(launch->gpu_kernels, inputs, output, stream);
+  if (launch->cpu_kernels.empty()) return;
+  std::vector<std::byte*> buffers;
+  buffers.reserve(inputs.size() + 1);
+  for (const mx::array& input : inputs) {
+    void* const start = input.size() == 0 ? nullptr : input.buffer().raw_ptr();
+    buffers.push_back(static_cast<std::byte*>(start));
+  }
+  buffers.push_back(static_cast<std::byte*>(output.buffer().raw_ptr()));
+  // MLX keeps the inputs' buffers until the task has run.
+  mx::cpu::get_command_encoder(stream).dispatch(
+      [launch = std::move(launch), buffers = std::move(buffers)] {
+        for (const auto& kernel : launch->cpu_kernels) cpu::run(*kernel, buffers);
+      });
+}
+
+bool is_own_stream(const mx::Stream& stream) {
+  thread_local int last_own = -1;
+  if (stream.index == last_own) return true;
+  thread_local std::unordered_map<int, bool> known;
+  const auto [entry, is_new] = known.try_emplace(stream.index, true);
+  // MLX has no query for this. It throws when asked for another thread's encoder.
+  try {
+    if (is_new && stream.device.type == mx::Device::gpu) gpu::keep_alive(mx::array(0), stream);
+    if (is_new && stream.device.type == mx::Device::cpu) mx::cpu::get_command_encoder(stream);
+  } catch (const std::runtime_error&) {
+    entry->second = false;
+  }
+  if (entry->second) last_own = stream.index;
+  return entry->second;
+}
+
+}  // namespace strided

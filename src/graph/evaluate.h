@@ -1,0 +1,26 @@
+// Runs a Strided node, now that its inputs have strides: plan, allocate, hand to a back end.
+#pragma once
+
+#include <vector>
+
+#include "graph/compiled_region.h"
+#include "mlx/array.h"
+#include "mlx/stream.h"
+#include "plan/bind.h"
+
+namespace strided {
+
+namespace mx = mlx::core;
+
+void evaluate(const CompiledRegion& compiled, const std::vector<mx::array>& inputs,
+              mx::array& output, const mx::Stream& stream);
+
+bool runs_on_gpu(const Region& region, const mx::Stream& stream);
+
+// Whether a buffer of this size may back the region's result without holding much more memory.
+bool may_share(const Region& region, size_t buffer_bytes);
+
+// Whether the calling thread can evaluate on this stream.
+bool is_own_stream(const mx::Stream& stream);
+
+}  // namespace strided

@@ -1,0 +1,37 @@
+// The private members of MLX's classes that lowering reads. They tie a build to one MLX version.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "mlx/primitives.h"
+
+namespace strided {
+
+namespace mx = mlx::core;
+
+// Each Python object, input slot, sibling and C++ copy counts once.
+long use_count(const mx::array& array);
+// While this is held, no other array can get the same id.
+std::weak_ptr<void> weak_reference(const mx::array& array);
+
+const std::vector<mx::array>& inputs_of(const mx::Compiled& compiled);
+const std::vector<mx::array>& outputs_of(const mx::Compiled& compiled);
+const std::vector<mx::array>& tape_of(const mx::Compiled& compiled);
+bool allows_column_major(const mx::Contiguous& contiguous);
+
+// An explicit instantiation may name private members. These friends are defined here so that
+// use_count, which runs for every node, is inlined.
+template <auto kDescriptor, auto kInputs, auto kOutputs, auto kTape, auto kColumnMajor>
+struct Internals {
+  friend long use_count(const mx::array& array) { return (array.*kDescriptor).use_count(); }
+  friend std::weak_ptr<void> weak_reference(const mx::array& array) { return array.*kDescriptor; }
+  friend const std::vector<mx::array>& inputs_of(const mx::Compiled& c) { return c.*kInputs; }
+  friend const std::vector<mx::array>& outputs_of(const mx::Compiled& c) { return c.*kOutputs; }
+  friend const std::vector<mx::array>& tape_of(const mx::Compiled& c) { return c.*kTape; }
+  friend bool allows_column_major(const mx::Contiguous& c) { return c.*kColumnMajor; }
+};
+template struct Internals<&mx::array::array_desc_, &mx::Compiled::inputs_, &mx::Compiled::outputs_,
+                          &mx::Compiled::tape_, &mx::Contiguous::allow_col_major_>;
+
+}  // namespace strided

@@ -1,0 +1,357 @@
+#include "graph/regions.h"
+
+#include <algorithm>
+#include <functional>
+#include <optional>
+
+#include "graph/internals.h"
+#include "graph/nodes.h"
+#include "graph/primitive.h"
+#include "graph/settings.h"
+
+namespace strided {
+namespace {
+
+// A region stops growing here, so that it seldom has to be cut back. Each piece of a
+// concatenation is its own loop, and brings its own allowance.
+constexpr int kMaxNodes = 128;
+constexpr int kNodesForEachPiece = 8;
+constexpr int kMaxInputs = kMaxOperands - 2;
+// Inputs this far apart are not checked for being one array, which keeps lowering linear.
+constexpr ptrdiff_t kInputsCompared = 64;
+
+struct State {
+  std::optional<Meaning> meaning;  // of a Strided node: its root's
+  const Strided* strided = nullptr;
+  int position = 0;  // in the walk's order
+  bool taken = false;
+  bool wants_row_major = false;
+  int cut_for_root = -1;
+  // The rest hold for one attempt at growing a region.
+  int attempt = -1;
+  int references = 0;
+  bool member = false;
+  Boundary boundary{};
+  int node = 0;
+};
+
+struct Rewrite {
+  std::vector<int> members;  // the root first, each before its inputs
+  std::vector<const mx::array*> inputs;
+  std::shared_ptr<Strided> primitive;
+};
+
+class Lowering {
+ public:
+  Lowering(const Walk& walk, int64_t min_bytes) : walk_(walk), min_bytes_(min_bytes) {
+    states_.resize(walk.vertices.size());
+    for (auto position = std::ssize(walk.order) - 1; position >= 0; --position) {
+      classify(walk.order[position], static_cast<int>(position));
+    }
+  }
+
+  std::vector<bool> run(bool row_major) {
+    for (const int root : walk_.root_vertices) {
+      if (root != Walk::kLeaf) states_[root].wants_row_major = row_major;
+    }
+    for (const int vertex : walk_.order) {
+      if (may_be_root(states_[vertex])) lower_from(vertex);
+    }
+    std::vector<bool> needs_copy;
+    for (const int root : walk_.root_vertices) {
+      needs_copy.push_back(row_major && (root == Walk::kLeaf || states_[root].wants_row_major));
+    }
+    // Inputs first: each array is then still reachable through the slot that the walk points at.
+    std::for_each(rewrites_.rbegin(), rewrites_.rend(), [this](Rewrite& r) { apply(r); });
+    return needs_copy;
+  }
+
+ private:
+  [[nodiscard]] const mx::array& array(int vertex) const { return *walk_.vertices[vertex].array; }
+
+  void classify(int vertex, int position) {
+    State& state = states_[vertex];
+    state.position = position;
+    state.strided = Strided::of(array(vertex));
+    state.meaning = state.strided != nullptr ? Meaning{state.strided->region().root().kind}
+                                             : meaning_of(array(vertex));
+    if (!is_stock_update(state)) return;
+    // MLX updates an array that exists anyway, such as a KV cache, in place.
+    const int base = walk_.inputs(vertex)[0];
+    if (base == Walk::kLeaf || !states_[base].meaning ||
+        !writes_memory(states_[base].meaning->kind)) {
+      state.meaning.reset();
+    }
+  }
+
+  static bool is_stock_update(const State& state) {
+    return state.meaning && state.strided == nullptr &&
+           state.meaning->kind == NodeKind::SliceUpdate;
+  }
+
+  // mx::vjp looks for a StopGradient among the outputs, so one is never replaced.
+  static bool may_be_root(const State& state) {
+    return state.meaning && !state.taken && state.meaning->kind != NodeKind::StopGradient &&
+           (state.meaning->kind >= NodeKind::Squeeze || state.wants_row_major);
+  }
+
+  void lower_from(int root) {
+    for (int budget = kMaxNodes;;) {
+      grow(root, budget);
+      if (const int update = update_without_base(); update >= 0) {
+        if (update == root) return;
+        cut(update, root, Boundary::Unsupported);
+        continue;
+      }
+      if (!worth_lowering(root)) return;
+      write_code(root);
+      auto compiled = CompiledRegion::get(code_);
+      const Obstacle* obstacle = compiled->obstacle();
+      if (obstacle == nullptr) return accept(root, std::move(compiled));
+      if (obstacle->reason != Obstacle::TooLarge && owners_[obstacle->node] != root) {
+        cut(owners_[obstacle->node], root, static_cast<Boundary>(obstacle->reason));
+      } else if (members_.size() == 1) {
+        return;
+      } else {
+        budget = std::min(budget, static_cast<int>(members_.size())) / 2;
+      }
+    }
+  }
+
+  void cut(int vertex, int root, Boundary reason) {
+    states_[vertex].cut_for_root = root;
+    states_[vertex].boundary = reason;
+  }
+
+  // Takes in each node all of whose uses are in the region, users before their inputs.
+  void grow(int root, int budget) {
+    ++attempt_;
+    members_.clear();
+    frontier_.clear();
+    leaves_.clear();
+    const bool first_try = budget == kMaxNodes;
+    bool piecewise = false;
+    int closed = 0;
+    for (int vertex = root;;) {
+      State& state = states_[vertex];
+      const bool widens = array(vertex).inputs().size() > 1;
+      const bool full = !piecewise && widens &&
+                        closed + std::ssize(frontier_) + std::ssize(leaves_) + 2 > kMaxInputs;
+      state.member = vertex == root || can_join(vertex, root, budget <= 0 || full);
+      if (state.member) {
+        if (is_piecewise(state.meaning->kind)) {
+          piecewise = true;
+          budget +=
+              first_try ? kNodesForEachPiece * static_cast<int>(walk_.inputs(vertex).size()) : 0;
+        }
+        --budget;
+        take(vertex, !piecewise);
+      } else {
+        ++closed;
+      }
+      if (frontier_.empty()) return;
+      std::ranges::pop_heap(frontier_, std::greater{});
+      vertex = walk_.order[frontier_.back()];
+      frontier_.pop_back();
+    }
+  }
+
+  bool can_join(int vertex, int root, bool full) {
+    State& state = states_[vertex];
+    if (state.cut_for_root == root) return false;
+    if (!state.meaning) {
+      state.boundary = Boundary::Unsupported;
+    } else if (state.references != use_count(array(vertex))) {
+      state.boundary = Boundary::Shared;
+    } else if (array(vertex).primitive().stream() != array(root).primitive().stream()) {
+      state.boundary = Boundary::OtherStream;
+    } else if (full) {
+      state.boundary = Boundary::TooLarge;
+    } else {
+      return true;
+    }
+    return false;
+  }
+
+  void take(int vertex, bool count_leaves) {
+    states_[vertex].attempt = attempt_;
+    members_.push_back(vertex);
+    const mx::array* slot = array(vertex).inputs().data();
+    for (const int input : walk_.inputs(vertex)) {
+      const std::uintptr_t id = (slot++)->id();
+      if (!is_entered(input)) {
+        if (count_leaves && std::ranges::find(leaves_, id) == leaves_.end()) leaves_.push_back(id);
+        continue;
+      }
+      State& state = states_[input];
+      if (state.attempt != attempt_) {
+        state.attempt = attempt_;
+        state.references = 0;
+        frontier_.push_back(state.position);
+        std::ranges::push_heap(frontier_, std::greater{});
+      }
+      ++state.references;
+    }
+  }
+
+  [[nodiscard]] bool is_entered(int vertex) const {
+    return vertex != Walk::kLeaf && walk_.vertices[vertex].entered();
+  }
+
+  [[nodiscard]] bool is_member(int vertex) const {
+    return is_entered(vertex) && states_[vertex].attempt == attempt_ && states_[vertex].member;
+  }
+
+  [[nodiscard]] int update_without_base() const {
+    for (auto member = members_.rbegin(); member != members_.rend(); ++member) {
+      if (is_stock_update(states_[*member]) && !is_member(walk_.inputs(*member)[0])) return *member;
+    }
+    return -1;
+  }
+
+  bool worth_lowering(int root) {
+    State& root_state = states_[root];
+    if (root_state.strided != nullptr && members_.size() == 1) {
+      if (ends_row_major(root_state.strided->region().root())) root_state.wants_row_major = false;
+      return root_state.wants_row_major;
+    }
+    if (root_state.wants_row_major) return true;
+    bool moves_data = false;
+    for (const int member : members_) {
+      const auto [kind, op] = *states_[member].meaning;
+      if (kind < NodeKind::Reshape && states_[member].strided == nullptr) continue;
+      moves_data = true;
+      const bool unsafe_in_mlx =
+          reduces(kind) ||
+          (info(op).has(kDivides) && is_integer(to_dtype(array(member).dtype()).type));
+      if (unsafe_in_mlx || states_[member].strided != nullptr ||
+          static_cast<int64_t>(array(member).nbytes()) >= min_bytes_) {
+        return true;
+      }
+    }
+    for (const int member : members_) states_[member].taken = moves_data;
+    return false;
+  }
+
+  static bool ends_row_major(const Node& root) {
+    return root.kind == NodeKind::Contiguous && root.params[0] == 0;
+  }
+
+  int write_node(const Node& node, int owner) {
+    append(code_, node);
+    owners_.push_back(owner);
+    return static_cast<int>(owners_.size()) - 1;
+  }
+
+  int write_input(const mx::array& slot, int vertex) {
+    const auto count = static_cast<int32_t>(inputs_.size());
+    for (ptrdiff_t i = count - 1; i >= 0 && i >= count - kInputsCompared; --i) {
+      if (inputs_[i]->id() == slot.id()) return input_nodes_[i];
+    }
+    inputs_.push_back(&slot);
+    const Boundary outside = vertex == Walk::kLeaf ? Boundary::Evaluated : Boundary::Argument;
+    boundaries_.push_back(is_entered(vertex) ? states_[vertex].boundary : outside);
+    return input_nodes_.emplace_back(write_node(
+        {NodeKind::Input, {}, to_dtype(slot.dtype()), {}, shape_of(slot), {&count, 1}}, vertex));
+  }
+
+  // Copies in the nodes of a region that was lowered earlier; `args_` holds its inputs.
+  int write_region(const Region& region, int owner) {
+    std::vector<int32_t> renamed;
+    std::vector<int32_t> args;
+    for (Node node : region.nodes()) {
+      args.clear();
+      for (const int arg : node.args) args.push_back(renamed[arg]);
+      node.args = args;
+      renamed.push_back(node.kind == NodeKind::Input ? args_[node.params[0]]
+                                                     : write_node(node, owner));
+    }
+    return renamed.back();
+  }
+
+  void write_code(int root) {
+    code_.clear();
+    owners_.clear();
+    inputs_.clear();
+    input_nodes_.clear();
+    boundaries_.clear();
+    Node node{};
+    for (auto member = members_.rbegin(); member != members_.rend(); ++member) {
+      State& state = states_[*member];
+      const mx::array& current = array(*member);
+      args_.clear();
+      const mx::array* slot = current.inputs().data();
+      for (const int input : walk_.inputs(*member)) {
+        args_.push_back(is_member(input) ? states_[input].node : write_input(*slot, input));
+        ++slot;
+      }
+      if (state.strided != nullptr) {
+        node = state.strided->region().root();
+        state.node = write_region(state.strided->region(), *member);
+        continue;
+      }
+      const auto [kind, op] = *state.meaning;
+      read_params(current, kind, params_);
+      node = {kind, op, to_dtype(current.dtype()), args_, shape_of(current), params_};
+      state.node = write_node(node, *member);
+    }
+    if (states_[root].wants_row_major && !ends_row_major(node)) {
+      const int32_t allow_column_major = 0;
+      write_node({NodeKind::Contiguous,
+                  {},
+                  node.dtype,
+                  {&states_[root].node, 1},
+                  node.shape,
+                  {&allow_column_major, 1}},
+                 root);
+    }
+  }
+
+  void accept(int root, std::shared_ptr<const CompiledRegion> compiled) {
+    for (const int member : members_) states_[member].taken = true;
+    states_[root].wants_row_major = false;
+    rewrites_.push_back({members_, inputs_,
+                         std::make_shared<Strided>(array(root).primitive().stream(),
+                                                   std::move(compiled), boundaries_)});
+  }
+
+  void apply(Rewrite& rewrite) const {
+    std::vector<mx::array> inputs;
+    inputs.reserve(rewrite.inputs.size());
+    for (const mx::array* input : rewrite.inputs) inputs.push_back(*input);
+    // MLX frees a node that has no inputs far faster than it frees a graph.
+    for (size_t i = rewrite.members.size() - 1; i > 0; --i) {
+      mx::array(array(rewrite.members[i])).inputs().clear();
+    }
+    mx::array root = array(rewrite.members[0]);
+    root.inputs() = std::move(inputs);
+    root.primitive_ptr() = std::move(rewrite.primitive);
+    counters.regions.fetch_add(1, std::memory_order_relaxed);
+  }
+
+  const Walk& walk_;
+  int64_t min_bytes_;
+  std::vector<State> states_;
+  std::vector<Rewrite> rewrites_;
+
+  // The attempt in hand. These are members so that their memory is reused.
+  int attempt_ = 0;
+  std::vector<int> members_;
+  std::vector<int> frontier_;  // a heap of positions
+  std::vector<std::uintptr_t> leaves_;
+  RegionCode code_;
+  std::vector<int> owners_;  // the vertex that each node of the code came from
+  std::vector<const mx::array*> inputs_;
+  std::vector<int> input_nodes_;
+  std::vector<Boundary> boundaries_;
+  std::vector<int32_t> args_;
+  std::vector<int32_t> params_;
+};
+
+}  // namespace
+
+std::vector<bool> lower_regions(const Walk& walk, int64_t min_bytes, bool row_major) {
+  return Lowering(walk, min_bytes).run(row_major);
+}
+
+}  // namespace strided

@@ -1,0 +1,41 @@
+// What users and tests can switch, and the counters that show which path ran.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstdint>
+
+#include "plan/kernel_kind.h"
+
+namespace strided {
+
+// A region whose arrays are all smaller is left to MLX, by `fuse` and `eval`.
+inline constexpr int64_t kDefaultMinBytes = 4096;
+
+struct Settings {
+  std::atomic<bool> enabled_by_default = true;
+  std::atomic<int64_t> min_bytes = kDefaultMinBytes;
+  std::atomic<int> forced_map_kind = -1;  // a KernelKind
+  std::atomic<bool> wide_indices = false;
+
+  [[nodiscard]] Overrides overrides() const;
+};
+
+struct Counters {
+  std::atomic<int64_t> regions;
+  std::array<std::atomic<int64_t>, kKernelKindNames.size()> launches;
+  std::atomic<int64_t> views;
+  std::atomic<int64_t> donations;
+};
+
+inline constinit Settings settings;
+inline constinit Counters counters;
+
+// Throws std::invalid_argument for a value that makes no sense.
+void read_environment();
+
+// For the calling thread.
+bool lowering_enabled();
+void enable_lowering(bool enabled);
+
+}  // namespace strided

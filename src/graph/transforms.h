@@ -1,0 +1,29 @@
+// Derivatives and batching of a region, by MLX's own rules: the region is replayed as stock nodes,
+// and each node's rule is called in turn. A nested mx::vjp or mx::jvp would silently lose the
+// gradient of an outer transform.
+#pragma once
+
+#include <utility>
+#include <vector>
+
+#include "mlx/array.h"
+#include "mlx/stream.h"
+#include "program/region.h"
+
+namespace strided {
+
+namespace mx = mlx::core;
+
+std::vector<mx::array> replay_vjp(const Region& region, const std::vector<mx::array>& primals,
+                                  const mx::array& cotangent, const std::vector<int>& argnums,
+                                  const mx::array& output, const mx::Stream& stream);
+
+std::vector<mx::array> replay_jvp(const Region& region, const std::vector<mx::array>& primals,
+                                  const std::vector<mx::array>& tangents,
+                                  const std::vector<int>& argnums, const mx::Stream& stream);
+
+std::pair<std::vector<mx::array>, std::vector<int>> replay_vmap(
+    const Region& region, const std::vector<mx::array>& inputs, const std::vector<int>& axes,
+    const mx::Stream& stream);
+
+}  // namespace strided

@@ -1,0 +1,52 @@
+// The pending part of a lazy graph, as a flat table. Nothing here recurses.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <span>
+#include <vector>
+
+#include "mlx/array.h"
+
+namespace strided {
+
+namespace mx = mlx::core;
+
+using Arrays = std::span<const mx::array* const>;
+
+// The table points at MLX's own input slots. Copies would change the use counts that it reads.
+struct Walk {
+  static constexpr int kLeaf = -1;  // an array that is not pending
+
+  struct Vertex {
+    const mx::array* array;
+    int first_edge = -1;  // stays -1 if the walk stopped here
+    int references = 0;   // from the roots and from the vertices that were entered
+
+    [[nodiscard]] bool entered() const { return first_edge >= 0; }
+  };
+
+  struct Rules {
+    // Enter only what the roots alone keep alive: the nodes that one call has just made.
+    bool fresh_only = false;
+    Arrays stops;
+    // Called once for each node before it is entered, and may rewrite it. False stops the walk.
+    std::function<bool(const mx::array&)> admit;
+    // Called on each sight of a node with siblings, before its uses are counted.
+    std::function<void(const mx::array&, bool is_root)> on_siblings;
+  };
+
+  Walk(Arrays roots, const Rules& rules);
+
+  [[nodiscard]] std::span<const int> inputs(int vertex) const {
+    return std::span(edges).subspan(vertices[vertex].first_edge,
+                                    vertices[vertex].array->inputs().size());
+  }
+
+  std::vector<Vertex> vertices;
+  std::vector<int> edges;
+  std::vector<int> root_vertices;
+  std::vector<int> order;  // the entered vertices, each before its inputs
+};
+
+}  // namespace strided
