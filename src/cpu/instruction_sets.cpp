@@ -1,0 +1,63 @@
+#include <cstdlib>
+#include <stdexcept>
+
+#include "cpu/kernel.h"
+#include "cpu/leaves.h"
+
+namespace strided::cpu {
+namespace {
+
+struct InstructionSet {
+  std::string name;
+  Leaves leaves;
+};
+
+std::vector<InstructionSet> detect() {
+  std::vector<InstructionSet> sets;
+#define STRIDED_ADD(isa) \
+  sets.push_back({#isa, {isa::kStepLeaves, isa::find_fold, isa::kMoveLeaves}})
+#ifdef __x86_64__
+  if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512cd") &&
+      __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw") &&
+      __builtin_cpu_supports("avx512vl")) {
+    STRIDED_ADD(avx512);
+  }
+  // Every processor with both of these has F16C too.
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) STRIDED_ADD(avx2);
+  STRIDED_ADD(baseline);
+#else
+  STRIDED_ADD(neon);
+#endif
+#undef STRIDED_ADD
+  return sets;
+}
+
+InstructionSet choose() {
+  const char* wanted = std::getenv("MLX_STRIDED_ISA");
+  std::string names;
+  for (const InstructionSet& set : detect()) {
+    if (wanted == nullptr || *wanted == '\0' || set.name == wanted) return set;
+    names += (names.empty() ? "" : ", ") + set.name;
+  }
+  throw std::invalid_argument("[mlx_strided] MLX_STRIDED_ISA must be one of " + names +
+                              " on this machine, got '" + wanted + "'.");
+}
+
+const InstructionSet& chosen() {
+  static const auto* const set = new InstructionSet(choose());  // leaked: kernels outlive exit()
+  return *set;
+}
+
+}  // namespace
+
+std::vector<std::string> instruction_sets() {
+  std::vector<std::string> names;
+  for (const InstructionSet& set : detect()) names.push_back(set.name);
+  return names;
+}
+
+std::string instruction_set() { return chosen().name; }
+
+const Leaves& leaves() { return chosen().leaves; }
+
+}  // namespace strided::cpu

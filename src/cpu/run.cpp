@@ -1,0 +1,188 @@
+// Shares a kernel's tiles out among threads.
+#include <algorithm>
+#include <atomic>
+#include <cstring>
+#include <thread>
+#include <utility>
+
+#include "cpu/planned_kernel.h"
+#include "cpu/pool.h"
+
+namespace strided::cpu {
+namespace {
+
+// With less work than this, a thread costs more to call than it saves (permutes benchmark, EPYC).
+constexpr int64_t kMinWorkPerThread = 256 << 10;
+
+// A job is one segment of the rows of one kept tile. In a phase, every job runs some passes.
+struct Phase {
+  const Kernel& kernel;
+  std::span<std::byte* const> buffers;
+  std::byte* caller_scratch;
+  int first_pass;
+  int last_pass;
+  int64_t segments;
+  int threads = 1;
+  std::atomic<int64_t> next_job = 0;
+
+  [[nodiscard]] int64_t jobs() const { return kernel.grid.kept_tiles() * segments; }
+  // Where a segment leaves `totals`. The first segment's become the joined ones.
+  [[nodiscard]] std::byte* partial(int64_t kept, int64_t segment, const Totals& totals) const {
+    return caller_scratch + kernel.partials_offset +
+           (kept * kernel.segments + segment) * kernel.totals_bytes +
+           (totals.offset - kernel.totals_offset);
+  }
+};
+
+// Runs a leaf over all the totals of a tile.
+void update(const Kernel& kernel, StepLeaf leaf, View totals, View first, View second) {
+  const std::array views{View{totals.data, 0, 0}, totals, first, second};
+  leaf(views.data(), {1, {2, 3}}, 1, kernel.rows.width);
+}
+
+View view_of(std::byte* data, const Totals& totals) {
+  return {data, kChunkItems * totals.item_bytes, 0};
+}
+
+class Worker {
+ public:
+  Worker(Phase& phase, std::byte* scratch) : phase_(phase), kernel_(phase.kernel) {
+    workspace_.leaves = kernel_.leaves;
+    workspace_.origins[kScratchBase] = scratch;
+    // Constants are only read.
+    workspace_.origins[kConstantsBase] =
+        reinterpret_cast<std::byte*>(const_cast<uint64_t*>(kernel_.constants.data()));
+    for (size_t i = 0; i < kernel_.buffers.size(); ++i) {
+      const int buffer = kernel_.buffers[i];
+      workspace_.origins[kFirstOperandBase + i] =
+          buffer == kNoBuffer ? nullptr : phase.buffers[buffer];
+    }
+  }
+
+  void take_jobs() {
+    const int64_t jobs = phase_.jobs();
+    bool started = false;
+    for (int64_t first = phase_.next_job; first < jobs; first = phase_.next_job) {
+      // Long stretches keep memory in order, and short ones at the end even out the finish.
+      const int64_t count = phase_.threads == 1 ? jobs : ceil_div(jobs - first, 2 * phase_.threads);
+      if (!phase_.next_job.compare_exchange_weak(first, first + count)) continue;
+      if (!std::exchange(started, true)) {
+        enter(0, 0);
+        run_sweep(kernel_.uniform_steps, {}, workspace_);
+      }
+      for (int64_t job = first; job < first + count; ++job)
+        run_job(job / phase_.segments, job % phase_.segments);
+    }
+    if (kernel_.streams) kernel_.leaves->finish_stream(workspace_.partial_lines);
+  }
+
+ private:
+  void enter(int64_t index, int64_t next_index) {
+    if (index == indices_[1 - current_]) current_ = 1 - current_;
+    const auto locate = [&](int slot, int64_t wanted) {
+      if (std::exchange(indices_[slot], wanted) != wanted)
+        kernel_.grid.locate(wanted, tiles_[slot]);
+      return &tiles_[slot];
+    };
+    workspace_.tile = locate(current_, index);
+    workspace_.next_tile = locate(1 - current_, next_index);
+  }
+
+  void run_job(int64_t kept, int64_t segment) {
+    const int64_t per_row = kernel_.grid.tiles_per_row();
+    const int64_t final_tile = kernel_.grid.kept_tiles() * per_row - 1;
+    const auto start_of = [&](int64_t i) {
+      return kept * per_row + i * (per_row / phase_.segments) +
+             std::min(i, per_row % phase_.segments);
+    };
+    const int64_t first = start_of(segment);
+    const int64_t end = start_of(segment + 1);
+    enter(first, std::min(first + 1, final_tile));
+    run_transfers(kernel_.row_loads, workspace_);
+    for (int index = 0; index <= phase_.last_pass; ++index) {
+      const Pass& pass = kernel_.passes[index];
+      run_sweep(pass.row_steps, kernel_.rows, workspace_);
+      if (index < phase_.first_pass) {
+        for (const Totals& totals : pass.totals)
+          copy(workspace_.scratch(totals.offset), phase_.partial(kept, 0, totals), totals);
+        continue;
+      }
+      for (const Totals& totals : pass.totals) {
+        const View identity{workspace_.at(totals.identity), 0, 0};
+        update(kernel_, totals.start, view_of(workspace_.scratch(totals.offset), totals), identity,
+               identity);
+      }
+      if (pass.element_steps.bindings.empty()) continue;
+      for (int64_t tile = first; tile < end; ++tile) {
+        enter(tile, std::min(tile + 1, final_tile));
+        run_transfers(pass.loads, workspace_);
+        run_sweep(pass.element_steps, kernel_.grid.shapes()[workspace_.tile->shape], workspace_);
+        run_transfers(pass.stores, workspace_);
+      }
+      if (phase_.segments == 1) continue;
+      for (const Totals& totals : pass.totals)
+        copy(phase_.partial(kept, segment, totals), workspace_.scratch(totals.offset), totals);
+    }
+    if (phase_.last_pass + 1 == std::ssize(kernel_.passes))
+      run_transfers(kernel_.row_stores, workspace_);
+  }
+
+  void copy(std::byte* to, const std::byte* from, const Totals& totals) const {
+    std::memcpy(to, from, kernel_.rows.width * totals.item_bytes);
+  }
+
+  Phase& phase_;
+  const Kernel& kernel_;
+  Workspace workspace_;
+  // The tile in hand and the next, which is then not located twice.
+  std::array<Tile, 2> tiles_;
+  std::array<int64_t, 2> indices_{-1, -1};
+  int current_ = 0;
+};
+
+void run_phase(Phase& phase, int64_t work) {
+  phase.threads = static_cast<int>(
+      std::clamp<int64_t>(std::min(work / kMinWorkPerThread, phase.jobs()), 1, thread_count()));
+  struct Call {
+    Phase& phase;
+    std::thread::id caller = std::this_thread::get_id();
+  } call{phase};
+  const auto work_on = [](void* context) noexcept {
+    const auto& [shared, caller] = *static_cast<Call*>(context);
+    std::byte* scratch =
+        caller == std::this_thread::get_id() ? shared.caller_scratch : thread_scratch();
+    if (scratch != nullptr) Worker(shared, scratch).take_jobs();
+  };
+  share_work(phase.threads - 1, work_on, &call);
+}
+
+void join_segments(const Phase& phase) {
+  for (const Totals& totals : phase.kernel.passes[phase.last_pass].totals) {
+    for (int64_t kept = 0; kept < phase.kernel.grid.kept_tiles(); ++kept) {
+      const View joined = view_of(phase.partial(kept, 0, totals), totals);
+      for (int64_t segment = 1; segment < phase.segments; ++segment) {
+        update(phase.kernel, totals.join, joined, joined,
+               view_of(phase.partial(kept, segment, totals), totals));
+      }
+    }
+  }
+}
+
+}  // namespace
+
+void run(const Kernel& kernel, std::span<std::byte* const> buffers) noexcept {
+  const SureScratch scratch;
+  const int last_pass = static_cast<int>(kernel.passes.size()) - 1;
+  if (kernel.segments == 1) {
+    Phase phase{kernel, buffers, scratch.data(), 0, last_pass, 1};
+    return run_phase(phase, kernel.work);
+  }
+  for (int pass = 0; pass <= last_pass; ++pass) {
+    const bool stores_rows = pass == last_pass && !kernel.row_stores.empty();
+    Phase phase{kernel, buffers, scratch.data(), pass, pass, stores_rows ? 1 : kernel.segments};
+    run_phase(phase, stores_rows ? 0 : kernel.work);
+    join_segments(phase);
+  }
+}
+
+}  // namespace strided::cpu

@@ -1,0 +1,164 @@
+// The leaves of reductions.
+#include <algorithm>
+
+#include "cpu/simd/joins.h"
+
+namespace strided::cpu::STRIDED_ISA {
+namespace {
+
+// Terms that a lane folds before it joins its total, which for a float32 sum is a float64. With
+// the 5 joins across a chunk and the last rounding, an error stays under 16 * 2^-24 of the sum of
+// magnitudes.
+constexpr int64_t kLinesPerJoin = 16;
+constexpr int64_t kChunksPerJoin = 8;
+
+// One chunk, in registers.
+template <typename Arithmetic, typename T>
+struct Lanes {
+  static constexpr int kBytes = std::min<int>(kVectorBytes, kChunkItems * sizeof(T));
+  static constexpr int kCount = kChunkItems * sizeof(T) / kBytes;
+  using Part = Vector<T, kBytes>;
+  Part parts[kCount];
+
+  STRIDED_INLINE explicit Lanes(const std::byte* chunk) {
+    for (int i = 0; i < kCount; ++i) parts[i] = load<Part>(chunk, i);
+  }
+
+  STRIDED_INLINE void fold(const Lanes& other) {
+    for (int i = 0; i < kCount; ++i) parts[i] = Arithmetic::apply(parts[i], other.parts[i]);
+  }
+
+  // Replaces the lanes that are 0 in `kept`.
+  STRIDED_INLINE void mask(const Lanes& kept, T identity) {
+    for (int i = 0; i < kCount; ++i) parts[i] = kept.parts[i] != 0 ? parts[i] : identity + Part{};
+  }
+
+  template <int kWidth>
+  static STRIDED_INLINE T fold_part(Vector<T, kWidth> part) {
+    if constexpr (kWidth == 2 * sizeof(T)) {
+      return Arithmetic::apply(T{part[0]}, T{part[1]});
+    } else {
+      using Half = Vector<T, kWidth / 2>;
+      const auto* bytes = reinterpret_cast<const std::byte*>(&part);
+      return fold_part<kWidth / 2>(Arithmetic::apply(load<Half>(bytes, 0), load<Half>(bytes, 1)));
+    }
+  }
+
+  template <int kFirst = 0, int kSize = kCount>
+  [[nodiscard]] STRIDED_INLINE Part joined() const {
+    if constexpr (kSize == 1) {
+      return parts[kFirst];
+    } else {
+      return Arithmetic::apply(joined<kFirst, kSize / 2>(),
+                               joined<kFirst + kSize / 2, kSize / 2>());
+    }
+  }
+
+  [[nodiscard]] STRIDED_INLINE T total() const { return fold_part<kBytes>(joined()); }
+
+  template <typename Total>
+  STRIDED_INLINE void join_into(std::byte* totals) const {
+    for (int i = 0; i < kCount; ++i) {
+      if constexpr (std::is_same_v<Total, T>) {
+        store(totals, i, Arithmetic::apply(load<Part>(totals, i), parts[i]));
+      } else {
+        using Wide = Vector<Total, kBytes>;
+        const auto both = __builtin_convertvector(parts[i], Vector<Total, 2 * kBytes>);
+        for (int half = 0; half < 2; ++half) {
+          const auto wide = load<Wide>(reinterpret_cast<const std::byte*>(&both), half);
+          store(totals, 2 * i + half, Arithmetic::apply(load<Wide>(totals, 2 * i + half), wide));
+        }
+      }
+    }
+  }
+};
+
+template <typename Arithmetic, typename T, typename Total>
+void fold_lines(const View* views, const Args& args, int64_t lines, int64_t width) {
+  const View out = views[args.out];
+  const View in = views[args.in[0]];
+  const View ahead = views[args.ahead];
+  for (int64_t first = 0; first < lines; first += kLinesPerJoin) {
+    const int64_t last = std::min(lines, first + kLinesPerJoin);
+    for (int64_t chunk = 0; chunk * kChunkItems < width; ++chunk) {
+      const auto read = [&](int64_t line) STRIDED_INLINE_LAMBDA {
+        prefetch_chunk(ahead.data + chunk * ahead.chunk_bytes + line * ahead.line_bytes,
+                       ahead.chunk_bytes);
+        return Lanes<Arithmetic, T>(in.data + chunk * in.chunk_bytes + line * in.line_bytes);
+      };
+      auto lanes = read(first);
+      for (int64_t line = first + 1; line < last; ++line) lanes.fold(read(line));
+      lanes.template join_into<Total>(out.data + chunk * out.chunk_bytes);
+    }
+  }
+}
+
+// A chunk of ones, then one of zeros.
+template <typename T>
+constexpr auto kOnesThenZeros = [] {
+  std::array<T, 2 * kChunkItems> items{};
+  for (int i = 0; i < kChunkItems; ++i) items[i] = 1;
+  return items;
+}();
+
+// in[1] holds the identity.
+template <typename Arithmetic, typename T, typename Total>
+void fold_columns(const View* views, const Args& args, int64_t lines, int64_t width) {
+  const View out = views[args.out];
+  const View in = views[args.in[0]];
+  const View ahead = views[args.ahead];
+  const auto identity = static_cast<T>(load<Total>(views[args.in[1]].data));
+  const int64_t whole = width / kChunkItems;
+  const int64_t rest = width % kChunkItems;
+  const auto* kept = reinterpret_cast<const std::byte*>(&kOnesThenZeros<T>[kChunkItems - rest]);
+  for (int64_t line = 0; line < lines; ++line) {
+    const auto read = [&](int64_t chunk) STRIDED_INLINE_LAMBDA {
+      prefetch_chunk(ahead.data + chunk * ahead.chunk_bytes + line * ahead.line_bytes,
+                     ahead.chunk_bytes);
+      return Lanes<Arithmetic, T>(in.data + chunk * in.chunk_bytes + line * in.line_bytes);
+    };
+    auto total = load<Total>(out.data + line * out.line_bytes);
+    int64_t chunk = 0;
+    do {
+      const int64_t last = std::min(whole, chunk + kChunksPerJoin);
+      const bool takes_rest = rest != 0 && last == whole;
+      auto lanes = read(takes_rest ? whole : chunk++);
+      if (takes_rest) lanes.mask(Lanes<Arithmetic, T>(kept), identity);
+      for (; chunk < last; ++chunk) lanes.fold(read(chunk));
+      total = Arithmetic::apply(total, static_cast<Total>(lanes.total()));
+    } while (chunk < whole);
+    store(out.data + line * out.line_bytes, 0, total);
+  }
+}
+
+template <typename Arithmetic, typename T, typename Total = T>
+StepLeaf find_fold_along(FoldAxis axis) {
+  return axis == FoldAxis::Lines ? fold_lines<Arithmetic, T, Total>
+                                 : fold_columns<Arithmetic, T, Total>;
+}
+
+template <typename Arithmetic>
+StepLeaf find_fold_of(Type operand, Type total, FoldAxis axis) {
+  constexpr bool kAccumulates = std::is_base_of_v<ops::Signless, Arithmetic>;
+  if constexpr (kAccumulates) {
+    if (total != operand) return find_fold_along<Arithmetic, float, double>(axis);
+  }
+  return with_type(operand, [axis]<typename T>(T) -> StepLeaf {
+    if constexpr (kAccumulates && sizeof(T) < 4) {
+      return nullptr;
+    } else {
+      return find_fold_along<Arithmetic, ops::Operand<Arithmetic, T>>(axis);
+    }
+  });
+}
+
+}  // namespace
+
+StepLeaf find_fold(Op op, Type operand, Type total, FoldAxis axis) {
+  if (op == Op::Add) return find_fold_of<ops::Add>(operand, total, axis);
+  if (op == Op::Multiply) return find_fold_of<ops::Multiply>(operand, total, axis);
+  if (op == Op::Maximum) return find_fold_of<ops::Maximum>(operand, total, axis);
+  return find_fold_of<ops::Minimum>(operand, total, axis);
+}
+
+}  // namespace strided::cpu::STRIDED_ISA

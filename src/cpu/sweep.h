@@ -1,0 +1,103 @@
+// A sweep runs some of a body's steps over a tile, one block at a time.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "cpu/scratch.h"
+#include "cpu/tile.h"
+
+namespace strided::cpu {
+
+enum class Columns : uint8_t {
+  Dense,  // an item for each
+  Chunk,  // all equal, held as one chunk
+  Item,   // all equal, held as one item
+};
+
+// Where a value is, over a tile.
+struct Place {
+  Address address;
+  int item_bytes = 0;
+  Columns columns = Columns::Dense;
+  int64_t line_bytes = 0;
+  Dims plane_bytes;  // empty if all are 0
+  // In an operand, whole chunks may be read up to this offset from its origin, and none written.
+  int64_t readable_end = 0;
+  bool streams = false;
+
+  [[nodiscard]] bool in_operand() const { return address.base >= kFirstOperandBase; }
+};
+
+struct Sweep {
+  // Every value has a view. A register's is fixed, and a binding's follows the block.
+  struct Register {
+    uint16_t view;
+    int64_t offset;
+    int64_t chunk_bytes;
+    int64_t line_bytes;
+  };
+  struct Binding {
+    Place place;
+    uint16_t view;
+    uint16_t ahead = 0;  // if not 0, the view that is kept a block ahead
+    // If not 0, a register that stands in where a block ends inside a chunk.
+    uint16_t stand_in = 0;
+    // If not 0, the view that is copied to the place after each block.
+    uint16_t drains = 0;
+    bool is_written = false;
+  };
+  struct Instruction {
+    StepLeaf leaf;
+    Args args;
+    bool each_line;  // false: one line serves the block
+    bool each_column;
+  };
+
+  // View 0 points at nothing in particular. Each step, operand and output takes at most three more.
+  static constexpr int kMaxViews = 1 + 3 * (2 * kMaxSteps + kMaxBases);
+
+  Block block{};
+  std::vector<Register> registers;
+  std::vector<Binding> bindings;
+  std::vector<Instruction> code;
+  bool prefetches_next_tile = false;  // instead of the next block, for a tile that is in cache
+};
+
+struct SweepRequest {
+  struct Output {
+    int step;
+    Place place;
+  };
+  struct Fold {
+    int step;  // a Reduce
+    Place totals;
+    Address identity;
+  };
+
+  Block plane;          // the largest
+  bool ragged = false;  // some lines end inside a chunk
+  FoldAxis fold_axis = FoldAxis::Lines;
+  std::vector<std::optional<Place>> inputs;  // for each step; the others are computed
+  std::vector<Output> outputs;
+  std::vector<Fold> folds;
+};
+
+// Which steps a sweep computes or reads, if it can read those for which `is_input` holds.
+template <typename IsInput>
+std::vector<char> steps_reached(const Body& body, const std::vector<int>& roots, IsInput is_input) {
+  std::vector<char> reached(body.steps.size());
+  for (const int root : roots) reached[root] = 1;
+  for (auto i = static_cast<int>(body.steps.size()) - 1; i >= 0; --i) {
+    if (!reached[i] || is_input(i)) continue;
+    for (int arg = 0; arg < body.steps[i].arity(); ++arg) reached[body.steps[i].args[arg]] = 1;
+  }
+  return reached;
+}
+
+Sweep compile_sweep(const Body& body, SweepRequest request, ScratchLayout& scratch);
+
+void run_sweep(const Sweep& sweep, const TileShape& shape, Workspace& workspace);
+
+}  // namespace strided::cpu

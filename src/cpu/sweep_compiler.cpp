@@ -1,0 +1,241 @@
+#include <algorithm>
+#include <utility>
+
+#include "cpu/sweep.h"
+
+namespace strided::cpu {
+namespace {
+
+// Steps become instructions over numbered values. Each value's number is that of its view.
+class SweepCompiler {
+ public:
+  SweepCompiler(const Body& body, const SweepRequest& request, ScratchLayout& scratch)
+      : body_(body), request_(request), scratch_(scratch), value_of_(body.steps.size()) {
+    values_.reserve(2 * body.steps.size() + 4);
+    values_.emplace_back();
+    sweep_.bindings.reserve(8);
+    sweep_.code.reserve(body.steps.size());
+  }
+
+  Sweep compile(const std::vector<char>& reached) && {
+    for (int step = 0; step < std::ssize(reached); ++step) {
+      if (!reached[step]) continue;
+      value_of_[step] =
+          request_.inputs[step] ? read(*request_.inputs[step]) : compute(body_.steps[step]);
+      for (const auto& output : request_.outputs) {
+        if (output.step == step) write(value_of_[step], output.place);
+      }
+      for (const auto& fold : request_.folds) {
+        if (body_.steps[fold.step].args[0] == step) emit_fold(value_of_[step], fold);
+      }
+    }
+    assign_registers();
+    assign_prefetches();
+    return std::move(sweep_);
+  }
+
+ private:
+  struct Value {
+    int item_bytes = 0;
+    bool each_line = false;
+    bool each_column = false;
+    bool in_register = false;
+    int last_use = -1;  // numbers an instruction
+    int slot = 0;       // of registers; values that are not live together share one
+  };
+  static constexpr int kEndOfBlock = 1 << 20;
+
+  uint16_t add_value(const Value& value) {
+    values_.push_back(value);
+    return static_cast<uint16_t>(values_.size() - 1);
+  }
+
+  static Value shape_of(const Place& place) {
+    return {place.item_bytes, place.line_bytes != 0, place.columns == Columns::Dense};
+  }
+
+  Sweep::Binding& bind(const Place& place, uint16_t view) {
+    return sweep_.bindings.emplace_back(Sweep::Binding{place, view});
+  }
+
+  void give_stand_in(Sweep::Binding& binding) {
+    if (!request_.ragged || !binding.place.in_operand()) return;
+    if (binding.place.columns != Columns::Dense) return;
+    binding.stand_in = add_value(shape_of(binding.place));
+  }
+
+  void emit(StepLeaf leaf, const Args& args, const Value& shape, bool is_costly = false) {
+    for (const uint16_t in : args.in) {
+      values_[in].last_use = std::max(values_[in].last_use, static_cast<int>(sweep_.code.size()));
+    }
+    if (is_costly) costly_.push_back(sweep_.code.size());
+    sweep_.code.push_back({leaf, args, shape.each_line, shape.each_column});
+  }
+
+  uint16_t emit_to_register(StepLeaf leaf, std::array<uint16_t, 3> in, Value shape,
+                            bool is_costly = false) {
+    shape.in_register = true;
+    const uint16_t out = add_value(shape);
+    emit(leaf, {out, in}, shape, is_costly);
+    return out;
+  }
+
+  uint16_t read(const Place& place) {
+    const uint16_t value = add_value(shape_of(place));
+    give_stand_in(bind(place, value));
+    if (place.columns != Columns::Item) return value;
+    return emit_to_register(leaves_.steps.splat(place.item_bytes), {value}, shape_of(place));
+  }
+
+  uint16_t compute(const Step& step) {
+    Value shape{item_bytes(step.type)};
+    std::array<uint16_t, 3> in{};
+    for (int arg = 0; arg < step.arity(); ++arg) {
+      in[arg] = value_of_[step.args[arg]];
+      shape.each_line |= values_[in[arg]].each_line;
+      shape.each_column |= values_[in[arg]].each_column;
+    }
+    const Type operand = body_.steps[step.args[step.arity() - 1]].type;
+    if (step.kind == StepKind::Map) {
+      return emit_to_register(leaves_.steps.map(step.op, operand), in, shape,
+                              info(step.op).has(kCostly));
+    }
+    const bool same_bits =
+        step.kind == StepKind::Bitcast || operand == step.type ||
+        (is_integer(operand) && is_integer(step.type) && item_bytes(operand) == shape.item_bytes);
+    return same_bits ? in[0] : emit_to_register(leaves_.steps.cast(operand, step.type), in, shape);
+  }
+
+  void write(uint16_t value, const Place& place) {
+    const Value shape = shape_of(place);
+    const auto copy = [&] {
+      return emit_to_register(leaves_.steps.copy(place.item_bytes), {value}, shape);
+    };
+    // The instruction that makes a value can put it straight in its place.
+    const bool is_made_here = values_[value].in_register &&
+                              values_[value].last_use != kEndOfBlock &&
+                              values_[value].each_line == shape.each_line &&
+                              values_[value].each_column == shape.each_column;
+    if (place.in_operand() && (place.streams || !is_made_here)) {
+      const uint16_t source = values_[value].each_column ? value : copy();
+      values_[source].last_use = kEndOfBlock;
+      bind(place, add_value(shape)).drains = source;
+      sweep_.bindings.back().is_written = true;
+      return;
+    }
+    const uint16_t made = is_made_here ? value : copy();
+    values_[made].in_register = false;
+    Sweep::Binding& binding = bind(place, made);
+    binding.is_written = true;
+    give_stand_in(binding);
+  }
+
+  void emit_fold(uint16_t value, const SweepRequest::Fold& fold) {
+    const Step& step = body_.steps[fold.step];
+    const uint16_t totals = add_value(shape_of(fold.totals));
+    bind(fold.totals, totals);
+    const uint16_t identity = add_value({});
+    bind({.address = fold.identity, .columns = Columns::Item}, identity);
+    const Type operand = body_.steps[step.args[0]].type;
+    emit(leaves_.fold(step.op, operand, step.type, request_.fold_axis), {totals, {value, identity}},
+         {.each_line = true, .each_column = true});
+  }
+
+  // Gives each register value a slot, and returns the largest item of each slot.
+  std::vector<Value> assign_slots() {
+    std::vector<Value> slots;
+    for (int i = 0; i < std::ssize(sweep_.code); ++i) {
+      Value& value = values_[sweep_.code[i].args.out];
+      if (!value.in_register) continue;
+      // A result may overwrite its own operand, which then has the same layout.
+      const auto slot = std::ranges::find_if(slots, [&](const Value& holder) {
+        return holder.last_use <= i && holder.item_bytes == value.item_bytes &&
+               holder.each_line == value.each_line && holder.each_column == value.each_column;
+      });
+      value.slot = static_cast<int>(slot - slots.begin());
+      (slot == slots.end() ? slots.emplace_back() : *slot) = value;
+    }
+    return slots;
+  }
+
+  [[nodiscard]] Sweep::Register layout(uint16_t view, int64_t offset) const {
+    const Value& value = values_[view];
+    const int64_t line_items = value.each_column ? sweep_.block.width : kChunkItems;
+    return {view, offset, value.each_column ? kChunkItems * value.item_bytes : 0,
+            value.each_line ? line_items * value.item_bytes : 0};
+  }
+
+  int64_t reserve(const Value& value) {
+    return scratch_.reserve((value.each_line ? sweep_.block.lines : 1) *
+                            (value.each_column ? sweep_.block.width : kChunkItems) *
+                            value.item_bytes);
+  }
+
+  void assign_registers() {
+    const std::vector<Value> slots = assign_slots();
+    int64_t live_bytes = 0;
+    for (const Value& slot : slots) live_bytes += slot.each_column ? slot.item_bytes : 0;
+    for (const Sweep::Binding& binding : sweep_.bindings) {
+      if (binding.place.columns == Columns::Dense) live_bytes += binding.place.item_bytes;
+    }
+    const bool folds_lines = !request_.folds.empty() && request_.fold_axis == FoldAxis::Lines;
+    sweep_.block = choose_block(request_.plane, live_bytes, folds_lines);
+
+    Dims offsets;
+    offsets.reserve(slots.size());
+    for (const Value& slot : slots) offsets.push_back(reserve(slot));
+    for (uint16_t view = 1; view < std::ssize(values_); ++view) {
+      if (values_[view].in_register)
+        sweep_.registers.push_back(layout(view, offsets[values_[view].slot]));
+    }
+    for (const Sweep::Binding& binding : sweep_.bindings) {
+      if (binding.stand_in == 0) continue;
+      sweep_.registers.push_back(layout(binding.stand_in, reserve(values_[binding.stand_in])));
+    }
+  }
+
+  // Each load is prefetched by one instruction that covers the whole block, a costly one if there
+  // is any: memory then arrives while the processor is busy.
+  void assign_prefetches() {
+    std::vector<size_t>& hosts = costly_;
+    for (size_t i = 0; i < sweep_.code.size(); ++i) hosts.push_back(i);
+    auto host = hosts.begin();
+    const bool has_lines = sweep_.block.lines > 1;
+    for (const bool broadcast : {false, true}) {
+      for (Sweep::Binding& binding : sweep_.bindings) {
+        const Place& place = binding.place;
+        if (!place.in_operand() || binding.is_written || place.columns != Columns::Dense) continue;
+        if (broadcast != (has_lines && place.line_bytes == 0)) continue;
+        host = std::find_if(host, hosts.end(), [&](size_t i) {
+          const Sweep::Instruction& instruction = sweep_.code[i];
+          return instruction.args.ahead == 0 && instruction.each_column &&
+                 (instruction.each_line || !has_lines);
+        });
+        if (host == hosts.end()) return;
+        sweep_.code[*host].args.ahead = binding.ahead = add_value({});
+      }
+    }
+  }
+
+  const Leaves& leaves_ = leaves();
+  const Body& body_;
+  const SweepRequest& request_;
+  ScratchLayout& scratch_;
+  std::vector<uint16_t> value_of_;  // for each step
+  std::vector<Value> values_;
+  std::vector<size_t> costly_;  // instructions
+  Sweep sweep_;
+};
+
+}  // namespace
+
+Sweep compile_sweep(const Body& body, SweepRequest request, ScratchLayout& scratch) {
+  std::vector<int> roots;
+  for (const auto& output : request.outputs) roots.push_back(output.step);
+  for (const auto& fold : request.folds) roots.push_back(body.steps[fold.step].args[0]);
+  if (roots.empty()) return {};
+  const auto is_input = [&](int step) { return request.inputs[step].has_value(); };
+  return SweepCompiler(body, request, scratch).compile(steps_reached(body, roots, is_input));
+}
+
+}  // namespace strided::cpu

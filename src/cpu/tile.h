@@ -1,0 +1,53 @@
+// One tile of a running loop.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+
+#include "cpu/leaves.h"
+#include "plan/loop.h"
+
+namespace strided::cpu {
+
+// An address is an offset from a base: scratch, the kernel's constants, or a tile of an operand.
+inline constexpr int kScratchBase = 0;
+inline constexpr int kConstantsBase = 1;
+inline constexpr int kFirstOperandBase = 2;
+inline constexpr int kMaxBases = kFirstOperandBase + 2 * kMaxOperands;
+
+// A tile holds under 2^kMaxTileAxes items, so it extends along fewer axes than this.
+inline constexpr int kMaxTileAxes = 24;
+
+struct Address {
+  int base = kScratchBase;
+  int64_t offset = 0;
+};
+
+struct TileShape {
+  int64_t width = 1;
+  int64_t lines = 1;
+  Dims planes;  // extents
+};
+
+struct Tile {
+  int shape;                               // numbers a TileShape
+  std::array<int64_t, kMaxBases> offsets;  // from each base's origin
+};
+
+// What one thread needs to work on a tile.
+struct Workspace {
+  const MoveLeaves* leaves;
+  std::array<std::byte*, kMaxBases> origins;
+  const Tile* tile;
+  const Tile* next_tile;  // to prefetch
+  PartialLines partial_lines;
+
+  [[nodiscard]] std::byte* at(Address address, const Tile& of) const {
+    return origins[address.base] + (of.offsets[address.base] + address.offset);
+  }
+  [[nodiscard]] std::byte* at(Address address) const { return at(address, *tile); }
+  [[nodiscard]] std::byte* scratch(int64_t offset) const { return origins[kScratchBase] + offset; }
+};
+
+}  // namespace strided::cpu

@@ -1,0 +1,271 @@
+#include "plan/cpu_tiling.h"
+
+#include <algorithm>
+#include <bit>
+#include <cstdlib>
+#include <limits>
+
+#include "plan/simplify.h"
+
+namespace strided::cpu {
+namespace {
+
+// Sizes were set with the layouts, permutes and blocks benchmarks on two cores of an EPYC 7763
+// class machine (32 KiB of L1 and 512 KiB of L2 a core).
+constexpr int64_t kLongRunBytes = 4096;         // a longer run of memory streams no faster
+constexpr int64_t kMinTileBytes = 16 << 10;     // of one operand; hides the cost of finding a tile
+constexpr int64_t kMaxStagedBytes = 256 << 10;  // half of L2
+constexpr int64_t kMinTiles = 8;                // so that threads can share a loop of middling size
+constexpr int64_t kMaxKeptItems = 4096;         // keeps a tile's accumulators near L1
+constexpr int64_t kMinPlaneItems = 256;         // hides the cost of calling a step
+constexpr int64_t kMinRaggedWidth = 128;        // rounding up to chunks then wastes under a quarter
+constexpr int64_t kFoldedLines = 8;       // folded in registers for each visit to an accumulator
+constexpr int64_t kLiveBytes = 16 << 10;  // half of L1
+constexpr int64_t kMaxBlockItems = 1024;  // also how far ahead a load is prefetched
+constexpr int64_t kMinBlockItems = 128;
+
+// An operand, as the search for a tile sees it.
+struct Stream {
+  const Operand* operand;
+  std::vector<int> axes;  // from the smallest stride up
+  int64_t reuse;          // coordinates for each of its items
+  bool can_grow = true;
+};
+
+class TileSearch {
+ public:
+  TileSearch(const Loop& loop, int64_t max_items, int64_t max_kept)
+      : loop_(loop), tile_(loop.rank(), 1), max_items_(max_items), max_kept_(max_kept) {}
+
+  // Grows axes [first, last), innermost first, until they hold `items`.
+  void fill(int first, int last, int64_t items) {
+    for (int axis = last - 1; axis >= first; --axis) {
+      while (volume(first, last) < items && grow(axis)) {
+      }
+    }
+  }
+
+  // Lengthens the shortest run of memory, again and again.
+  void lengthen_runs(std::vector<Stream> streams) {
+    while (true) {
+      Stream* neediest = nullptr;
+      int64_t shortest = kLongRunBytes;
+      int growing_axis = 0;
+      for (Stream& stream : streams) {
+        if (!stream.can_grow) continue;
+        int64_t run = item_bytes(stream.operand->type) * std::min(stream.reuse, kLongRunBytes);
+        for (const int axis : stream.axes) {
+          run *= tile_[axis];
+          if (tile_[axis] == loop_.extents[axis]) continue;
+          if (run < shortest) {
+            neediest = &stream;
+            shortest = run;
+            growing_axis = axis;
+          }
+          break;
+        }
+      }
+      if (neediest == nullptr) return;
+      neediest->can_grow = grow(growing_axis);
+    }
+  }
+
+  // Evens out the tiles along each axis, so that the last is no sliver.
+  Dims balanced() && {
+    int ragged_axes = 0;
+    for (int axis = loop_.rank() - 1; axis >= 0; --axis) {
+      const int64_t extent = loop_.extents[axis];
+      int64_t& side = tile_[axis];
+      if (extent % side == 0) continue;
+      const int64_t count = (extent + side * 3 / 4) / side;
+      side = std::min(extent, round_up(ceil_div(extent, count), std::min(side / 2, kChunkItems)));
+      if (extent % side != 0 && ++ragged_axes > kMaxRaggedAxes) {
+        while (extent % side != 0) --side;
+      }
+    }
+    return std::move(tile_);
+  }
+
+ private:
+  [[nodiscard]] int64_t volume(int first, int last) const {
+    int64_t items = 1;
+    for (int axis = first; axis < last; ++axis) items *= tile_[axis];
+    return items;
+  }
+
+  bool grow(int axis) {
+    const int64_t before = tile_[axis];
+    tile_[axis] = std::min(2 * before, loop_.extents[axis]);
+    // Extents are not powers of two, so the limits give a little.
+    const bool fits = volume(0, loop_.rank()) <= max_items_ + max_items_ / 4 &&
+                      volume(0, loop_.kept_rank) <= max_kept_;
+    if (!fits) tile_[axis] = before;
+    return tile_[axis] != before;
+  }
+
+  const Loop& loop_;
+  Dims tile_;
+  int64_t max_items_;
+  int64_t max_kept_;
+};
+
+// Stores come first, and so win ties.
+std::vector<Stream> streams_of(const Loop& loop) {
+  const int64_t size = loop.kept_size() * loop.reduced_size();
+  std::vector<Stream> streams;
+  streams.reserve(loop.operand_count());
+  for (int i = loop.operand_count() - 1; i >= 0; --i) {
+    const Operand& operand = loop.operand(i);
+    const int64_t items = loop.items(operand);
+    if (operand.buffer == kNoBuffer || items == 1) continue;
+    streams.push_back({&operand, axes_by_stride(operand), size / items});
+  }
+  return streams;
+}
+
+// Lanes follow the memory of the largest operand, unless that leaves them mostly empty.
+bool should_fold_columns(const Loop& loop, const Stream& largest) {
+  const int64_t kept = loop.kept_size();
+  const int64_t reduced = loop.reduced_size();
+  if (largest.axes[0] >= loop.kept_rank) return reduced >= std::min(kChunkItems, kept);
+  return kept < std::min(kChunkItems / 2, reduced);
+}
+
+void assign_axes(const Loop& loop, Tiling& tiling) {
+  std::vector<int>& others = tiling.planes;
+  for (int axis = loop.rank() - 1; axis >= 0; --axis) {
+    if (tiling.tile[axis] > 1) others.push_back(axis);
+  }
+  const auto can_be_column = [&](int axis) {
+    return (axis >= loop.kept_rank) == tiling.folds_columns;
+  };
+  const auto find_line_axis = [&] {
+    if (tiling.kind != KernelKind::Reduce) return others.begin();
+    auto best = others.end();
+    for (auto axis = others.begin(); axis != others.end(); ++axis) {
+      if (can_be_column(*axis)) continue;
+      if (best == others.end() || tiling.tile[*best] < std::min(tiling.tile[*axis], kFoldedLines)) {
+        best = axis;
+      }
+    }
+    return best;
+  };
+  // Short lines are joined, at the price of staging the operands that are not dense across them.
+  while (true) {
+    const int64_t width = tiling.width(tiling.tile);
+    const auto line_axis = find_line_axis();
+    const int64_t lines = line_axis == others.end() ? 1 : tiling.tile[*line_axis];
+    // A line that is only read wastes its padding, but one that is stored is copied as well.
+    const int64_t wide = tiling.kind == KernelKind::Reduce ? kChunkItems * 3 / 2 : kMinRaggedWidth;
+    const bool fills_chunks = width % kChunkItems == 0 || width >= wide;
+    const auto next = std::ranges::find_if(others, can_be_column);
+    if (next == others.end() || (fills_chunks && width * lines >= kMinPlaneItems)) {
+      if (line_axis == others.end()) return;
+      tiling.line_axis = *line_axis;
+      others.erase(line_axis);
+      return;
+    }
+    tiling.columns.push_back(*next);
+    others.erase(next);
+  }
+}
+
+// What a tile keeps in cache: the staged operands, or all loads if they are read again.
+int64_t resident_bytes(const Loop& loop, const Tiling& tiling, bool rereads) {
+  int64_t total = 0;
+  for (int i = 0; i < loop.operand_count(); ++i) {
+    const Operand& operand = loop.operand(i);
+    const bool stays = rereads && i < std::ssize(loop.loads);
+    if (!stays && tiling.has_dense_lines(operand, loop.extents)) continue;
+    int64_t bytes = item_bytes(operand.type);
+    for (int axis = 0; axis < loop.rank(); ++axis) {
+      if (operand.strides_bytes[axis] != 0) bytes *= tiling.tile[axis];
+    }
+    total += bytes;
+  }
+  return total;
+}
+
+}  // namespace
+
+int64_t Tiling::width(const Dims& extents) const {
+  int64_t items = 1;
+  for (const int axis : columns) items *= extents[axis];
+  return items;
+}
+
+bool Tiling::varies_along_columns(const Operand& operand) const {
+  return std::ranges::any_of(columns, [&](int axis) { return operand.strides_bytes[axis] != 0; });
+}
+
+bool Tiling::has_dense_lines(const Operand& operand, const Dims& loop_extents) const {
+  int64_t run = item_bytes(operand.type);
+  for (const int axis : columns) {
+    if (operand.strides_bytes[axis] != run) return false;
+    if (axis != columns.back() && tile[axis] != loop_extents[axis]) return false;
+    run *= tile[axis];
+  }
+  return true;
+}
+
+Tiling choose_tiling(const Loop& loop, int passes, const Overrides& overrides, int squeeze) {
+  const bool reduces = loop.body.reduces();
+  const int rank = loop.rank();
+  std::vector<Stream> streams = streams_of(loop);
+  const auto largest = std::ranges::min_element(streams, {}, &Stream::reuse);
+  const bool moves = largest != streams.end();
+  const int64_t item = moves ? item_bytes(largest->operand->type) : 1;
+
+  KernelKind kind = KernelKind::Reduce;
+  bool folds_columns = false;
+  if (reduces) {
+    folds_columns = moves ? should_fold_columns(loop, *largest) : loop.kept_size() < kChunkItems;
+  } else {
+    const bool disagree = std::ranges::any_of(streams, [&](const Stream& stream) {
+      return stream.axes[0] != rank - 1 && stream.operand->strides_bytes[rank - 1] != 0;
+    });
+    kind = overrides.map_kind.value_or(disagree ? KernelKind::Tiles : KernelKind::Rows);
+    if (overrides.map_kind == KernelKind::Rows) streams.clear();
+  }
+
+  const int64_t min_items = kMinTileBytes / item;
+  const int64_t size = loop.kept_size() * loop.reduced_size();
+  const int64_t whole_row = passes > 1 ? loop.reduced_size() : 1;
+  int64_t max_items =
+      std::min(kMaxStagedBytes / item, std::max({size / kMinTiles, min_items, whole_row}));
+  max_items = std::max<int64_t>(max_items >> squeeze, 1);
+  const int64_t max_kept = reduces ? std::max<int64_t>(kMaxKeptItems >> squeeze, 1)
+                                   : std::numeric_limits<int64_t>::max();
+  for (;; max_items /= 2) {
+    TileSearch search(loop, max_items, max_kept);
+    if (reduces && folds_columns) {
+      search.fill(loop.kept_rank, rank, std::max(kMinRaggedWidth, whole_row));
+    } else if (reduces) {
+      search.fill(0, loop.kept_rank, 2 * kChunkItems);
+      const bool row_fits = whole_row * 2 * kChunkItems <= max_items;
+      search.fill(loop.kept_rank, rank, std::max(2 * kFoldedLines, row_fits ? whole_row : 1));
+    }
+    search.lengthen_runs(streams);
+    search.fill(0, rank, min_items);
+
+    Tiling tiling{
+        .kind = kind, .tile = std::move(search).balanced(), .folds_columns = folds_columns};
+    assign_axes(loop, tiling);
+    const bool fits = resident_bytes(loop, tiling, passes > 1) <= kMaxStagedBytes * 3 / 2;
+    if (fits) return tiling;
+  }
+}
+
+Block choose_block(Block plane, int64_t live_bytes_per_item, bool folds_lines) {
+  const auto fitting =
+      static_cast<uint64_t>(kLiveBytes / std::max<int64_t>(live_bytes_per_item, 1));
+  const int64_t items =
+      std::clamp<int64_t>(std::bit_floor(fitting), kMinBlockItems, kMaxBlockItems);
+  const int64_t min_lines = folds_lines ? std::min(plane.lines, kFoldedLines) : 1;
+  const int64_t max_width = round_up(items / min_lines, kChunkItems);
+  const int64_t width =
+      round_up(ceil_div(plane.width, ceil_div(plane.width, max_width)), kChunkItems);
+  return {std::min(plane.lines, std::max(items / width, min_lines)), width};
+}
+
+}  // namespace strided::cpu

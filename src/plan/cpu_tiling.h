@@ -1,0 +1,48 @@
+// How the CPU cuts a loop into tiles, and how it walks one.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "plan/kernel_kind.h"
+#include "plan/loop.h"
+
+namespace strided::cpu {
+
+// Arithmetic runs on whole chunks of this many items, so a tail takes the same code as the rest.
+inline constexpr int64_t kChunkItems = 32;
+inline constexpr int64_t kLineBytes = 64;
+
+constexpr int64_t round_up(int64_t value, int64_t unit) { return ceil_div(value, unit) * unit; }
+
+// A tile is a box of coordinates, walked as planes of lines of columns. SIMD lanes run along the
+// columns. When a loop reduces, either the columns are reduced and the lines kept, or the reverse.
+struct Tiling {
+  KernelKind kind;
+  Dims tile;                 // extents; the last tile along an axis may be shorter
+  std::vector<int> columns;  // axes, innermost first, that are walked as one
+  int line_axis = -1;        // -1: a plane is one line
+  std::vector<int> planes;   // the other axes along which a tile extends, innermost first
+  bool folds_columns = false;
+
+  [[nodiscard]] int64_t width(const Dims& extents) const;
+  [[nodiscard]] bool varies_along_columns(const Operand& operand) const;
+  // Whether each line of the operand is one run of memory, which needs no staging.
+  [[nodiscard]] bool has_dense_lines(const Operand& operand, const Dims& loop_extents) const;
+};
+
+// At most this many axes end in a shorter tile: each doubles the tile shapes to plan for.
+inline constexpr int kMaxRaggedAxes = 4;
+
+// The result depends on neither the thread count nor any address, so neither do sums. `passes`
+// counts the walks over each row. Each step up in `squeeze` halves the tile.
+Tiling choose_tiling(const Loop& loop, int passes, const Overrides& overrides, int squeeze);
+
+// The part of a plane that the steps run over in turn, sized so that their values stay in L1.
+struct Block {
+  int64_t lines;
+  int64_t width;  // a multiple of kChunkItems
+};
+Block choose_block(Block plane, int64_t live_bytes_per_item, bool folds_lines);
+
+}  // namespace strided::cpu

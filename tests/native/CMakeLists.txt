@@ -1,0 +1,23 @@
+# The CPU back end's own tests, which need neither MLX nor Python, and can be cross-compiled:
+#   cmake -S tests/native -B build/native -DXSIMD_INCLUDE_DIR=<the folder that holds xsimd/>
+cmake_minimum_required(VERSION 3.25)
+project(strided_native_tests LANGUAGES CXX)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
+add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-restrict>)  # GCC 12 misreads "text" + string
+find_path(XSIMD_INCLUDE_DIR xsimd/xsimd.hpp REQUIRED)
+
+set(src "${CMAKE_CURRENT_SOURCE_DIR}/../../src")
+file(GLOB planner CONFIGURE_DEPENDS "${src}/plan/cpu_*.cpp")
+add_library(strided_plan STATIC ${planner} "${src}/program/body.cpp" "${src}/plan/loop.cpp"
+                                "${src}/plan/simplify.cpp")
+target_include_directories(strided_plan PUBLIC "${src}")
+add_subdirectory("${src}/cpu" cpu)
+
+file(GLOB tests CONFIGURE_DEPENDS *.cpp)
+add_executable(native_tests ${tests})
+target_compile_options(native_tests PRIVATE -ffp-contract=off)
+target_link_libraries(native_tests PRIVATE strided_cpu)
