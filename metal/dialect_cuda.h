@@ -5,6 +5,7 @@
 
 #define INLINE __forceinline__
 #define UNROLL _Pragma("unroll")
+#define ROLLED _Pragma("unroll 1")
 
 typedef unsigned char uchar;
 typedef unsigned short ushort;

@@ -6,6 +6,7 @@
 
 #define INLINE inline __attribute__((always_inline))
 #define UNROLL _Pragma("clang loop unroll(full)")
+#define ROLLED _Pragma("clang loop unroll(disable)")
 
 // Named one by one: the namespace grows with each Metal version, and could clash with our names.
 // Outside `precise`, functions such as exp are the fast ones in a library built at run time.

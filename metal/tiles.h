@@ -5,14 +5,16 @@
 // A sweep visits the tile in one order. A thread's item is the sum of two parts: its own place in a
 // patch, found once, and the patch's place, which the planner has listed for each step.
 //
-// Edges are guarded by one more offset, whose strides pack the coordinates into bit fields. Each
-// field is biased so that it carries into a bit of `guard_bits` just when it passes its edge.
+// Nothing reaches past an edge: the last tile on an axis, and the last patch in a tile, move back
+// over their neighbours, and spare threads and steps repeat others. So loads need no guard. Stores
+// have one, so that each item is written once. It is one more offset, whose strides pack the
+// coordinates into bit fields; each is biased to carry into `guard_bits` once past the overlap.
 
 template <int kColumns>
 struct Sweep {
   Index patch_rank;
   Index patch_items;
-  Index steps;  // whole batches; the spare steps fail the guard
+  Index steps;  // whole batches
   Divisor extent[kMaxPatchRank];
   Index stride[kMaxPatchRank][kColumns];
   Index step[kMaxSteps][kColumns];
@@ -20,10 +22,10 @@ struct Sweep {
 
 struct TileAxis {
   Axis tiles;
-  Index last_bias;  // what the last tile lacks, in its guard field
+  Index overlap[kOperands + 1];  // how far the last tile moves back, for each operand and the guard
 };
 
-enum { kInMemory, kInTile, kStageGuard, kStageColumns };
+enum { kInMemory, kInTile, kStageColumns };
 // In the final sweep, the column of a staged load holds its offset in the tile.
 enum { kGuard = kOperands, kFinalColumns };
 
@@ -44,12 +46,10 @@ struct Arguments {
   Stage stages[kStages + (kStages == 0)];
 };
 
-// The last column is the guard.
 template <int kColumns>
 INLINE void place_in_patch(constant Sweep<kColumns>& sweep, Index item, thread Index* offsets) {
   UNROLL for (int i = 0; i < kColumns; ++i) offsets[i] = 0;
-  if (item >= sweep.patch_items) offsets[kColumns - 1] = kOutside;
-  for (uint axis = 0; axis < uint(sweep.patch_rank); ++axis) {
+  ROLLED for (uint axis = 0; axis < uint(sweep.patch_rank); ++axis) {
     const Index digit = take_digit(item, sweep.extent[axis]);
     UNROLL for (int i = 0; i < kColumns; ++i) offsets[i] += digit * sweep.stride[axis][i];
   }
@@ -81,7 +81,7 @@ INLINE Bits read_tile(const threadgroup uchar* from) {
 
 template <int I>
 INLINE void stage_load(thread const Buffers& buffers, constant Arguments& args, Index origin,
-                       uint bias, uint thread_index, threadgroup uchar* storage) {
+                       uint thread_index, threadgroup uchar* storage) {
   typedef Operand<I> Op;
   enum {
     kBytes = Op::kStageRun * Op::kBytes,
@@ -90,22 +90,18 @@ INLINE void stage_load(thread const Buffers& buffers, constant Arguments& args, 
   constant Sweep<kStageColumns>& sweep = args.stages[Op::kStage].sweep;
   Index own[kStageColumns];
   place_in_patch(sweep, thread_index * Op::kStageRun, own);
-  const uint guard = uint(own[kStageGuard]) + bias;
-  for (uint first = 0; first < uint(sweep.steps); first += kStageBatch) {
+  const device uchar* from = buffers.loads[I] + Index(origin + own[kInMemory]);
+  // Unrolled, so that the steps' offsets are operands of the instructions, not loads.
+  UNROLL for (int first = 0; first < kMaxSteps; first += kStageBatch) {
+    if (first > 0 && uint(first) >= uint(sweep.steps)) break;
     Chunk<kBytes> runs[kStageBatch];
-    bool inside[kStageBatch];
     UNROLL for (int b = 0; b < kStageBatch; ++b) {
-      constant Index* step = sweep.step[first + b];
-      inside[b] = ((guard + uint(step[kStageGuard])) & uint(args.guard_bits)) == 0;
-      const Index offset = inside[b] ? origin + own[kInMemory] + step[kInMemory] : origin;
-      runs[b].load(buffers.loads[I] + offset);
+      runs[b].load(from + Distance(sweep.step[first + b][kInMemory]));
     }
     UNROLL for (int b = 0; b < kStageBatch; ++b) {
       const uint offset = uint(own[kInTile]) + uint(sweep.step[first + b][kInTile]);
       UNROLL for (int i = 0; i < kBytes / kPiece; ++i) {
-        if (inside[b]) {
-          write_tile<kPiece>(in_tile<I>(args, storage, offset + i * kPiece), runs[b].get(kPiece, i));
-        }
+        write_tile<kPiece>(in_tile<I>(args, storage, offset + i * kPiece), runs[b].get(kPiece, i));
       }
     }
   }
@@ -118,15 +114,13 @@ struct Places {
 
 template <int I>
 INLINE void load_direct(thread const Buffers& buffers, thread const Places& own,
-                        constant Index* step, Index origin, bool inside, thread Element* run) {
+                        constant Index* step, thread Element* run) {
   if (Operand<I>::kWays > 0) {
     Offsets at;
-    at.of[I] = inside ? origin + own.of[0][I] + step[I] : origin;
+    at.of[I] = own.of[0][I] + step[I];
     load_run<I, kRun, 1>(buffers, at, 0, run);
   } else {
-    UNROLL for (int v = 0; v < kRun; ++v) {
-      run[v].of[I] = load_item<I>(buffers, inside ? origin + own.of[v][I] + step[I] : origin);
-    }
+    UNROLL for (int v = 0; v < kRun; ++v) run[v].of[I] = load_item<I>(buffers, own.of[v][I] + step[I]);
   }
 }
 
@@ -141,55 +135,63 @@ INLINE void load_staged(constant Arguments& args, threadgroup uchar* storage,
 
 template <int I>
 INLINE void store_direct(thread const Buffers& buffers, thread const Places& own,
-                         constant Index* step, Index origin, thread const Element* run) {
-  if (Operand<I>::kWays > 0) {
-    Offsets at;
-    at.of[I] = origin + own.of[0][I] + step[I];
-    store_run<I, kRun, 1>(buffers, at, 0, run);
-  } else {
-    UNROLL for (int v = 0; v < kRun; ++v) {
-      store_item<I>(buffers, origin + own.of[v][I] + step[I], run[v].of[I]);
+                         constant Index* step, bool is_own, thread const Element* run) {
+  enum { kItems = Operand<I>::kWays > 0 ? int(kRun) : 1 };
+  UNROLL for (int v = 0; v < kRun; v += kItems) {
+    Chunk<kItems * Operand<I>::kBytes> chunk;
+    UNROLL for (int i = 0; i < kItems; ++i) chunk.put(Operand<I>::kBytes, i, run[v + i].of[I]);
+    device uchar* to = buffers.stores[I - kLoads] + own.of[v][I] + Distance(step[I]);
+    if (is_own) chunk.store(to);
+  }
+}
+
+// The last entry is the guard.
+INLINE void find_tile(constant Arguments& args, Index tile, thread Index* origin) {
+  UNROLL for (int i = 0; i < kOperands; ++i) origin[i] = args.common.origin[i];
+  origin[kGuard] = args.guard_bias;
+  ROLLED for (uint axis = 0; axis < uint(args.grid_rank); ++axis) {
+    constant Axis& tiles = args.grid[axis].tiles;
+    const Index digit = take_digit(tile, tiles.extent);
+    UNROLL for (int i = 0; i < kOperands; ++i) origin[i] += digit * tiles.stride[i];
+    if (digit + 1 == tiles.extent.value) {
+      UNROLL for (int i = 0; i < kFinalColumns; ++i) origin[i] -= args.grid[axis].overlap[i];
     }
   }
 }
 
 INLINE void run_kernel(thread const Buffers& buffers, constant Arguments& args, uint3 group,
                        uint3 place, threadgroup uchar* storage) {
-  Index tile = Index(group.y) * args.groups_x + group.x;
+  const Index tile = Index(group.y) * args.groups_x + group.x;
   if (tile >= args.tiles) return;
-  Offsets origin;
-  UNROLL for (int i = 0; i < kOperands; ++i) origin.of[i] = args.common.origin[i];
-  uint bias = uint(args.guard_bias);
-  for (uint axis = 0; axis < uint(args.grid_rank); ++axis) {
-    constant Axis& tiles = args.grid[axis].tiles;
-    const Index digit = take_digit(tile, tiles.extent);
-    UNROLL for (int i = 0; i < kOperands; ++i) origin.of[i] += digit * tiles.stride[i];
-    if (digit + 1 == tiles.extent.value) bias += uint(args.grid[axis].last_bias);
-  }
-
-#define STAGE(I) stage_load<I>(buffers, args, origin.of[I], bias, place.x, storage);
+  Index origin[kFinalColumns];
+  find_tile(args, tile, origin);
+#define STAGE(I)                                             \
+  stage_load<I>(buffers, args, origin[I], place.x, storage); \
+  origin[I] = 0;
   EACH_STAGED_LOAD(STAGE)
-  Places own;
-  UNROLL for (int v = 0; v < kRun; ++v) place_in_patch(args.last, place.x * kRun + v, own.of[v]);
-  const uint guard = uint(own.of[0][kGuard]) + bias;
-  if (kStages > 0) threadgroup_barrier(mem_flags::mem_threadgroup);
 
-  for (uint first = 0; first < uint(args.last.steps); first += kBatch) {
+  Places own;
+  UNROLL for (int v = 0; v < kRun; ++v) {
+    place_in_patch(args.last, place.x * kRun + v, own.of[v]);
+    UNROLL for (int i = 0; i < kFinalColumns; ++i) own.of[v][i] += origin[i];
+  }
+  if (kStages > 0) threadgroup_barrier(mem_flags::mem_threadgroup);
+  if (place.x * kRun >= args.last.patch_items) return;
+
+  ROLLED for (uint first = 0; first < uint(args.last.steps); first += kBatch) {
     Element runs[kBatch][kRun];
-    bool inside[kBatch];
     UNROLL for (int b = 0; b < kBatch; ++b) {
       constant Index* step = args.last.step[first + b];
-      inside[b] = ((guard + uint(step[kGuard])) & uint(args.guard_bits)) == 0;
-#define LOAD_DIRECT(I) load_direct<I>(buffers, own, step, origin.of[I], inside[b], runs[b]);
+#define LOAD_DIRECT(I) load_direct<I>(buffers, own, step, runs[b]);
       EACH_DIRECT_LOAD(LOAD_DIRECT)
-    }
-    UNROLL for (int b = 0; b < kBatch; ++b) {
-      if (!inside[b]) continue;
-      constant Index* step = args.last.step[first + b];
 #define LOAD_STAGED(I) load_staged<I>(args, storage, own, step, runs[b]);
       EACH_STAGED_LOAD(LOAD_STAGED)
+    }
+    UNROLL for (int b = 0; b < kBatch; ++b) {
+      constant Index* step = args.last.step[first + b];
       UNROLL for (int v = 0; v < kRun; ++v) compute(args.common, runs[b][v]);
-#define STORE(I) store_direct<I>(buffers, own, step, origin.of[I], runs[b]);
+      const bool is_own = (~uint(own.of[0][kGuard] + step[kGuard]) & uint(args.guard_bits)) == 0;
+#define STORE(I) store_direct<I>(buffers, own, step, is_own, runs[b]);
       EACH_STORE(STORE)
     }
   }

@@ -4,6 +4,7 @@
 #include <sstream>
 
 #include "metal_text.h"
+#include "plan/tune.h"
 
 namespace strided::gpu {
 namespace {
@@ -51,7 +52,7 @@ std::string declarations(const GpuLaunch& launch) {
   const Loop& loop = launch.loop;
   const int loads = static_cast<int>(loop.loads.size());
   Text text;
-  text << "typedef " << (launch.wide ? "ulong" : "uint") << " Index;\n"
+  text << "typedef " << (launch.wide ? "ulong" : "uint") << " Index;\n" << "typedef " << (launch.wide ? "long" : "int") << " Distance;\n"
        << "typedef " << (carrier_bytes(loop) == 8 ? "ulong" : "uint") << " Bits;\n"
        << "enum { kLoads = " << loads << ", kStores = " << loop.stores.size()
        << ", kConstants = " << loop.body.constants.size()
@@ -177,7 +178,7 @@ std::string entry_point(const GpuLaunch& launch, Dialect dialect) {
   Text buffers;
   text << "static_assert(sizeof(Arguments) == " << launch.argument_bytes()
        << ", \"the planner writes another layout\");\n"
-       << (metal ? "[[kernel]] void " : "extern \"C\" __global__ void __launch_bounds__(256) ")
+       << (metal ? "[[kernel]] void " : "extern \"C\" __global__ void __launch_bounds__(256" + (tune("T_MINBLOCKS", 4) ? ", " + std::to_string(tune("T_MINBLOCKS", 4)) : "") + ") ")
        << kEntryPoint << "(\n";
   int slot = 0;
   for (int i = 0; i < loop.operand_count(); ++i) {

@@ -8,7 +8,7 @@ namespace {
 
 // Division needs the top bit clear, and the last threadgroup counts past the end.
 constexpr int64_t kMaxNarrowCount = (int64_t{1} << 31) - (int64_t{1} << 24);
-constexpr int64_t kMaxNarrowBytes = (int64_t{1} << 32) - 4096;
+constexpr int64_t kMaxNarrowBytes = (int64_t{1} << 31) - 1;
 // An operand with under this share of the largest one's bytes hardly adds to the traffic.
 constexpr int64_t kBulkyShare = 16;
 constexpr int64_t kMaxWays = 8;

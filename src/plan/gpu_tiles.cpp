@@ -25,8 +25,8 @@ constexpr int kWordBytes = 4;
 constexpr int kMaxStages = 8;
 constexpr int kMaxPatchRank = 10;  // 256 threads with runs of 4 cover 2^10 items
 constexpr int kGridRankQuantum = 8;
-constexpr int kGuardBits = 30;
-constexpr int64_t kOutside = int64_t{1} << kGuardBits;
+constexpr int kGuardBits = 31;
+constexpr int64_t kRealStep = int64_t{1} << kGuardBits;  // the guard bit that spare steps lack
 constexpr int kNoSwizzle = 31;
 
 using Order = std::vector<int>;  // axes, the innermost first
@@ -191,61 +191,65 @@ int choose_swizzle(const Sweep& last, const Dims& tile_strides, int size) {
   return best;
 }
 
-// `columns` holds the strides of each offset that the sweep tracks; the guard's are the last.
+// Guards the stores against the overlaps of the last tiles and of the last patch.
+struct Guard {
+  Dims tile_fields;  // the unit of each axis's field, or 0
+  Dims patch_fields;
+  int64_t bits = kRealStep;
+};
+
+std::optional<Guard> make_guard(const Dims& extents, const Dims& tile, const Dims& patch) {
+  Guard guard;
+  int position = 0;
+  const auto add_field = [&](int64_t whole, int64_t piece) -> int64_t {
+    if (whole % piece == 0 || position > kGuardBits) return 0;
+    const int64_t unit = int64_t{1} << position;
+    position += static_cast<int>(std::bit_width(static_cast<uint64_t>(piece - 1))) + 1;
+    guard.bits |= int64_t{1} << (position - 1);
+    return unit;
+  };
+  for (size_t axis = 0; axis < tile.size(); ++axis) {
+    guard.tile_fields.push_back(add_field(extents[axis], tile[axis]));
+    guard.patch_fields.push_back(add_field(tile[axis], patch[axis]));
+  }
+  return position > kGuardBits ? std::nullopt : std::optional(guard);
+}
+
+// `columns` holds the strides of each offset that the sweep tracks. A guard is one more.
 void push_sweep(GpuLaunch& launch, const Sweep& sweep, const Dims& tile,
-                const std::vector<Dims>& columns, int batch, int max_steps) {
+                const std::vector<Dims>& columns, const Guard* guard, int batch, int max_steps) {
   Order patch_axes;
   int64_t patch_items = 1;
   for (const int axis : sweep.order) {
     if (sweep.patch[axis] > 1) patch_axes.push_back(axis);
     patch_items *= sweep.patch[axis];
   }
-  for (const int64_t word :
-       {int64_t{std::ssize(patch_axes)}, patch_items, ceil_div(sweep.steps, batch) * batch}) {
+  for (const int64_t word : {int64_t{std::ssize(patch_axes)}, patch_items, ceil_div(sweep.steps, batch) * batch}) {
     push(launch, word);
   }
   patch_axes.resize(kMaxPatchRank, -1);
   for (const int axis : patch_axes) push_divisor(launch, axis < 0 ? 1 : sweep.patch[axis]);
   for (const int axis : patch_axes) {
     for (const Dims& strides : columns) push(launch, axis < 0 ? 0 : strides[axis]);
+    if (guard != nullptr) push(launch, axis < 0 ? 0 : guard->tile_fields[axis] + guard->patch_fields[axis]);
   }
+  Dims start(tile.size());
   for (int64_t step = 0; step < max_steps; ++step) {
-    for (const Dims& strides : columns) {
-      int64_t offset = 0;
-      int64_t rest = step;
-      for (const int axis : sweep.order) {
-        const int64_t count = ceil_div(tile[axis], sweep.patch[axis]);
-        offset += rest % count * sweep.patch[axis] * strides[axis];
-        rest /= count;
-      }
-      push(launch, step >= sweep.steps && &strides == &columns.back() ? kOutside : offset);
+    int64_t rest = std::min(step, sweep.steps - 1);
+    int64_t guard_offset = step < sweep.steps ? kRealStep : 0;
+    for (const int axis : sweep.order) {
+      const int64_t count = ceil_div(tile[axis], sweep.patch[axis]);
+      const int64_t unmoved = rest % count * sweep.patch[axis];
+      start[axis] = std::min(unmoved, tile[axis] - sweep.patch[axis]);
+      rest /= count;
+      if (guard == nullptr) continue;
+      guard_offset += start[axis] * guard->tile_fields[axis] - (unmoved - start[axis]) * guard->patch_fields[axis];
     }
+    for (const Dims& strides : columns) {
+      push(launch, std::inner_product(start.begin(), start.end(), strides.begin(), int64_t{0}));
+    }
+    if (guard != nullptr) push(launch, guard_offset);
   }
-}
-
-struct Guard {
-  Dims strides;
-  int64_t bits = 3 * kOutside;  // a spare thread and a spare step each add kOutside
-  int64_t bias = 0;
-};
-
-// A field has two spare bits, since a patch can reach almost twice as far as the tile.
-std::optional<Guard> make_guard(const Dims& extents, const Dims& tile,
-                                const std::vector<Sweep>& sweeps) {
-  Guard guard;
-  guard.strides.resize(tile.size());
-  int position = 0;
-  for (size_t axis = 0; axis < tile.size(); ++axis) {
-    const auto overshoots = [&](const Sweep& sweep) { return tile[axis] % sweep.patch[axis] != 0; };
-    if (extents[axis] % tile[axis] == 0 && std::ranges::none_of(sweeps, overshoots)) continue;
-    const int width = static_cast<int>(std::bit_width(static_cast<uint64_t>(tile[axis] - 1)));
-    if (position + width + 2 > kGuardBits) return std::nullopt;
-    guard.strides[axis] = int64_t{1} << position;
-    guard.bits |= int64_t{3} << (position + width);
-    guard.bias += ((int64_t{1} << width) - tile[axis]) << position;
-    position += width + 2;
-  }
-  return guard;
 }
 
 // Returns the room for axes in the arguments.
@@ -262,7 +266,7 @@ int push_grid(GpuLaunch& launch, const Dims& tile, const Guard& guard, const Ord
   launch.groups[0] = ceil_div(tiles, launch.groups[1]);
   launch.threads[0] = limits.max_threads;
   for (const int64_t word :
-       {guard.bits, guard.bias, launch.groups[0], tiles, int64_t{std::ssize(axes)}}) {
+       {guard.bits, guard.bits - kRealStep, launch.groups[0], tiles, int64_t{std::ssize(axes)}}) {
     push(launch, word);
   }
   axes.resize(std::max<int64_t>(1, ceil_div(std::ssize(axes), kGridRankQuantum)) * kGridRankQuantum,
@@ -271,7 +275,9 @@ int push_grid(GpuLaunch& launch, const Dims& tile, const Guard& guard, const Ord
     const int64_t count = axis < 0 ? 1 : ceil_div(extents[axis], tile[axis]);
     push_divisor(launch, count);
     push_strides(launch, axis, axis < 0 ? 0 : tile[axis]);
-    push(launch, axis < 0 ? 0 : (count * tile[axis] - extents[axis]) * guard.strides[axis]);
+    const int64_t overlap = axis < 0 ? 0 : count * tile[axis] - extents[axis];
+    push_strides(launch, axis, overlap);
+    push(launch, axis < 0 ? 0 : overlap * guard.tile_fields[axis]);
   }
   return static_cast<int>(axes.size());
 }
@@ -296,14 +302,18 @@ std::optional<GpuLaunch> try_tile(const Loop& loop, const std::vector<int>& stag
   const Dims tile = choose_tile(loop.extents, sides, capacity);
 
   std::vector<Sweep> sweeps;
+  bool in_words = true;
   for (size_t side = 0; side < sides.size(); ++side) {
     const Operand& operand = side == 0 ? loop.stores[0] : loop.loads[staged[side - 1]];
     sweeps.push_back(
         widest_sweep(sides[side].order, tile, loop.extents, operand, limits.max_threads,
                      side == 0 ? tune("T_OUTB", kWordBytes) : tune("T_INB", kWordBytes)));
-    if (sweeps.back().steps > max_steps) return std::nullopt;
+    in_words = in_words && sweeps.back().run * sides[side].item_bytes >= kWordBytes;
   }
-  const std::optional<Guard> guard = make_guard(loop.extents, tile, sweeps);
+  // Narrow items that move one by one need more steps for a tile of useful size.
+  if (in_words) max_steps = std::min(max_steps, tune("T_WSTEPS", 16));
+  if (std::ranges::any_of(sweeps, [&](const Sweep& sweep) { return sweep.steps > max_steps; })) return std::nullopt;
+  const std::optional<Guard> guard = make_guard(loop.extents, tile, sweeps[0].patch);
   if (!guard) return std::nullopt;
 
   GpuLaunch launch = begin_launch(KernelKind::Tiles, loop, force_wide);
@@ -314,7 +324,6 @@ std::optional<GpuLaunch> try_tile(const Loop& loop, const std::vector<int>& stag
     if (last.run > 1 && runs_are_dense(last, tile, loop.extents, loop.operand(i)))
       launch.access[i].ways = 1;
   }
-  columns.push_back(guard->strides);
   for (size_t stage = 0; stage < staged.size(); ++stage) {
     const int i = staged[stage];
     int64_t stride = item_bytes(loop.loads[i].type);
@@ -330,28 +339,31 @@ std::optional<GpuLaunch> try_tile(const Loop& loop, const std::vector<int>& stag
     }
   }
 
-  const int stage_batch = std::min(max_steps, tune("T_SBATCH", 8));
-  const int64_t work = std::ssize(loop.body.steps) * last.run;
+  const int full_steps = static_cast<int>(std::max<int64_t>(1, room / limits.max_threads / sweeps.back().run));
+  const int stage_batch = std::min({max_steps, full_steps, tune("T_SBATCH", 16)});
+  int64_t work = 0;
+  for (const Step& step : loop.body.steps) work += last.run * (step.kind == StepKind::Map && info(step.op).has(kCostly) ? 16 : 1);
   const int batch = std::min(max_steps, work > 128 ? 1 : (work > 32 ? 4 : tune("T_BATCH", 8)));
   Order grid_order = store_order;
   if (tune("T_INORDER", 0) && !staged.empty() && std::ssize(sides[1].order) == loop.rank())
     grid_order = sides[1].order;
   const int grid_rank = push_grid(launch, tile, *guard, grid_order, limits);
-  push_sweep(launch, last, tile, columns, batch, max_steps);
+  push_sweep(launch, last, tile, columns, &*guard, batch, max_steps);
   for (size_t stage = 0; stage < staged.size(); ++stage) {
     const int i = staged[stage];
     push_sweep(launch, sweeps[stage + 1], tile,
-               {loop.loads[i].strides_bytes, columns[i], guard->strides}, stage_batch, max_steps);
+               {loop.loads[i].strides_bytes, columns[i]}, nullptr, stage_batch, max_steps);
     push(launch, choose_swizzle(last, columns[i], item_bytes(loop.loads[i].type)));
   }
   if (staged.empty()) {  // MSL has no empty arrays
-    push_sweep(launch, {}, tile, std::vector<Dims>(3), 1, max_steps);
+    push_sweep(launch, {}, tile, std::vector<Dims>(2, Dims(tile.size())), nullptr, 1, max_steps);
     push(launch, 0);
   }
   launch.sizes = {{"kRun", last.run},           {"kBatch", batch},
                   {"kStageBatch", stage_batch}, {"kStages", static_cast<int>(staged.size())},
-                  {"kMaxSteps", max_steps},     {"kMaxPatchRank", kMaxPatchRank},
-                  {"kMaxGridRank", grid_rank},  {"kOutside", kOutside}};
+                  {"kMaxSteps", max_steps},
+     {"kMaxPatchRank", kMaxPatchRank},
+                  {"kMaxGridRank", grid_rank}};
   launch.detail = describe(tile, last, staged.size());
   return launch;
 }
@@ -378,7 +390,7 @@ std::optional<GpuLaunch> plan_tiles(const Loop& loop, const DeviceLimits& limits
       std::bit_floor<uint64_t>(std::min(tune("T_TILE", kTileBytes) / widest,
                                         limits.shared_bytes / std::max<int64_t>(staged_bytes, 1))));
   for (int max_steps = tune("T_STEPS", 32); max_steps >= 1; max_steps /= 2) {
-    for (int64_t capacity = room; capacity >= kSimdWidth; capacity = capacity * 3 / 4) {
+    for (int64_t capacity = room; capacity >= kSimdWidth; capacity = capacity * 7 / 8) {
       std::optional<GpuLaunch> launch =
           try_tile(loop, staged, room, capacity, max_steps, limits, force_wide);
       if (!launch) continue;
