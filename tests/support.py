@@ -64,8 +64,8 @@ def to_numpy(array):
         values = (np.array(array.view(mx.uint16)).astype(np.uint32) << 16).view(np.float32)
     else:
         values = np.array(array)
-    with np.errstate(invalid="ignore"):
-        return np.asarray(values.astype(np.float64) if values.dtype.kind == "f" else values)
+    with np.errstate(invalid="ignore"):  # the product makes a signalling NaN quiet
+        return np.asarray(values.astype(np.float64) * 1 if values.dtype.kind == "f" else values)
 
 
 def random(shape, dtype="float32", seed=0):

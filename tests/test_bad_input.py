@@ -64,7 +64,7 @@ def test_a_bad_order(name):
 )
 def test_errors_are_those_of_mlx(misuse):
     x = distinct((3, 4))
-    with pytest.raises((ValueError, TypeError, IndexError)) as stock:
+    with pytest.raises((ValueError, TypeError, IndexError, RuntimeError)) as stock:
         misuse(mx, x)
     with pytest.raises(stock.type) as ours:
         misuse(ms, x)

@@ -52,8 +52,8 @@ def check_against_numpy(name, views):
     dtype = name_of(views[0].dtype)
     try:
         stock = getattr(mx, name)(*views)
-    except ValueError as refusal:
-        with pytest.raises(ValueError, match=re.escape(str(refusal))):
+    except (ValueError, RuntimeError) as refusal:
+        with pytest.raises(type(refusal), match=re.escape(str(refusal))):
             getattr(ms, name)(*views)
         return
     got = getattr(ms, name)(*views, order="C")
@@ -70,8 +70,7 @@ def check_against_numpy(name, views):
 
 def test_every_row_of_the_op_table_has_a_reference():
     arity = dict.fromkeys(reference.UNARY, 1) | dict.fromkeys(reference.BINARY, 2)
-    tested_elsewhere = {("where", 3), ("multiply_high", 2)}
-    assert set(_ext.op_table()) - set(arity.items()) == tested_elsewhere
+    assert set(_ext.op_table()) - set(arity.items()) == {("where", 3)}
 
 
 @pytest.mark.parametrize("dtype", DTYPES)

@@ -33,7 +33,7 @@ def test_a_boundary_names_its_cause():
     explanation = ms.explain({"y": ms.fuse(lambda x: mx.tanh(x @ x).sum(0))(x)})
     assert [node.name for node in explanation.nodes][:2] == ["Matmul", "Strided"]
     (region,) = explanation.regions
-    assert "Matmul" in region.boundaries[0]
+    assert region.boundaries == ("not an op that mlx_strided runs",)
     assert region.assumed_dense
     assert [kernel.kind for kernel in explanation.kernels] == ["reduce"]
     assert "Matmul -> float32[8, 8], left to MLX" in repr(explanation)

@@ -63,14 +63,15 @@ def test_a_block_has_no_temporary(block):
 def test_the_backward_graph_is_fused(block):
     args = arguments(block, 2)
 
+    cotangent = random(block(*args).shape, seed=9)
+
     def gradients(f):
-        return mx.grad(lambda *a: mx.sin(f(*a)).sum(), list(range(len(args))))
+        return lambda *args: mx.vjp(f, list(args), [cotangent])[1]
 
     want = gradients(block)(*args)
     for got in [gradients(ms.fuse(block))(*args), ms.fuse(gradients(block))(*args)]:
-        assert len(stock_work(got)) < len(stock_work(want))
-        assert "Multiply" not in stock_work(got)[3:-1]
-        assert_close(got, to_numpy(want) if len(args) == 1 else list(map(to_numpy, want)), 1e-4)
+        assert set(stock_work(got)) <= {"Copy"}, ms.explain(got)
+        assert_close(got, want, 1e-4)
 
 
 def test_eval_and_async_eval_lower_what_is_pending():
@@ -103,7 +104,7 @@ def test_trees_of_arguments_and_results(order):
     x = distinct((4, 3))
     got = f({"x": (x,)}, scale=2)
     output = got.rest["more"][0]
-    assert run_ours(got)["kernels"] == 2
+    assert run_ours(got, output.logits)["kernels"] == 2
     assert (output.label, got.rest["more"][1]) == ("kept", None)
     assert_equal(got.first, to_numpy(x).T * 2 + 1)
     assert_equal(got.rest["same"], to_numpy(x))

@@ -113,7 +113,7 @@ def block(xp):
 def fused_block(xp):
     def plain(a, b):
         y = mx.concatenate([mx.tanh(a.T) * b.T[::-1], -a.T[:2]]).reshape(-1, 2)
-        return mx.softmax(y, 0) * mx.max(a * b) + y
+        return mx.softmax(y, 0) * mx.var(a * b) + y
 
     return ms.fuse(plain) if xp is ms else plain
 
