@@ -75,7 +75,9 @@ std::vector<mx::array> lower_call(Arrays roots, bool row_major) {
   if (!may_lower()) return finish(roots, std::vector(roots.size(), row_major), false);
   const Walk walk(roots,
                   {.fresh_only = true, .on_siblings = [](const mx::array& array, bool is_root) {
-                     if (is_root) separate_siblings(array);
+                     if (is_root || is_own_stream(array.primitive().stream())) {
+                       separate_siblings(array);
+                     }
                    }});
   return finish(roots, lower_regions(walk, 0, row_major), true);
 }
