@@ -48,6 +48,10 @@ def _after(array: mx.array, *earlier: mx.array) -> mx.array:
     return array
 
 
+# Without a transform of its own, a custom function adds no node.
+_after.vjp(lambda arrays, cotangent, _: (cotangent, *map(mx.zeros_like, arrays[1:])))
+
+
 class Panels:
     """The panels of `a @ b`, whose operands have the same rank and no empty axis."""
 

@@ -69,9 +69,11 @@ def test_the_backward_graph_is_fused(block):
         return lambda *args: mx.vjp(f, list(args), [cotangent])[1]
 
     want = gradients(block)(*args)
-    for got in [gradients(ms.fuse(block))(*args), ms.fuse(gradients(block))(*args)]:
-        assert set(stock_work(got)) <= {"Copy"}, ms.explain(got)
-        assert_close(got, want, 1e-4)
+    inside, outside = gradients(ms.fuse(block))(*args), ms.fuse(gradients(block))(*args)
+    # The split of an argument is no part of a region, so MLX derives it after the lowering.
+    assert stock_work(inside) == ["Concatenate"] * (block is blocks.gated_halves)
+    assert stock_work(outside) == []
+    assert_close([inside, outside], [want, want], 1e-4)
 
 
 def test_eval_and_async_eval_lower_what_is_pending():
