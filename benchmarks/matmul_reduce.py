@@ -48,4 +48,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
+    machine.reuse_freed_buffers()
     main()

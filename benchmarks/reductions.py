@@ -51,4 +51,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
+    machine.reuse_freed_buffers()
     main()

@@ -36,4 +36,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
+    machine.reuse_freed_buffers()
     main()

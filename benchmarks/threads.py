@@ -27,4 +27,5 @@ def main() -> None:
 
 
 if __name__ == "__main__":
+    machine.reuse_freed_buffers()
     main()

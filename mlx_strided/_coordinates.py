@@ -14,8 +14,8 @@ def scalar(value: int) -> mx.array:
     return mx.array(memoryview(struct.pack("Q", value)).cast("Q", []))  # type: ignore[arg-type]
 
 
-def divide(n: mx.array, divisor: int) -> tuple[mx.array, mx.array]:
-    """The quotient and the remainder, exact for every n < 2^63.
+def divide(n: mx.array, divisor: int, dtype: mx.Dtype = mx.uint64) -> tuple[mx.array, mx.array]:
+    """The quotient, and the remainder in a `dtype` that holds it, exact for every n < 2^63.
 
     With b = ceil(log2(divisor)) and m = ceil(2^(63 + b) / divisor), m fits in 64 bits. It is less
     than 1 too large, so n * m / 2^(63 + b) is less than 1 / divisor too large: the floors agree.
@@ -25,25 +25,31 @@ def divide(n: mx.array, divisor: int) -> tuple[mx.array, mx.array]:
     bits = (divisor - 1).bit_length()
     multiplier = mx.broadcast_to(scalar(-(-(2 ** (63 + bits)) // divisor)), n.shape)
     quotient = multiply_high(n, multiplier, n) >> scalar(bits - 1)
-    return quotient, n - quotient * scalar(divisor)
+    # The low bits of a difference need only the low bits of its terms, and those multiply faster.
+    step = scalar(divisor) if dtype.size == 8 else mx.array(divisor, mx.uint32)
+    return quotient, n.astype(step.dtype) - quotient.astype(step.dtype) * step
+
+
+def _is_inside(column: mx.array, extent: int) -> mx.array:
+    # Without its sign a negative coordinate is huge, so one comparison checks both ends.
+    if column.dtype == mx.int32:
+        return column.astype(mx.uint32) < mx.array(min(extent, 2**31), mx.uint32)
+    return column.astype(mx.uint64) < scalar(extent)
 
 
 def ravel(columns: Sequence[mx.array], shape: Sequence[int]) -> tuple[mx.array, mx.array]:
     """Row-major flat indices, and which entries lie inside `shape`. There is at least one axis."""
-    # A negative coordinate becomes 2^63 or more, so one comparison checks both ends.
-    columns = [column.astype(mx.uint64) for column in columns]
-    extents = [scalar(extent) for extent in shape]
-    flat = columns[0]
-    for column, extent in zip(columns[1:], extents[1:], strict=True):
-        flat = flat * extent + column
-    return flat, functools.reduce(mx.logical_and, map(mx.less, columns, extents))
+    flat = columns[0].astype(mx.uint64)
+    for column, extent in zip(columns[1:], shape[1:], strict=True):
+        flat = flat * scalar(extent) + column.astype(mx.uint64)
+    return flat, functools.reduce(mx.logical_and, map(_is_inside, columns, shape))
 
 
-def unravel(flat: mx.array, shape: Sequence[int]) -> list[mx.array]:
+def unravel(flat: mx.array, shape: Sequence[int], dtype: mx.Dtype) -> list[mx.array]:
     """The coordinates of row-major flat indices. There is at least one axis."""
     columns = []
     for extent in reversed(shape[1:]):
-        flat, remainder = divide(flat, extent)
+        flat, remainder = divide(flat, extent, dtype)
         columns.append(remainder)
     return [flat, *reversed(columns)]
 

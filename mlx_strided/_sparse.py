@@ -101,7 +101,7 @@ def sparse_reshape(
             return mx.zeros((len(indices), len(new)), dtype)
         columns = [indices[:, axis : axis + 1].squeeze(1) for axis in range(len(old))]
         flat, valid = coordinates.ravel(columns, old)
-        moved = columns if new == old else coordinates.unravel(flat, new)
+        moved = columns if new == old else coordinates.unravel(flat, new, dtype)
         return mx.stack(coordinates.marked(moved, valid, dtype), -1)
 
     with on_stream(stream):
@@ -172,7 +172,7 @@ def unravel_index(
 
     def build() -> mx.array:
         flat, valid = coordinates.ravel([indices], [math.prod(extents)])
-        columns = coordinates.unravel(flat, extents[direction])[direction]
+        columns = coordinates.unravel(flat, extents[direction], mx.int64)[direction]
         return mx.stack(coordinates.marked(columns, valid, mx.int64))
 
     with on_stream(stream):  # stacked, so that one kernel makes them all

@@ -90,6 +90,7 @@ def _standard_cases(k: int) -> list[Case]:
 
 
 def _measure(case: Case) -> Result:
+    mx.clear_cache()
     view = case.view(sample(case.shape, getattr(mx, case.dtype)))
     mx.eval(view)
     result = case.ours(view)
@@ -178,12 +179,15 @@ def run(options: argparse.Namespace) -> int:
         options.error("--plot needs matplotlib: run `pip install matplotlib`")
     if options.plot and not options.plot.parent.is_dir():
         options.error(f"--plot needs a folder that exists, got {options.plot.parent}")
+    machine.reuse_freed_buffers()
     _ext.override(options.kernel, False)
     results = [_measure(case) for case in tqdm(cases, unit="case", leave=False, disable=None)]
     if options.json:
         print(json.dumps({**machine.describe(), "cases": [r._asdict() for r in results]}, indent=2))
     else:
-        print(f"{machine.header()}\n\n{_table(results)}\n\nEvery result is row-major.")
+        print(
+            f"{machine.header()}\n\n{_table(results)}\n\nResults are row-major, in reused memory."
+        )
     if options.plot:
         _plot(results, options.plot)
     return 0

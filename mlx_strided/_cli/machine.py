@@ -11,6 +11,11 @@ def on_gpu() -> bool:
     return mx.default_device() == mx.gpu
 
 
+def reuse_freed_buffers() -> None:
+    """MLX's CPU build keeps only 32 MiB of them, so a larger op would be timed on page faults."""
+    mx.set_cache_limit(max(mx.set_cache_limit(0), 4 * 2**30))
+
+
 def describe() -> dict[str, str]:
     name = mx.device_info().get("device_name", platform.machine())
     cpu = f"{_ext.instruction_set()}, {_ext.thread_count()} threads"

@@ -16,6 +16,8 @@ from .machine import on_gpu
 _SHARED_EVAL_SECONDS = 200e-6
 _BUILDS_PER_SHARED_EVAL = 16
 _ROUNDS = 5
+# A CPU compiles nothing, so a run this long needs no warming.
+_LONG_SECONDS = 2
 
 
 def seconds(build: Callable[[], Any], budget_seconds: float = 0.15) -> float:
@@ -29,8 +31,8 @@ def seconds(build: Callable[[], Any], budget_seconds: float = 0.15) -> float:
         mx.synchronize()
         return (time.perf_counter() - start) / (evals * builds)
 
-    mean_time(1)
-    once = mean_time(1)
+    cold = mean_time(1)
+    once = cold if cold > _LONG_SECONDS and not on_gpu() else mean_time(1)
     if once > budget_seconds:
         return once
     builds = _BUILDS_PER_SHARED_EVAL if on_gpu() and once < _SHARED_EVAL_SECONDS else 1
