@@ -184,13 +184,29 @@ struct Folds {
   Bits of[kFolds + 1];
 };
 
+// What is the same for every element.
+struct Uniforms {
+  Element scalars;
+  ulong constants[kConstants + 1];
+};
+
+INLINE Uniforms load_uniforms(thread const Buffers& buffers, constant Common& common) {
+  Uniforms uniforms = {};
+#define LOAD_SCALAR(I) uniforms.scalars.of[I] = load_item<I>(buffers, common.origin[I]);
+  EACH_SCALAR(LOAD_SCALAR)
+  UNROLL for (int i = 0; i < kConstants; ++i) {
+    uniforms.constants[i] = ulong(common.constants[2 * i + 1]) << 32 | common.constants[2 * i];
+  }
+  return uniforms;
+}
+
 // The program's steps, generated after this file. It fills the stores of `element`, and `terms`
 // with what each reduction folds. Callers leave unused what they do not need.
-INLINE void compute(constant Common& common, thread Element& element, thread const Folds& folded,
+INLINE void compute(thread const Uniforms& uniforms, thread Element& element, thread const Folds& folded,
                     thread Folds& terms);
 
-INLINE void compute(constant Common& common, thread Element& element) {
+INLINE void compute(thread const Uniforms& uniforms, thread Element& element) {
   const Folds none = {};
   Folds unused;
-  compute(common, element, none, unused);
+  compute(uniforms, element, none, unused);
 }

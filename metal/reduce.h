@@ -4,7 +4,8 @@
 //
 // A lane folds batches of kBatch runs, each of kRun items. The lanes are then joined in a fixed
 // order, and each gets the result, for the steps and the passes that follow. A row that is one
-// batch for each lane stays in registers between passes.
+// batch for each lane stays in registers between passes; if the kernel is built for that
+// (kOneBatch), so do the steps that two passes share.
 //
 // The grid's y splits long rows into shares, which a later kernel joins.
 
@@ -24,6 +25,7 @@ struct Arguments {
 };
 
 struct Lane {
+  Uniforms uniforms;
   uint thread_index;
   uint number;
   Index first_run;
@@ -82,6 +84,11 @@ INLINE Index run_of(constant Arguments& args, thread const Lane& lane, Index sta
   return start + lane.number + (Index(b) << args.lane_bits);
 }
 
+INLINE bool next_batch(constant Arguments& args, thread const Lane& lane, thread Index& start) {
+  start += Index(kBatch) << args.lane_bits;
+  return !kOneBatch && start < lane.end_run;
+}
+
 // Past the end a lane reads the last run again, so that no load waits behind a branch.
 template <int kPass, bool kFirstUse>
 INLINE void load_batch(thread const Buffers& buffers, constant Arguments& args, thread Lane& lane,
@@ -102,17 +109,17 @@ template <int kPass>
 INLINE void fetch_batch(thread const Buffers& buffers, constant Arguments& args, thread Lane& lane,
                         Index start) {
   load_batch<kPass, true>(buffers, args, lane, start);
-  const bool still_held = lane.end_run - lane.first_run <= Index(kBatch) << args.lane_bits;
+  const bool still_held = kOneBatch || lane.end_run - lane.first_run <= Index(kBatch) << args.lane_bits;
   if (kPass > 1 && !still_held) load_batch<kPass, false>(buffers, args, lane, start);
 }
 
-INLINE void compute_item(constant Arguments& args, thread Lane& lane, int b, int r, int v,
+INLINE void compute_item(thread Lane& lane, int b, int r, int v,
                          thread Folds& terms) {
   thread Element& element = lane.batch[b][r][v];
 #define SPREAD(I) \
   if (Operand<I>::kFirstPass == 0) element.of[I] = lane.once[r].of[I];
   EACH_LOAD(SPREAD)
-  compute(args.common, element, lane.folded[r], terms);
+  compute(lane.uniforms, element, lane.folded[r], terms);
 }
 
 template <int kPass>
@@ -171,7 +178,8 @@ INLINE void fold_pass(thread const Buffers& buffers, constant Arguments& args, t
   UNROLL for (int r = 0; r < kRows; ++r) {
     UNROLL for (int f = 0; f < kFolds; ++f) totals[r].of[f] = identity(f);
   }
-  for (Index start = lane.first_run; start < lane.end_run; start += Index(kBatch) << args.lane_bits) {
+  Index start = lane.first_run;
+  do {
     fetch_batch<kPass>(buffers, args, lane, start);
     Folds of_batch[kRows];
     UNROLL for (int r = 0; r < kRows; ++r) {
@@ -183,7 +191,7 @@ INLINE void fold_pass(thread const Buffers& buffers, constant Arguments& args, t
         Folds of_run;
         UNROLL for (int v = 0; v < kRun; ++v) {
           Folds terms;
-          compute_item(args, lane, b, r, v, terms);
+          compute_item(lane, b, r, v, terms);
           fold_into<kPass>(of_run, terms, v == 0);
         }
         if (inside) fold_into<kPass>(of_batch[r], of_run, false);
@@ -193,11 +201,15 @@ INLINE void fold_pass(thread const Buffers& buffers, constant Arguments& args, t
       UNROLL for (int f = 0; f < kFolds; ++f) {
         if (pass_of(f) != kPass) continue;
         thread Bits& total = totals[r].of[f];
-        total = is_float_sum(f) ? add_compensated(total, of_batch[r].of[f], lost[r][f])
-                                : combine(f, total, of_batch[r].of[f]);
+        const Bits term = of_batch[r].of[f];
+        if (kOneBatch) {
+          total = term;
+        } else {
+          total = is_float_sum(f) ? add_compensated(total, term, lost[r][f]) : combine(f, total, term);
+        }
       }
     }
-  }
+  } while (next_batch(args, lane, start));
   UNROLL for (int f = 0; f < kFolds; ++f) {
     if (pass_of(f) != kPass) continue;
     UNROLL for (int r = 0; r < kRows; ++r) lane.folded[r].of[f] = totals[r].of[f];
@@ -206,26 +218,27 @@ INLINE void fold_pass(thread const Buffers& buffers, constant Arguments& args, t
 }
 
 INLINE void store_elements(thread const Buffers& buffers, constant Arguments& args, thread Lane& lane) {
-  for (Index start = lane.first_run; start < lane.end_run; start += Index(kBatch) << args.lane_bits) {
+  Index start = lane.first_run;
+  do {
     fetch_batch<kPasses + 1>(buffers, args, lane, start);
     UNROLL for (int b = 0; b < kBatch; ++b) {
       const Index run = run_of(args, lane, start, b);
       if (run >= lane.end_run) continue;
       Folds unused;
       UNROLL for (int r = 0; r < kRows; ++r) {
-        UNROLL for (int v = 0; v < kRun; ++v) compute_item(args, lane, b, r, v, unused);
+        UNROLL for (int v = 0; v < kRun; ++v) compute_item(lane, b, r, v, unused);
       }
       const Offsets run_at = locate<kReducedRank>(args.reduced, run);
 #define STORE_ELEMENTS(I) store_block<I, kRun>(buffers, args, lane, run_at, lane.batch[b][0]);
       EACH_STORE(STORE_ELEMENTS)
     }
-  }
+  } while (next_batch(args, lane, start));
 }
 
 INLINE void store_rows(thread const Buffers& buffers, constant Arguments& args, thread Lane& lane,
                        Index share) {
   Folds unused;
-  UNROLL for (int r = 0; r < kRows; ++r) compute(args.common, lane.once[r], lane.folded[r], unused);
+  UNROLL for (int r = 0; r < kRows; ++r) compute(lane.uniforms, lane.once[r], lane.folded[r], unused);
   Offsets share_at;
   UNROLL for (int i = 0; i < kOperands; ++i) share_at.of[i] = share * args.share_step[i];
 #define STORE_ROWS(I) store_block<I, 1>(buffers, args, lane, share_at, lane.once);
@@ -236,6 +249,7 @@ INLINE void run_kernel(thread const Buffers& buffers, constant Arguments& args, 
                        uint3 place, threadgroup uchar* storage) {
   Lane lane = {};
   const uint shift = uint(args.lane_shift);
+  lane.uniforms = load_uniforms(buffers, args.common);
   lane.thread_index = place.x;
   lane.number = place.x >> shift & ((1u << uint(args.lane_bits)) - 1);
   lane.first_run = group.y * args.runs_in_share;

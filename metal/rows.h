@@ -26,6 +26,7 @@ INLINE void run_kernel(thread const Buffers& buffers, constant Arguments& args, 
   const Index first_run = Index(group.x) * kAcross * args.threads_x + place.x;
   const Index first_row =
       (Index(group.z) * args.groups_y + group.y) * kDown * args.threads_y + place.y;
+  const Uniforms uniforms = load_uniforms(buffers, args.common);
   Element elements[kDown][kAcross][kRun];
   Offsets at[kDown][kAcross];
 
@@ -41,7 +42,7 @@ INLINE void run_kernel(thread const Buffers& buffers, constant Arguments& args, 
 
   UNROLL for (int y = 0; y < kDown; ++y) {
     UNROLL for (int x = 0; x < kAcross; ++x) {
-      UNROLL for (int v = 0; v < kRun; ++v) compute(args.common, elements[y][x][v]);
+      UNROLL for (int v = 0; v < kRun; ++v) compute(uniforms, elements[y][x][v]);
       const bool inside =
           first_run + x * args.threads_x < args.runs && first_row + y * args.threads_y < args.rows;
 #define STORE(I) store_run<I, kRun, 1>(buffers, at[y][x], args.step[I], elements[y][x]);

@@ -170,6 +170,7 @@ INLINE void run_kernel(thread const Buffers& buffers, constant Arguments& args, 
   origin[I] = 0;
   EACH_STAGED_LOAD(STAGE)
 
+  const Uniforms uniforms = load_uniforms(buffers, args.common);
   Places own;
   UNROLL for (int v = 0; v < kRun; ++v) {
     place_in_patch(args.last, place.x * kRun + v, own.of[v]);
@@ -189,7 +190,7 @@ INLINE void run_kernel(thread const Buffers& buffers, constant Arguments& args, 
     }
     UNROLL for (int b = 0; b < kBatch; ++b) {
       constant Index* step = args.last.step[first + b];
-      UNROLL for (int v = 0; v < kRun; ++v) compute(args.common, runs[b][v]);
+      UNROLL for (int v = 0; v < kRun; ++v) compute(uniforms, runs[b][v]);
       const bool is_own = (~uint(own.of[0][kGuard] + step[kGuard]) & uint(args.guard_bits)) == 0;
 #define STORE(I) store_direct<I>(buffers, own, step, is_own, runs[b]);
       EACH_STORE(STORE)

@@ -140,6 +140,8 @@ void allocate(mx::array& array, const mx::Stream& stream) {
     empty.set_data(mx::allocator::malloc(0), 0, {1}, {false, false, false});
     allocator = {mx::negative(empty, stream).primitive_ptr(), {empty}};
   }
+  // The op takes its stream from the output's primitive, which scratch memory lacks.
+  if (!array.has_primitive()) array.primitive_ptr() = allocator.op;
   static_cast<mx::UnaryPrimitive&>(*allocator.op).eval_gpu(allocator.inputs, array);
 }
 

@@ -52,7 +52,8 @@ std::string declarations(const GpuLaunch& launch) {
   const Loop& loop = launch.loop;
   const int loads = static_cast<int>(loop.loads.size());
   Text text;
-  text << "typedef " << (launch.wide ? "ulong" : "uint") << " Index;\n" << "typedef " << (launch.wide ? "long" : "int") << " Distance;\n"
+  text << "typedef " << (launch.wide ? "ulong" : "uint") << " Index;\n"
+       << "typedef " << (launch.wide ? "long" : "int") << " Distance;\n"
        << "typedef " << (carrier_bytes(loop) == 8 ? "ulong" : "uint") << " Bits;\n"
        << "enum { kLoads = " << loads << ", kStores = " << loop.stores.size()
        << ", kConstants = " << loop.body.constants.size()
@@ -72,10 +73,13 @@ std::string declarations(const GpuLaunch& launch) {
          << " }; };\n";
   }
   const auto all = [](int) { return true; };
-  write_each(text, "LOAD", 0, loads, all);
+  const auto is_scalar = [&](int i) { return launch.access[i].scalar; };
+  write_each(text, "SCALAR", 0, loads, is_scalar);
+  write_each(text, "LOAD", 0, loads, [&](int i) { return !is_scalar(i); });
   write_each(text, "STORE", loads, loop.operand_count(), all);
   write_each(text, "STAGED_LOAD", 0, loads, [&](int i) { return launch.access[i].stage >= 0; });
-  write_each(text, "DIRECT_LOAD", 0, loads, [&](int i) { return launch.access[i].stage < 0; });
+  write_each(text, "DIRECT_LOAD", 0, loads,
+             [&](int i) { return launch.access[i].stage < 0 && !is_scalar(i); });
   write_each(text, "PASS", 1, schedule(loop).passes + 1, all);
   return text.str();
 }
@@ -91,17 +95,18 @@ void write_op(Text& text, const Body& body, int number) {
   text << ") { return " << msl_type(step.type) << "(" << info(step.op).msl << "); }\n";
 }
 
-std::string expression(const Body& body, int number, int fold) {
+std::string expression(const GpuLaunch& launch, int number, int fold) {
+  const Body& body = launch.loop.body;
   const Step& step = body.steps[number];
   const std::string first = value(step.args[0]);
   const std::string type(msl_type(step.type));
   switch (step.kind) {
     case StepKind::Load:
-      return from_bits(step.type, "element.of[" + std::to_string(step.args[0]) + "]");
+      return from_bits(
+          step.type, (launch.access[step.args[0]].scalar ? "uniforms.scalars.of[" : "element.of[") +
+                         std::to_string(step.args[0]) + "]");
     case StepKind::Constant:
-      return from_bits(step.type, "ulong(common.constants[" + std::to_string(2 * step.args[0] + 1) +
-                                      "]) << 32 | common.constants[" +
-                                      std::to_string(2 * step.args[0]) + "]");
+      return from_bits(step.type, "uniforms.constants[" + std::to_string(step.args[0]) + "]");
     case StepKind::Reduce:
       return from_bits(step.type, "folded.of[" + std::to_string(fold) + "]");
     case StepKind::Bitcast:
@@ -145,7 +150,8 @@ void write_folds(Text& text, const Loop& loop) {
   });
 }
 
-std::string steps(const Loop& loop) {
+std::string steps(const GpuLaunch& launch) {
+  const Loop& loop = launch.loop;
   const Body& body = loop.body;
   Text text;
   for (int i = 0; i < std::ssize(body.steps); ++i) {
@@ -153,13 +159,13 @@ std::string steps(const Loop& loop) {
     if (kind == StepKind::Map || kind == StepKind::Reduce) write_op(text, body, i);
   }
   if (body.reduces()) write_folds(text, loop);
-  text << "INLINE void compute(constant Common& common, thread Element& element, "
+  text << "INLINE void compute(thread const Uniforms& uniforms, thread Element& element, "
           "thread const Folds& folded, thread Folds& terms) {\n";
   int fold = 0;
   for (int i = 0; i < std::ssize(body.steps); ++i) {
     const Step& step = body.steps[i];
     text << "  const " << msl_type(step.type) << " " << value(i) << " = "
-         << expression(body, i, fold) << ";\n";
+         << expression(launch, i, fold) << ";\n";
     if (step.kind != StepKind::Reduce) continue;
     text << "  terms.of[" << fold++ << "] = " << to_bits(step.type, value(step.args[0])) << ";\n";
   }
@@ -178,7 +184,11 @@ std::string entry_point(const GpuLaunch& launch, Dialect dialect) {
   Text buffers;
   text << "static_assert(sizeof(Arguments) == " << launch.argument_bytes()
        << ", \"the planner writes another layout\");\n"
-       << (metal ? "[[kernel]] void " : "extern \"C\" __global__ void __launch_bounds__(256" + (tune("T_MINBLOCKS", 4) ? ", " + std::to_string(tune("T_MINBLOCKS", 4)) : "") + ") ")
+       << (metal
+               ? "[[kernel]] void "
+               : "extern \"C\" __global__ void __launch_bounds__(256" +
+                     (tune("T_MINBLOCKS", 4) ? ", " + std::to_string(tune("T_MINBLOCKS", 4)) : "") +
+                     ") ")
        << kEntryPoint << "(\n";
   int slot = 0;
   for (int i = 0; i < loop.operand_count(); ++i) {
@@ -208,14 +218,12 @@ std::string entry_point(const GpuLaunch& launch, Dialect dialect) {
 }  // namespace
 
 Specialisation specialise(const GpuLaunch& launch, Dialect dialect) {
-  return {declarations(launch), steps(launch.loop), entry_point(launch, dialect)};
+  return {declarations(launch), steps(launch), entry_point(launch, dialect)};
 }
 
 std::string kernel_source(const GpuLaunch& launch, const Specialisation& pieces, Dialect dialect) {
   constexpr std::array kSkeletons{metal_text::rows, metal_text::tiles, metal_text::reduce};
-  const bool has_functions = std::ranges::any_of(launch.loop.body.steps, [](const Step& step) {
-    return step.kind == StepKind::Map && info(step.op).has(kCostly);
-  });
+  const bool has_functions = std::ranges::any_of(launch.loop.body.steps, is_costly);
   Text text;
   text << (dialect == Dialect::Metal ? metal_text::dialect_metal : metal_text::dialect_cuda)
        << metal_text::arithmetic << (has_functions ? metal_text::functions : "")

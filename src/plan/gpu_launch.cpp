@@ -108,6 +108,7 @@ Access access_along(const Loop& loop, int operand, int axis, int run) {
   const int64_t size = item_bytes(own.type);
   Access access{.leader = operand,
                 .misaligned = own.buffer != kNoBuffer && own.offset_bytes % size != 0};
+  access.scalar = operand < std::ssize(loop.loads) && loop.items(own) == 1 && loop.rank() > 0;
   if (run == 1) return access;
   const int64_t ways = own.strides_bytes[axis] / size;
   access.repeated = own.strides_bytes[axis] == 0;

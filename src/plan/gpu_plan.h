@@ -25,6 +25,7 @@ struct Access {
   int way = 0;
   int leader = 0;
   bool repeated = false;    // a run is one item
+  bool scalar = false;      // the operand is one item
   bool misaligned = false;  // items are read byte by byte
   // Tiles.
   int stage = -1;  // none: read straight from device memory

@@ -14,10 +14,12 @@ constexpr int kMaxLoadsInFlight = 16;
 constexpr int kMaxUnrolledSteps = 1024;  // bounds compile time and code size
 constexpr int kMaxRun = 8;
 constexpr int kMixedRun = 4;  // each way, when operands disagree on the inner axis
-constexpr int kMixedLanes = 8;
+constexpr int kMixedLanes = 16;
+constexpr int64_t kMinItemsForOneBatch = int64_t{1} << 18;
 constexpr int kSpreadRows = 4;
 constexpr int kMinBatchesInShare = 4;
-constexpr int kBusyWaves = 4;  // so that the last wave is a small part of the time
+constexpr int kSplitBelowBusy = 3;  // a third of the threads can already saturate memory
+constexpr int kBusyWaves = 4;       // so that the last wave is a small part of the time
 // Partial results stay under 2% of the input, for 8-byte keys and 1-byte items too.
 constexpr int64_t kInputForEachPartial = 64;
 constexpr int64_t kMaxShares = 4096;
@@ -31,6 +33,7 @@ struct Shape {
   int rows = 1;  // for each thread
   bool rows_adjoin = false;
   int batch = 1;
+  bool one_batch = false;
   int lane_shift = 0;
   int lane_bits = 0;
   int row_threads = 1;
@@ -137,6 +140,12 @@ Shape choose_shape(const Loop& loop, const DeviceLimits& limits) {
   shape.lane_bits =
       std::clamp(std::max(wanted_bits, spare_bits), 0, std::min(one_batch_bits, thread_bits));
   shape.lane_shift = std::min(shape.lane_shift, thread_bits - shape.lane_bits);
+  // Small loops all share one kernel, so that a growing length compiles no more.
+  const int64_t runs_in_lane = ceil_div(shape.runs, int64_t{1} << shape.lane_bits);
+  if (runs_in_lane <= shape.batch && kept * loop.reduced_size() >= kMinItemsForOneBatch) {
+    shape.one_batch = true;
+    shape.batch = static_cast<int>(runs_in_lane);
+  }
   shape.row_threads = limits.max_threads >> shape.lane_bits;
   shape.groups = ceil_div(kept, int64_t{shape.row_threads} * shape.rows);
   return shape;
@@ -164,7 +173,7 @@ std::vector<int> first_passes(const Loop& loop, const Schedule& when) {
 
 int64_t reduce_shares(const Loop& loop, const DeviceLimits& limits) {
   const Shape shape = choose_shape(loop, limits);
-  if (shape.groups >= tune("T_BUSY", limits.busy_groups)) return 1;
+  if (shape.groups * kSplitBelowBusy >= limits.busy_groups) return 1;
   const int64_t least_runs =
       (int64_t{shape.batch} << shape.lane_bits) * tune("T_MINB", kMinBatchesInShare);
   const int64_t most = std::min(
@@ -219,6 +228,7 @@ GpuLaunch plan_reduce(const Loop& unordered, const DeviceLimits& limits, bool fo
                   {"kRows", shape.rows},
                   {"kRowsAdjoin", shape.rows_adjoin ? 1 : 0},
                   {"kBatch", shape.batch},
+                  {"kOneBatch", shape.one_batch ? 1 : 0},
                   {"kPasses", when.passes},
                   {"kStoresElements", loop.varies_within_row(loop.stores[0]) ? 1 : 0},
                   {"kKeptRank", kept_rank},

@@ -8,7 +8,7 @@ namespace {
 
 // What a thread loads before it uses any of it. With less, an H100 waits on latency; with more,
 // registers limit its threads (`layouts` and `blocks`).
-constexpr int kBytesInFlight = 64;
+constexpr int kBytesInFlight = 32;
 constexpr int kMaxRunsInFlight = 16;
 // Steps times items in one thread. It bounds compile time and code size.
 constexpr int kMaxUnrolledSteps = 1024;

@@ -18,6 +18,7 @@ constexpr int64_t kTileBytes = 16384;  // of the widest operand
 constexpr int64_t kMinAlignedRunBytes = 128;
 constexpr int64_t kMinRunBytes = 512;
 constexpr int64_t kSectorBytes = 32;
+constexpr int kMisalignedStoreBias = 4;
 // Shorter rows leave the rows kernel's threads too far apart, unless each takes a whole access.
 constexpr int64_t kMinRowItems = 32;
 
@@ -61,6 +62,7 @@ std::vector<int> staged_loads(const Loop& loop) {
 struct Side {
   Order order;
   int item_bytes;
+  int weight = item_bytes;  // of an item, when the sides' runs are compared
 };
 
 // Doubles the tile along whichever side has the shortest run in memory, until it is full.
@@ -71,7 +73,7 @@ Dims choose_tile(const Dims& extents, const std::vector<Side>& sides, int64_t ca
     int axis = -1;
     int64_t shortest = 0;
     for (const Side& side : sides) {
-      int64_t run = side.item_bytes;
+      int64_t run = side.weight;
       for (const int candidate : side.order) {
         run *= tile[candidate];
         if (tile[candidate] == extents[candidate]) continue;
@@ -224,14 +226,16 @@ void push_sweep(GpuLaunch& launch, const Sweep& sweep, const Dims& tile,
     if (sweep.patch[axis] > 1) patch_axes.push_back(axis);
     patch_items *= sweep.patch[axis];
   }
-  for (const int64_t word : {int64_t{std::ssize(patch_axes)}, patch_items, ceil_div(sweep.steps, batch) * batch}) {
+  for (const int64_t word :
+       {int64_t{std::ssize(patch_axes)}, patch_items, ceil_div(sweep.steps, batch) * batch}) {
     push(launch, word);
   }
   patch_axes.resize(kMaxPatchRank, -1);
   for (const int axis : patch_axes) push_divisor(launch, axis < 0 ? 1 : sweep.patch[axis]);
   for (const int axis : patch_axes) {
     for (const Dims& strides : columns) push(launch, axis < 0 ? 0 : strides[axis]);
-    if (guard != nullptr) push(launch, axis < 0 ? 0 : guard->tile_fields[axis] + guard->patch_fields[axis]);
+    if (guard != nullptr)
+      push(launch, axis < 0 ? 0 : guard->tile_fields[axis] + guard->patch_fields[axis]);
   }
   Dims start(tile.size());
   for (int64_t step = 0; step < max_steps; ++step) {
@@ -243,7 +247,8 @@ void push_sweep(GpuLaunch& launch, const Sweep& sweep, const Dims& tile,
       start[axis] = std::min(unmoved, tile[axis] - sweep.patch[axis]);
       rest /= count;
       if (guard == nullptr) continue;
-      guard_offset += start[axis] * guard->tile_fields[axis] - (unmoved - start[axis]) * guard->patch_fields[axis];
+      guard_offset += start[axis] * guard->tile_fields[axis] -
+                      (unmoved - start[axis]) * guard->patch_fields[axis];
     }
     for (const Dims& strides : columns) {
       push(launch, std::inner_product(start.begin(), start.end(), strides.begin(), int64_t{0}));
@@ -299,20 +304,29 @@ std::optional<GpuLaunch> try_tile(const Loop& loop, const std::vector<int>& stag
   std::vector<Side> sides{{store_order, item_bytes(loop.stores[0].type)}};
   for (const int i : staged)
     sides.push_back({axes_by_stride(loop.loads[i]), item_bytes(loop.loads[i].type)});
+  // A sector that two tiles write costs more than one that two tiles read.
+  if (loop.rank() > 0 && !is_aligned(loop.stores[0], kSectorBytes, {store_order.data(), 1})) {
+    for (size_t side = 1; side < sides.size(); ++side) sides[side].weight *= kMisalignedStoreBias;
+  }
+  // The final sweep's runs are a word of its narrowest operand, and at least two costly items.
+  const bool costly = std::ranges::any_of(loop.body.steps, is_costly);
+  const int narrowest = std::ranges::min(sides, {}, &Side::item_bytes).item_bytes;
+  const int final_run = std::max(kWordBytes / narrowest, costly ? tune("T_COSTRUN", 2) : 1);
   const Dims tile = choose_tile(loop.extents, sides, capacity);
 
   std::vector<Sweep> sweeps;
   bool in_words = true;
   for (size_t side = 0; side < sides.size(); ++side) {
     const Operand& operand = side == 0 ? loop.stores[0] : loop.loads[staged[side - 1]];
-    sweeps.push_back(
-        widest_sweep(sides[side].order, tile, loop.extents, operand, limits.max_threads,
-                     side == 0 ? tune("T_OUTB", kWordBytes) : tune("T_INB", kWordBytes)));
+    sweeps.push_back(widest_sweep(
+        sides[side].order, tile, loop.extents, operand, limits.max_threads,
+        side == 0 ? std::min(final_run * sides[0].item_bytes, kMaxAccessBytes) : kWordBytes));
     in_words = in_words && sweeps.back().run * sides[side].item_bytes >= kWordBytes;
   }
   // Narrow items that move one by one need more steps for a tile of useful size.
   if (in_words) max_steps = std::min(max_steps, tune("T_WSTEPS", 16));
-  if (std::ranges::any_of(sweeps, [&](const Sweep& sweep) { return sweep.steps > max_steps; })) return std::nullopt;
+  if (std::ranges::any_of(sweeps, [&](const Sweep& sweep) { return sweep.steps > max_steps; }))
+    return std::nullopt;
   const std::optional<Guard> guard = make_guard(loop.extents, tile, sweeps[0].patch);
   if (!guard) return std::nullopt;
 
@@ -339,20 +353,19 @@ std::optional<GpuLaunch> try_tile(const Loop& loop, const std::vector<int>& stag
     }
   }
 
-  const int full_steps = static_cast<int>(std::max<int64_t>(1, room / limits.max_threads / sweeps.back().run));
+  const int full_steps =
+      static_cast<int>(std::max<int64_t>(1, room / limits.max_threads / sweeps.back().run));
   const int stage_batch = std::min({max_steps, full_steps, tune("T_SBATCH", 16)});
   int64_t work = 0;
-  for (const Step& step : loop.body.steps) work += last.run * (step.kind == StepKind::Map && info(step.op).has(kCostly) ? 16 : 1);
-  const int batch = std::min(max_steps, work > 128 ? 1 : (work > 32 ? 4 : tune("T_BATCH", 8)));
-  Order grid_order = store_order;
-  if (tune("T_INORDER", 0) && !staged.empty() && std::ssize(sides[1].order) == loop.rank())
-    grid_order = sides[1].order;
-  const int grid_rank = push_grid(launch, tile, *guard, grid_order, limits);
+  for (const Step& step : loop.body.steps) work += last.run * (is_costly(step) ? 16 : 1);
+  const int batch =
+      std::min(max_steps, work > 128 ? tune("T_HBATCH", 2) : (work > 32 ? tune("T_MBATCH", 4) : 8));
+  const int grid_rank = push_grid(launch, tile, *guard, store_order, limits);
   push_sweep(launch, last, tile, columns, &*guard, batch, max_steps);
   for (size_t stage = 0; stage < staged.size(); ++stage) {
     const int i = staged[stage];
-    push_sweep(launch, sweeps[stage + 1], tile,
-               {loop.loads[i].strides_bytes, columns[i]}, nullptr, stage_batch, max_steps);
+    push_sweep(launch, sweeps[stage + 1], tile, {loop.loads[i].strides_bytes, columns[i]}, nullptr,
+               stage_batch, max_steps);
     push(launch, choose_swizzle(last, columns[i], item_bytes(loop.loads[i].type)));
   }
   if (staged.empty()) {  // MSL has no empty arrays
@@ -361,8 +374,7 @@ std::optional<GpuLaunch> try_tile(const Loop& loop, const std::vector<int>& stag
   }
   launch.sizes = {{"kRun", last.run},           {"kBatch", batch},
                   {"kStageBatch", stage_batch}, {"kStages", static_cast<int>(staged.size())},
-                  {"kMaxSteps", max_steps},
-     {"kMaxPatchRank", kMaxPatchRank},
+                  {"kMaxSteps", max_steps},     {"kMaxPatchRank", kMaxPatchRank},
                   {"kMaxGridRank", grid_rank}};
   launch.detail = describe(tile, last, staged.size());
   return launch;

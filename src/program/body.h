@@ -39,6 +39,10 @@ struct Step {
   bool operator==(const Step&) const = default;
 };
 
+inline bool is_costly(const Step& step) {
+  return step.kind == StepKind::Map && info(step.op).has(kCostly);
+}
+
 struct Body {
   std::vector<Step> steps;
   std::vector<int> results;         // the step that each store operand writes
