@@ -1,0 +1,5 @@
+#pragma once
+
+struct CGSize {
+  double width, height;
+};

@@ -1,0 +1,85 @@
+"""Every row of the op table and every cast, in every dtype. Many share each kernel, because
+building a kernel costs far more than running it."""
+
+import mlx.core as mx
+import numpy as np
+import pytest
+import reference
+from support import DTYPES, assert_values, name_of, ready, run_ours, to_mlx, to_numpy
+from test_elementwise import operands
+
+import mlx_strided as ms
+from mlx_strided import _ext
+
+# `where` is in every kernel here, and multiply_high is not one of MLX's functions.
+ROWS = {name: arity for name, arity in _ext.op_table() if name not in ("where", "multiply_high")}
+
+
+def stacked(view, count):
+    return to_mlx(np.stack([to_numpy(view)] * count), name_of(view.dtype))
+
+
+def one_in_each_layer(functions, inputs):
+    """A result whose layer i is layer i of `functions[i](*inputs)`."""
+    count = len(functions)
+    layers = ready(to_mlx(np.arange(count).reshape(count, 1, 1), "uint8"))
+
+    @ms.fuse
+    def pick(layers, *inputs):
+        result = functions[0](*inputs)
+        for i in range(1, count):
+            result = mx.where(layers == i, functions[i](*inputs), result)
+        return result
+
+    return pick(layers, *(stacked(view, count) for view in inputs))
+
+
+def rows_for(views):
+    """The rows that work in the views' own dtype, and not in one that they are promoted to."""
+    for name, arity in ROWS.items():
+        try:
+            dtype = getattr(mx, name)(*views[:arity]).dtype
+        except ValueError:
+            continue
+        if dtype in (views[0].dtype, mx.bool_):
+            yield name, name_of(dtype)
+
+
+def all_rows(views):
+    def row(name):
+        return lambda *inputs: getattr(mx, name)(*inputs[: ROWS[name]]).astype(views[0].dtype)
+
+    return one_in_each_layer([row(name) for name, _ in rows_for(views)], views)
+
+
+def test_the_cases_reach_every_row():
+    kernels = ms.explain([all_rows(operands(dtype, 2)) for dtype in DTYPES]).kernels
+    steps = {step.split()[2].partition(".")[0] for kernel in kernels for step in kernel.steps}
+    assert steps >= {*ROWS, "where"}
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_every_row(dtype):
+    views = operands(dtype, 2)
+    got = all_rows(views)
+    assert run_ours(got)["kernels"] >= 1
+    values = [to_numpy(view) for view in views]
+    for layer, (name, result_dtype) in zip(got, rows_for(views), strict=True):
+        print("checking", name)
+        want = reference.evaluate(name, values[: ROWS[name]], dtype, result_dtype)
+        scale = np.abs(np.maximum(*values)) if name == "logaddexp" else 0
+        assert_values(layer, want, scale=scale)
+
+
+@pytest.mark.parametrize("target", DTYPES)
+def test_every_cast(target):
+    """Stock MLX casts as x86 does, and so do the kernels, for floats that int32 can hold."""
+    views = [operands(source, 1)[0] for source in DTYPES]
+    dtype = getattr(mx, target)
+    casts = [lambda *inputs, i=i: inputs[i].astype(dtype) for i in range(len(views))]
+    got = one_in_each_layer(casts, views)
+    assert run_ours(got)["kernels"] >= 1
+    for layer, view in zip(to_numpy(got), views, strict=True):
+        defined = np.isfinite(to_numpy(view)) | ("int" not in target)
+        want = to_numpy(view.astype(dtype))
+        np.testing.assert_array_equal(layer[defined], want[defined], f"from {view.dtype}")
