@@ -58,6 +58,7 @@ MISTAKES = [
     case("new", "'default new'", "thread int* p = new int;"),
     case("throw", "exceptions disabled", "throw 1;"),
     case("variable-length array", "not a constant expression", "float a[i];"),
+    case("empty array", "zero size arrays", before="struct S { int n; int a[0]; };"),
     case("if constexpr", "before C++17", "if constexpr (true) o[0] = 1;"),
     case(
         "fold", "before C++17", before="template <class... T> int f(T... t) { return (t + ...); }"

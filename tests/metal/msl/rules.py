@@ -8,7 +8,7 @@ from .clang import RejectedError
 # Metal 3 is C++14.
 _ERRORS = (
     *("pre-c++17-compat", "c++20-extensions", "c++23-extensions", "unknown-attributes"),
-    *("return-type", "uninitialized", "cast-qual", "gnu-statement-expression"),
+    *("return-type", "uninitialized", "cast-qual", "gnu-statement-expression", "zero-length-array"),
 )
 
 # Metal's keywords, types and macros that read like ordinary names.
