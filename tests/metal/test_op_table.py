@@ -5,7 +5,7 @@ import mlx.core as mx
 import numpy as np
 import pytest
 import reference
-from support import DTYPES, assert_values, name_of, ready, run_ours, to_mlx, to_numpy
+from support import DTYPES, assert_values, name_of, run_ours, to_mlx, to_numpy
 from test_elementwise import operands
 
 import mlx_strided as ms
@@ -13,25 +13,34 @@ from mlx_strided import _ext
 
 # `where` is in every kernel here, and multiply_high is not one of MLX's functions.
 ROWS = {name: arity for name, arity in _ext.op_table() if name not in ("where", "multiply_high")}
+FUNCTIONS_IN_A_KERNEL = 12  # more would pass the limit on a region's size
 
 
 def stacked(view, count):
     return to_mlx(np.stack([to_numpy(view)] * count), name_of(view.dtype))
 
 
-def one_in_each_layer(functions, inputs):
-    """A result whose layer i is layer i of `functions[i](*inputs)`."""
-    count = len(functions)
-    layers = ready(to_mlx(np.arange(count).reshape(count, 1, 1), "uint8"))
+@ms.fuse
+def pick(functions, layer, *inputs):
+    result = functions[0](*inputs)
+    for i in range(1, len(functions)):
+        result = mx.where(layer == i, functions[i](*inputs), result)
+    return result
 
-    @ms.fuse
-    def pick(layers, *inputs):
-        result = functions[0](*inputs)
-        for i in range(1, count):
-            result = mx.where(layers == i, functions[i](*inputs), result)
-        return result
 
-    return pick(layers, *(stacked(view, count) for view in inputs))
+def share_kernels(functions, views):
+    """Each function's result on `views`, as one layer of a result that one kernel computes."""
+    results = []
+    for start in range(0, len(functions), FUNCTIONS_IN_A_KERNEL):
+        batch = functions[start : start + FUNCTIONS_IN_A_KERNEL]
+        layer = to_mlx(np.arange(len(batch)).reshape(-1, 1, 1), "uint8")
+        results.append(pick(batch, layer, *(stacked(view, len(batch)) for view in views)))
+    return results
+
+
+def layers_of(results):
+    assert run_ours(*results)["kernels"] >= len(results)
+    return [layer for result in results for layer in result]
 
 
 def rows_for(views):
@@ -39,7 +48,7 @@ def rows_for(views):
     for name, arity in ROWS.items():
         try:
             dtype = getattr(mx, name)(*views[:arity]).dtype
-        except ValueError:
+        except (ValueError, RuntimeError):
             continue
         if dtype in (views[0].dtype, mx.bool_):
             yield name, name_of(dtype)
@@ -49,7 +58,7 @@ def all_rows(views):
     def row(name):
         return lambda *inputs: getattr(mx, name)(*inputs[: ROWS[name]]).astype(views[0].dtype)
 
-    return one_in_each_layer([row(name) for name, _ in rows_for(views)], views)
+    return share_kernels([row(name) for name, _ in rows_for(views)], views)
 
 
 def test_the_cases_reach_every_row():
@@ -61,8 +70,7 @@ def test_the_cases_reach_every_row():
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_every_row(dtype):
     views = operands(dtype, 2)
-    got = all_rows(views)
-    assert run_ours(got)["kernels"] >= 1
+    got = layers_of(all_rows(views))
     values = [to_numpy(view) for view in views]
     for layer, (name, result_dtype) in zip(got, rows_for(views), strict=True):
         print("checking", name)
@@ -77,9 +85,8 @@ def test_every_cast(target):
     views = [operands(source, 1)[0] for source in DTYPES]
     dtype = getattr(mx, target)
     casts = [lambda *inputs, i=i: inputs[i].astype(dtype) for i in range(len(views))]
-    got = one_in_each_layer(casts, views)
-    assert run_ours(got)["kernels"] >= 1
-    for layer, view in zip(to_numpy(got), views, strict=True):
+    got = layers_of(share_kernels(casts, views))
+    for layer, view in zip(map(to_numpy, got), views, strict=True):
         defined = np.isfinite(to_numpy(view)) | ("int" not in target)
         want = to_numpy(view.astype(dtype))
         np.testing.assert_array_equal(layer[defined], want[defined], f"from {view.dtype}")

@@ -126,9 +126,14 @@ void CommandEncoder::dispatch_threadgroups(MTL::Size grid_dims, MTL::Size group_
     const auto alive = [](const auto& slot) {
       return slot.second.inline_bytes || !slot.second.owner.expired();
     };
-    require(std::ranges::all_of(slots, alive), "A buffer lives until its kernel starts");
-    emulator::run(request, starts);
-    require(std::ranges::all_of(slots, alive), "A buffer lives until its kernel ends");
+    try {
+      require(std::ranges::all_of(slots, alive), "A buffer lives until its kernel starts");
+      emulator::run(request, starts);
+      require(std::ranges::all_of(slots, alive), "A buffer lives until its kernel ends");
+    } catch (const std::runtime_error& error) {
+      std::fprintf(stderr, "%s\n", error.what());  // np.array(x) swallows what evaluation raises
+      throw;
+    }
   });
 }
 

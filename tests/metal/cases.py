@@ -1,0 +1,80 @@
+"""A few small kernels of each kind, compared with NumPy. `python cases.py [NAME...]` runs them in
+a process of their own, because the emulator's settings and built kernels last for a process."""
+
+import os
+import subprocess
+import sys
+
+import mlx.core as mx
+import numpy as np
+
+import mlx_strided as ms
+from mlx_strided import _ext
+
+
+def numbers(*shape):
+    return np.random.default_rng(0).integers(-99, 99, shape).astype(np.float32)
+
+
+def expect(kind, got, want):
+    assert {kernel.kind for kernel in ms.explain(got).kernels} == {kind}
+    mx.eval(got)
+    np.testing.assert_array_equal(np.array(got), want, "wrong values")
+
+
+def viewed(values, view):
+    array = view(mx.array(values))
+    mx.eval(array)
+    return array, view(values)
+
+
+def rows():
+    a, x = viewed(numbers(38, 302), lambda a: a[1:, 1:])
+    b, y = viewed(numbers(37, 301), lambda a: a[::-1])
+    expect("rows", ms.subtract(a, b), x - y)
+
+
+def rows_in_place():
+    x = numbers(1001)
+    donations = _ext.counters()["donations"]
+    result = ms.negative(mx.array(x))
+    expect("rows", result, -x)
+    assert _ext.counters()["donations"] == donations + 1
+
+
+def tiles():
+    a, x = viewed(numbers(3, 131, 150), lambda a: a.transpose(0, 2, 1))
+    expect("tiles", ms.negative(a, order="C"), -x)
+
+
+def reduce():
+    for shape, axis in [((5, 3001), 1), ((3001, 5), 0), ((70_001,), 0)]:
+        a, x = viewed(numbers(*shape), lambda a: a)
+        expect("reduce", ms.sum(a, axis), x.sum(axis))
+
+
+def reduce_twice():
+    a, x = viewed(numbers(5, 3001), lambda a: a)
+
+    def scale(a):
+        return (a - a.max(1, keepdims=True)) * a.sum(1, keepdims=True)
+
+    _ext.set_min_bytes(0)
+    expect("reduce", ms.fuse(scale)(a), scale(x))
+
+
+CASES = {case.__name__: case for case in (rows, rows_in_place, tiles, reduce, reduce_twice)}
+
+
+def run_apart(*names, **settings):
+    """Returns the output of the cases if one fails, and else None."""
+    command = [sys.executable, __file__, *names]
+    done = subprocess.run(command, env=os.environ | settings, capture_output=True, text=True)
+    return done.stderr if done.returncode != 0 else None
+
+
+if __name__ == "__main__":
+    for wide_indices in (False, True):
+        _ext.override(None, wide_indices)
+        for name in sys.argv[1:] or CASES:
+            CASES[name]()

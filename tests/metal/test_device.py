@@ -1,0 +1,49 @@
+"""What the package does when a device is less willing than the usual one."""
+
+import json
+
+import pytest
+from cases import run_apart
+from support import output_of, run_python
+
+from mlx_strided import _ext
+
+
+def test_this_is_the_emulated_build():
+    assert _ext.backend() == "emulator", "run these tests through tests/metal/run"
+
+
+# Metal's limit is a multiple of 32, and need not be a power of two.
+@pytest.mark.parametrize("max_threads", ["1024", "96", "32"])
+def test_a_pipeline_that_allows_few_threads(max_threads):
+    assert run_apart(STRIDED_EMULATOR_MAX_THREADS=max_threads) is None
+
+
+def test_a_pipeline_that_allows_too_few_threads():
+    assert "32 threads" in run_apart("rows", STRIDED_EMULATOR_MAX_THREADS="16")
+
+
+def test_a_rejected_kernel_raises_and_mlx_stays_usable():
+    source = """
+        import mlx.core as mx, mlx_strided as ms
+        x = mx.zeros((3, 4))
+        for _ in range(2):
+            try:
+                mx.eval(ms.cos(x) + 1)
+            except RuntimeError as error:
+                print(error)
+        print(mx.cos(x).sum().item(), ms.exp(x).sum().item())
+    """
+    edit = json.dumps(["precise::cos(", "precise::cosine("])
+    output = output_of(source, STRIDED_EMULATOR_EDIT=edit)
+    assert output.count("no member named 'cosine'") == 2
+    assert output.count("MLX_STRIDED_DISABLE") == 2
+    assert output.endswith("12.0 12.0")
+    disabled = output_of(source, STRIDED_EMULATOR_EDIT=edit, MLX_STRIDED_DISABLE="1")
+    assert disabled == "12.0 12.0"
+
+
+def test_the_check_command_passes_where_subnormals_are_flushed():
+    source = "import runpy, sys; sys.argv[1:] = ['check']; runpy.run_module('mlx_strided', run_name='__main__')"
+    done = run_python(source, timeout=400, STRIDED_EMULATOR_FLUSH_SUBNORMALS="1")
+    assert done.returncode == 0, done.stdout + done.stderr

@@ -1,0 +1,99 @@
+"""Faults planted in the real kernels and the real launcher. Each must fail, in the way named."""
+
+import json
+import os
+import re
+from pathlib import Path
+
+import pytest
+from cases import run_apart
+from shell import ROOT, run
+
+WRONG = "wrong values"
+STRAY = "AddressSanitizer"
+REJECTED = "rejected a kernel"
+
+CASES_OF = {
+    "access.h": ["rows"],
+    "rows.h": ["rows", "rows_in_place"],
+    "tiles.h": ["tiles"],
+    "reduce.h": ["reduce_twice", "reduce"],
+}
+
+
+def places(file, pattern):
+    """Where `pattern` occurs in the file's code, comments aside."""
+    text = (ROOT / "metal" / file).read_text()
+    code = re.sub("//.*", lambda comment: " " * len(comment[0]), text)
+    return [match.span() for match in re.finditer(pattern, code)]
+
+
+def failure_of(file, span, replacement=""):
+    text = (ROOT / "metal" / file).read_text()
+    mutant = text[: span[0]] + replacement + text[span[1] :]
+    failure = run_apart(*CASES_OF[file], STRIDED_EMULATOR_EDIT=json.dumps([text, mutant]))
+    assert failure, "the mutant passed"
+    return failure
+
+
+BARRIERS = [
+    (file, span) for file in CASES_OF for span in places(file, r"threadgroup_barrier\(.*?\)")
+]
+
+
+def test_there_are_barriers_to_remove():
+    assert {file for file, _ in BARRIERS} == {"tiles.h", "reduce.h"}
+
+
+@pytest.mark.parametrize(("file", "span"), BARRIERS, ids=str)
+def test_without_a_barrier(file, span):
+    assert WRONG in failure_of(file, span)
+
+
+@pytest.mark.parametrize(
+    ("file", "space"),
+    [
+        ("access.h", "device"),
+        ("rows.h", "constant"),
+        ("tiles.h", "threadgroup"),
+        ("reduce.h", "thread"),
+    ],
+)
+def test_without_an_address_space(file, space):
+    assert REJECTED in failure_of(file, places(file, rf"\b{space} ")[0])
+
+
+@pytest.mark.parametrize(
+    ("file", "guard", "replacement", "symptom"),
+    [
+        ("rows.h", r"args\.runs - 1", "~Index(0)", STRAY),
+        ("rows.h", r"if \(inside\)", "", WRONG),
+        ("tiles.h", r"if \(!inside\[b\]\) continue;", "", STRAY),
+        ("reduce.h", r"lane\.end_run - 1", "~Index(0)", STRAY),
+        ("reduce.h", r"if \(inside\)", "", WRONG),
+    ],
+)
+def test_without_an_edge_guard(file, guard, replacement, symptom):
+    assert symptom in failure_of(file, places(file, guard)[0], replacement)
+
+
+def test_with_signed_overflow():
+    """UBSan's turn: the value is still right on this CPU."""
+    overflow = "{ int most = 0x7fffffff; most += int(place.x); }"
+    [(_, end)] = places("rows.h", r"void run_kernel\([^{]*\{")
+    assert "signed integer overflow" in failure_of("rows.h", (end, end), overflow)
+
+
+# One test, because the mutants share a build target.
+def test_faults_in_the_launcher():
+    build = Path(os.environ["STRIDED_EMULATOR_BUILD"])
+    launcher = (ROOT / "src/gpu/metal_device.cpp").read_text()
+    for right, wrong, symptom in [
+        ("binding, slot++)", "binding, slot < 2 ? 1 - slot : slot), ++slot", f"{WRONG}|{STRAY}"),
+        ("set_output_array", "set_input_array", "not bound as an output"),
+        (" - array.offset();", ";", f"{WRONG}|{STRAY}|inside its buffer"),
+    ]:
+        assert launcher.count(right) == 1
+        (build / "mutant/metal_device.cpp").write_text(launcher.replace(right, wrong))
+        run("ninja", "-C", build, "mutant_device")
+        assert re.search(symptom, run_apart("rows", LD_LIBRARY_PATH=str(build / "mutant")) or "")
