@@ -6,6 +6,7 @@ import os
 import re
 import shutil
 import sys
+import sysconfig
 from pathlib import Path
 
 import pytest
@@ -51,6 +52,17 @@ def lay_out_sdk():
     return sdk
 
 
+def copy_python_headers():
+    """This Python's headers. Debian's pyconfig.h only forwards to one for Linux."""
+    source = Path(sysconfig.get_path("include"))
+    headers = shutil.copytree(source, FOLDER / "python", dirs_exist_ok=True)
+    for real_config in source.parent.glob(
+        f"{sysconfig.get_config_var('MULTIARCH')}/{source.name}/pyconfig.h"
+    ):
+        shutil.copy2(real_config, headers)
+    return headers
+
+
 def unpack_macos_mlx():
     version = importlib.metadata.version("mlx")
     site = FOLDER / f"mlx-{version}"
@@ -69,6 +81,7 @@ def extension():
         f"--toolchain={HERE / 'macos/toolchain.cmake'}",
         f"-DCMAKE_OSX_SYSROOT={lay_out_sdk()}",
         f"-DPython_EXECUTABLE={sys.executable}",
+        f"-DPython_INCLUDE_DIR={copy_python_headers()}",
         "-DCMAKE_BUILD_TYPE=Release",
         "-DCMAKE_CXX_FLAGS_RELEASE=-DNDEBUG",  # optimising takes time and only hides symbols
         env={**os.environ, "PYTHONPATH": str(unpack_macos_mlx())},
