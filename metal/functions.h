@@ -97,8 +97,14 @@ INLINE f32 log_one_plus(f32 x) {
 }
 
 INLINE f32 log_add_exp(f32 a, f32 b) {
-  const f32 gap = a == b ? 0.0f : fabs(a - b);  // equal infinities have no difference
-  return maximum(a, b) + log_one_plus(precise::exp(-gap));
+  const f32 high = maximum(a, b);
+  const f32 low = minimum(a, b);
+  const f32 gap = a == b ? 0.0f : low - high;  // equal infinities have no difference
+  const f32 ratio = precise::exp(gap);
+  // exp would turn the rounding of a large gap into many ULP, so what it lost is put back.
+  const f32 rounded_high = low - gap;
+  const f32 lost = (low - (gap + rounded_high)) + (rounded_high - high);
+  return high + log_one_plus(isfinite(lost) ? fma(ratio, lost, ratio) : ratio);
 }
 
 INLINE f32 error_function(f32 x) {

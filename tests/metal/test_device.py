@@ -1,10 +1,13 @@
 """What the package does when a device is less willing than the usual one."""
 
 import json
+import os
+import sys
 
 import pytest
 from cases import run_apart
-from support import output_of, run_python
+from shell import run
+from support import output_of
 
 from mlx_strided import _ext
 
@@ -44,6 +47,5 @@ def test_a_rejected_kernel_raises_and_mlx_stays_usable():
 
 
 def test_the_check_command_passes_where_subnormals_are_flushed():
-    source = "import runpy, sys; sys.argv[1:] = ['check']; runpy.run_module('mlx_strided', run_name='__main__')"
-    done = run_python(source, timeout=400, STRIDED_EMULATOR_FLUSH_SUBNORMALS="1")
-    assert done.returncode == 0, done.stdout + done.stderr
+    settings = os.environ | {"STRIDED_EMULATOR_FLUSH_SUBNORMALS": "1"}
+    assert "passed all" in run(sys.executable, "-m", "mlx_strided", "check", env=settings)

@@ -28,6 +28,14 @@ def places(file, pattern):
     return [match.span() for match in re.finditer(pattern, code)]
 
 
+def first_place(file, pattern):
+    found = places(file, pattern)
+    assert found, (
+        f"metal/{file} has changed: name a new place for this fault, in place of {pattern}"
+    )
+    return found[0]
+
+
 def failure_of(file, span, replacement=""):
     text = (ROOT / "metal" / file).read_text()
     mutant = text[: span[0]] + replacement + text[span[1] :]
@@ -60,7 +68,7 @@ def test_without_a_barrier(file, span):
     ],
 )
 def test_without_an_address_space(file, space):
-    assert REJECTED in failure_of(file, places(file, rf"\b{space} ")[0])
+    assert REJECTED in failure_of(file, first_place(file, rf"\b{space} "))
 
 
 @pytest.mark.parametrize(
@@ -68,19 +76,19 @@ def test_without_an_address_space(file, space):
     [
         ("rows.h", r"args\.runs - 1", "~Index(0)", STRAY),
         ("rows.h", r"if \(inside\)", "", WRONG),
-        ("tiles.h", r"if \(!inside\[b\]\) continue;", "", STRAY),
+        ("tiles.h", r"args\.grid\[axis\]\.overlap\[i\]", "0", STRAY),
         ("reduce.h", r"lane\.end_run - 1", "~Index(0)", STRAY),
         ("reduce.h", r"if \(inside\)", "", WRONG),
     ],
 )
 def test_without_an_edge_guard(file, guard, replacement, symptom):
-    assert symptom in failure_of(file, places(file, guard)[0], replacement)
+    assert symptom in failure_of(file, first_place(file, guard), replacement)
 
 
 def test_with_signed_overflow():
     """UBSan's turn: the value is still right on this CPU."""
     overflow = "{ int most = 0x7fffffff; most += int(place.x); }"
-    [(_, end)] = places("rows.h", r"void run_kernel\([^{]*\{")
+    _, end = first_place("rows.h", r"void run_kernel\([^{]*\{")
     assert "signed integer overflow" in failure_of("rows.h", (end, end), overflow)
 
 

@@ -6,6 +6,7 @@ The emulated device runs this where a Mac runs Apple's compiler. docs/metal.md l
 import hashlib
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -28,7 +29,7 @@ def _digest(source, flags):
 def _build(source, flags, library):
     # Unrolled and inlined, a sanitized kernel takes far longer to compile than a test runs it.
     text = rules.check(source).replace("__attribute__((always_inline))", "")
-    text = text.replace("#pragma clang loop unroll(full)", "")
+    text = re.sub("#pragma clang loop .*", "", text)
     text = text.replace('"kernel.metal"', f'"{library.with_suffix(".metal")}"')
     # Other processes may be building the same kernel.
     code, draft = (library.with_suffix(f".{os.getpid()}.{end}") for end in ("o", "so"))
