@@ -8,8 +8,7 @@ import mlx_strided as ms
 
 def rope(x: mx.array, cos: mx.array, sin: mx.array) -> mx.array:
     x = x.transpose(0, 2, 1, 3)  # (batch, heads, positions, features)
-    first, second = mx.split(x, 2, axis=-1)
-    return x * cos + mx.concatenate([-second, first], axis=-1) * sin
+    return x * cos + mx.concatenate([-x[..., 64:], x[..., :64]], axis=-1) * sin
 
 
 x = mx.random.normal((SCALE, 1024, 16, 128)).astype(mx.bfloat16)
