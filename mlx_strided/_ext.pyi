@@ -1,10 +1,12 @@
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Literal, overload
 
 import mlx.core as mx
 
 mlx_version: str
 
+def call(op: Callable[..., mx.array], order: str, /, *args: Any, **kwargs: Any) -> mx.array: ...
+def is_row_major(order: str, op: Callable[..., object]) -> bool: ...
 @overload
 def lower_call(result: mx.array, row_major: bool) -> mx.array: ...
 @overload

@@ -6,7 +6,7 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
-#include <algorithm>
+#include <array>
 #include <stdexcept>
 
 #include "cpu/kernel.h"
@@ -83,7 +83,40 @@ mx::array multiply_high(const mx::array& a, const mx::array& b, const mx::array&
                                      : mx::default_stream(mx::default_device()));
 }
 
+bool is_row_major_order(nb::handle order, nb::handle op) {
+  const std::string_view text =
+      nb::isinstance<nb::str>(order) ? nb::cast<std::string_view>(order) : "";
+  if (text == "K" || text == "C") return text == "C";
+  const nb::str message("[{}] order must be \"K\" or \"C\", got {!r}.");
+  throw std::invalid_argument(message.format(op.attr("__name__"), order).c_str());
+}
+
+// call(op, order, /, *args, **kwargs). It passes the arguments on as they came: repacking them
+// costs as much as a small op.
+PyObject* call(PyObject* /*module*/, PyObject* const* args, Py_ssize_t count, PyObject* keywords) {
+  try {
+    if (count < 2) throw std::invalid_argument("[call] needs an op and an order.");
+    nb::object result = nb::steal(PyObject_Vectorcall(args[0], args + 2, count - 2, keywords));
+    if (!result.is_valid()) return nullptr;
+    const mx::array* const root = nb::cast<const mx::array*>(result);
+    mx::array lowered = std::move(lower_call({&root, 1}, is_row_major_order(args[1], args[0]))[0]);
+    return (lowered.id() == root->id() ? result : nb::cast(std::move(lowered))).release().ptr();
+  } catch (nb::python_error& error) {
+    error.restore();
+  } catch (const std::invalid_argument& error) {
+    PyErr_SetString(PyExc_ValueError, error.what());
+  } catch (const std::exception& error) {
+    PyErr_SetString(PyExc_RuntimeError, error.what());
+  }
+  return nullptr;
+}
+
 void bind_lowering(nb::module_& m) {
+  static std::array<PyMethodDef, 2> raw{
+      {{"call", reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(&call)),
+        METH_FASTCALL | METH_KEYWORDS, nullptr}}};
+  if (PyModule_AddFunctions(m.ptr(), raw.data()) != 0) throw nb::python_error();
+  m.def("is_row_major", &is_row_major_order, "order"_a.none(), "op"_a);
   m.def("lower_call", [](const mx::array& result, bool row_major) {
     const mx::array* const root = &result;
     return std::move(lower_call({&root, 1}, row_major)[0]);

@@ -1,5 +1,7 @@
 #include "graph/evaluate.h"
 
+#include <sys/mman.h>
+
 #include <algorithm>
 #include <cstdlib>
 #include <sstream>
@@ -32,6 +34,7 @@ namespace {
 constexpr size_t kSpareBytes = 16384;
 // A failed allocation leaves MLX's count of active memory wrong, so large ones are tried first.
 constexpr size_t kProbedBytes = size_t{1} << 30;
+constexpr size_t kHugePageBytes = size_t{2} << 20;
 constexpr size_t kBuffersCompared = 64;
 
 // as_strided checks nothing. Reaching past a slice is allowed, as in MLX; past the buffer is not.
@@ -121,6 +124,15 @@ void allocate_on_cpu(mx::array& array) {
     throw std::runtime_error("[mlx_strided] a result must fit in memory, got " +
                              std::to_string(array.nbytes()) + " bytes.");
   }
+#ifdef MADV_HUGEPAGE
+  // Faulting in a fresh result 4 KiB at a time takes several times as long as computing it.
+  if (array.nbytes() >= 2 * kHugePageBytes) {
+    void* start = array.buffer().raw_ptr();
+    size_t bytes = array.nbytes();
+    std::align(kHugePageBytes, 0, start, bytes);
+    madvise(start, bytes / kHugePageBytes * kHugePageBytes, MADV_HUGEPAGE);
+  }
+#endif
 }
 
 void place_output(const Launch& launch, const std::vector<mx::array>& inputs, mx::array& output,

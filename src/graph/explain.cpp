@@ -146,7 +146,8 @@ class Explainer {
 }  // namespace
 
 std::vector<NodeReport> explain(Arrays arrays) {
-  const Walk walk(arrays, {});
+  Walk walk;
+  walk.run(arrays, {});
   Explainer explainer;
   std::vector<NodeReport> reports;
   for (auto vertex = walk.order.rbegin(); vertex != walk.order.rend(); ++vertex) {

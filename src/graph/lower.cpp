@@ -43,6 +43,7 @@ class History {
 };
 
 thread_local History history;
+thread_local Walk reused_walk;  // allocation would be most of the cost of lowering one op
 
 // A node lowered in a shapeless trace would keep that trace's shapes. MLX does not export its
 // tracing state, but only there does it broadcast arrays of equal shape.
@@ -51,39 +52,45 @@ bool may_lower() {
   return lowering_enabled() && mx::broadcast_arrays(*probe)[0].id() == probe->front().id();
 }
 
-mx::array row_major_copy(const mx::array& array, bool lower) {
+mx::array row_major_copy(const mx::array& array) {
   const bool has_stream = is_pending(array) && is_own_stream(array.primitive().stream());
   const mx::Device device = array.dtype() == mx::float64 ? mx::Device::cpu : mx::default_device();
   const mx::array copy = mx::contiguous(
       array, false, has_stream ? array.primitive().stream() : mx::default_stream(device));
   const mx::array* const root = &copy;
-  return lower ? lower_call({&root, 1}, false)[0] : copy;
+  return lower_call({&root, 1}, false)[0];
 }
 
-std::vector<mx::array> finish(Arrays roots, const std::vector<bool>& needs_copy, bool lower) {
+// Lowers the walked graph, if there is one, and returns the roots.
+std::vector<mx::array> finish(Arrays roots, Walk* walk, int64_t min_bytes, bool row_major) {
+  if (walk != nullptr) lower_regions(*walk, min_bytes, row_major);
   std::vector<mx::array> results;
   results.reserve(roots.size());
+  std::vector<size_t> to_copy;
   for (size_t i = 0; i < roots.size(); ++i) {
-    results.push_back(needs_copy[i] ? row_major_copy(*roots[i], lower) : *roots[i]);
+    results.push_back(*roots[i]);
+    if (row_major && (walk == nullptr || walk->root_vertices[i] == Walk::kLeaf))
+      to_copy.push_back(i);
   }
+  // Last, because lowering a copy reuses the walk.
+  for (const size_t i : to_copy) results[i] = row_major_copy(results[i]);
   return results;
 }
 
 }  // namespace
 
 std::vector<mx::array> lower_call(Arrays roots, bool row_major) {
-  if (!may_lower()) return finish(roots, std::vector(roots.size(), row_major), false);
-  const Walk walk(roots,
-                  {.fresh_only = true, .on_siblings = [](const mx::array& array, bool is_root) {
-                     if (is_root || is_own_stream(array.primitive().stream())) {
-                       separate_siblings(array);
-                     }
-                   }});
-  return finish(roots, lower_regions(walk, 0, row_major), true);
+  if (!may_lower()) return finish(roots, nullptr, 0, row_major);
+  const auto on_siblings = [](const mx::array& array, bool is_root) {
+    if (is_root || is_own_stream(array.primitive().stream())) separate_siblings(array);
+  };
+  Walk& walk = reused_walk;
+  walk.run(roots, {.fresh_only = true, .on_siblings = on_siblings});
+  return finish(roots, &walk, 0, row_major);
 }
 
 std::vector<mx::array> lower_graph(Arrays roots, Arrays arguments, int64_t since, bool row_major) {
-  if (!may_lower()) return finish(roots, std::vector(roots.size(), row_major), false);
+  if (!may_lower()) return finish(roots, nullptr, 0, row_major);
   const int64_t min_bytes = settings.min_bytes;
   History& past = history;
   // Rewriting takes no lock, so another thread's nodes are left alone.
@@ -98,11 +105,11 @@ std::vector<mx::array> lower_graph(Arrays roots, Arrays arguments, int64_t since
   const auto on_siblings = [&](const mx::array& array, bool /*is_root*/) {
     if (is_ours(array)) separate_siblings(array);
   };
-  const Walk walk(roots, {.stops = arguments, .admit = admit, .on_siblings = on_siblings});
+  Walk& walk = reused_walk;
+  walk.run(roots, {.stops = arguments, .admit = admit, .on_siblings = on_siblings});
   if (since != 0) {
-    for (const int vertex : walk.order) {
-      const mx::array& array = *walk.vertices[vertex].array;
-      if (use_count(array) > walk.vertices[vertex].references) past.record(array);
+    for (const Walk::Vertex& vertex : walk.vertices) {
+      if (vertex.entered() && vertex.uses > vertex.references) past.record(*vertex.array);
     }
     for (const int vertex : walk.root_vertices) {
       if (vertex != Walk::kLeaf && walk.vertices[vertex].entered()) {
@@ -111,7 +118,7 @@ std::vector<mx::array> lower_graph(Arrays roots, Arrays arguments, int64_t since
     }
   }
   ++past.clock;
-  return finish(roots, lower_regions(walk, min_bytes, row_major), true);
+  return finish(roots, &walk, min_bytes, row_major);
 }
 
 int64_t lowering_clock() { return history.clock; }

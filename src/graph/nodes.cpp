@@ -71,6 +71,23 @@ const std::unordered_map<std::string_view, Meaning>& meanings() {
   return *table;
 }
 
+// The names in the table are literals, so the address of one stands for its text.
+const Meaning* look_up(const mx::Primitive& primitive) {
+  struct Entry {
+    const std::type_info* type;
+    const char* name;
+    const Meaning* meaning;
+  };
+  thread_local std::array<Entry, 251> recent{};
+  const char* const name = primitive.name();
+  Entry& entry = recent[reinterpret_cast<std::uintptr_t>(name) % recent.size()];
+  if (entry.name != name || entry.type != &typeid(primitive)) {
+    const auto found = meanings().find(stock_name(primitive));
+    entry = {&typeid(primitive), name, found == meanings().end() ? nullptr : &found->second};
+  }
+  return entry.meaning;
+}
+
 // MLX does not export most primitives' type information, so the name stands in for a dynamic_cast.
 template <typename Primitive>
 const Primitive& as(const mx::array& array) {
@@ -175,14 +192,14 @@ mx::Dtype to_mlx(Dtype dtype) {
 std::string_view stock_name(const mx::Primitive& primitive) {
   const std::type_info& type = typeid(primitive);
   if (!std::string_view(type.name()).starts_with("N3mlx4core")) return {};
-  // Its own name() writes out the whole tape.
+  // Its own name() lists its tape.
   return type == typeid(mx::Compiled) ? "Compiled" : primitive.name();
 }
 
 std::optional<Meaning> meaning_of(const mx::array& array) {
-  const auto found = meanings().find(stock_name(array.primitive()));
-  if (found == meanings().end()) return std::nullopt;
-  Meaning meaning = found->second;
+  const Meaning* const found = look_up(array.primitive());
+  if (found == nullptr) return std::nullopt;
+  Meaning meaning = *found;
   const std::vector<mx::array>& inputs = array.inputs();
   const bool computes =
       meaning.kind == NodeKind::Cast || meaning.kind == NodeKind::Map || reduces(meaning.kind);

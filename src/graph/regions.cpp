@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <functional>
 #include <optional>
+#include <utility>
 
 #include "graph/internals.h"
 #include "graph/nodes.h"
@@ -24,6 +25,7 @@ struct State {
   std::optional<Meaning> meaning;  // of a Strided node: its root's
   const Strided* strided = nullptr;
   int position = 0;  // in the walk's order
+  bool classified = false;
   bool taken = false;
   bool wants_row_major = false;
   int cut_for_root = -1;
@@ -35,79 +37,59 @@ struct State {
   int node = 0;
 };
 
-struct Rewrite {
-  std::vector<int> members;  // the root first, each before its inputs
-  std::vector<const mx::array*> inputs;
-  std::shared_ptr<Strided> primitive;
-};
-
 class Lowering {
  public:
-  Lowering(const Walk& walk, int64_t min_bytes) : walk_(walk), min_bytes_(min_bytes) {
-    states_.resize(walk.vertices.size());
-    for (auto position = std::ssize(walk.order) - 1; position >= 0; --position) {
-      classify(walk.order[position], static_cast<int>(position));
+  void run(Walk& walk, int64_t min_bytes, bool row_major) {
+    walk_ = &walk;
+    min_bytes_ = min_bytes;
+    attempt_ = 0;
+    states_.assign(walk.vertices.size(), {});
+    for (int position = 0; position < std::ssize(walk.order); ++position) {
+      states_[walk.order[position]].position = position;
+    }
+    for (const int root : walk.root_vertices) {
+      if (root != Walk::kLeaf) states_[root].wants_row_major = row_major;
+    }
+    for (const int vertex : walk.order) {
+      if (!states_[vertex].taken && may_be_root(classify(vertex))) lower_from(vertex);
     }
   }
 
-  std::vector<bool> run(bool row_major) {
-    for (const int root : walk_.root_vertices) {
-      if (root != Walk::kLeaf) states_[root].wants_row_major = row_major;
-    }
-    for (const int vertex : walk_.order) {
-      if (may_be_root(states_[vertex])) lower_from(vertex);
-    }
-    std::vector<bool> needs_copy;
-    for (const int root : walk_.root_vertices) {
-      needs_copy.push_back(row_major && (root == Walk::kLeaf || states_[root].wants_row_major));
-    }
-    // Inputs first: each array is then still reachable through the slot that the walk points at.
-    std::for_each(rewrites_.rbegin(), rewrites_.rend(), [this](Rewrite& r) { apply(r); });
-    return needs_copy;
+  [[nodiscard]] bool still_wants_row_major(int vertex) const {
+    return states_[vertex].wants_row_major;
   }
 
  private:
-  [[nodiscard]] const mx::array& array(int vertex) const { return *walk_.vertices[vertex].array; }
+  [[nodiscard]] const mx::array& array(int vertex) const { return *walk_->vertices[vertex].array; }
 
-  void classify(int vertex, int position) {
+  // Each node is read when it is first needed, and rewritten while it is still in the cache.
+  State& classify(int vertex) {
     State& state = states_[vertex];
-    state.position = position;
+    if (std::exchange(state.classified, true)) return state;
     state.strided = Strided::of(array(vertex));
     state.meaning = state.strided != nullptr ? Meaning{state.strided->region().root().kind}
                                              : meaning_of(array(vertex));
-    if (!is_stock_update(state)) return;
-    // MLX updates an array that exists anyway, such as a KV cache, in place.
-    const int base = walk_.inputs(vertex)[0];
-    if (base == Walk::kLeaf || !states_[base].meaning ||
-        !writes_memory(states_[base].meaning->kind)) {
-      state.meaning.reset();
-    }
-  }
-
-  static bool is_stock_update(const State& state) {
-    return state.meaning && state.strided == nullptr &&
-           state.meaning->kind == NodeKind::SliceUpdate;
+    return state;
   }
 
   // mx::vjp looks for a StopGradient among the outputs, so one is never replaced.
   static bool may_be_root(const State& state) {
-    return state.meaning && !state.taken && state.meaning->kind != NodeKind::StopGradient &&
+    return state.meaning && state.meaning->kind != NodeKind::StopGradient &&
            (state.meaning->kind >= NodeKind::Squeeze || state.wants_row_major);
   }
 
   void lower_from(int root) {
     for (int budget = kMaxNodes;;) {
       grow(root, budget);
-      if (const int update = update_without_base(); update >= 0) {
-        if (update == root) return;
-        cut(update, root, Boundary::Unsupported);
+      if (drop_updates_of_inputs()) {
+        if (!states_[root].meaning) return;
         continue;
       }
       if (!worth_lowering(root)) return;
       write_code(root);
       auto compiled = CompiledRegion::get(code_);
       const Obstacle* obstacle = compiled->obstacle();
-      if (obstacle == nullptr) return accept(root, std::move(compiled));
+      if (obstacle == nullptr) return rewrite(root, std::move(compiled));
       if (obstacle->reason != Obstacle::TooLarge && owners_[obstacle->node] != root) {
         cut(owners_[obstacle->node], root, static_cast<Boundary>(obstacle->reason));
       } else if (members_.size() == 1) {
@@ -133,7 +115,7 @@ class Lowering {
     bool piecewise = false;
     int closed = 0;
     for (int vertex = root;;) {
-      State& state = states_[vertex];
+      State& state = classify(vertex);
       const bool widens = array(vertex).inputs().size() > 1;
       const bool full = !piecewise && widens &&
                         closed + std::ssize(frontier_) + std::ssize(leaves_) + 2 > kMaxInputs;
@@ -142,7 +124,7 @@ class Lowering {
         if (is_piecewise(state.meaning->kind)) {
           piecewise = true;
           budget +=
-              first_try ? kNodesForEachPiece * static_cast<int>(walk_.inputs(vertex).size()) : 0;
+              first_try ? kNodesForEachPiece * static_cast<int>(walk_->inputs(vertex).size()) : 0;
         }
         --budget;
         take(vertex, !piecewise);
@@ -151,7 +133,7 @@ class Lowering {
       }
       if (frontier_.empty()) return;
       std::ranges::pop_heap(frontier_, std::greater{});
-      vertex = walk_.order[frontier_.back()];
+      vertex = walk_->order[frontier_.back()];
       frontier_.pop_back();
     }
   }
@@ -177,7 +159,7 @@ class Lowering {
     states_[vertex].attempt = attempt_;
     members_.push_back(vertex);
     const mx::array* slot = array(vertex).inputs().data();
-    for (const int input : walk_.inputs(vertex)) {
+    for (const int input : walk_->inputs(vertex)) {
       const std::uintptr_t id = (slot++)->id();
       if (!is_entered(input)) {
         if (count_leaves && std::ranges::find(leaves_, id) == leaves_.end()) leaves_.push_back(id);
@@ -195,18 +177,26 @@ class Lowering {
   }
 
   [[nodiscard]] bool is_entered(int vertex) const {
-    return vertex != Walk::kLeaf && walk_.vertices[vertex].entered();
+    return vertex != Walk::kLeaf && walk_->vertices[vertex].entered();
   }
 
   [[nodiscard]] bool is_member(int vertex) const {
     return is_entered(vertex) && states_[vertex].attempt == attempt_ && states_[vertex].member;
   }
 
-  [[nodiscard]] int update_without_base() const {
+  // MLX updates an array that exists anyway, such as a KV cache, in place.
+  bool drop_updates_of_inputs() {
+    bool dropped = false;
     for (auto member = members_.rbegin(); member != members_.rend(); ++member) {
-      if (is_stock_update(states_[*member]) && !is_member(walk_.inputs(*member)[0])) return *member;
+      State& state = states_[*member];
+      if (state.strided != nullptr || state.meaning->kind != NodeKind::SliceUpdate) continue;
+      const int base = walk_->inputs(*member)[0];
+      if (is_member(base) && states_[base].meaning && writes_memory(states_[base].meaning->kind))
+        continue;
+      state.meaning.reset();
+      dropped = true;
     }
-    return -1;
+    return dropped;
   }
 
   bool worth_lowering(int root) {
@@ -246,13 +236,14 @@ class Lowering {
   int write_input(const mx::array& slot, int vertex) {
     const auto count = static_cast<int32_t>(inputs_.size());
     for (ptrdiff_t i = count - 1; i >= 0 && i >= count - kInputsCompared; --i) {
-      if (inputs_[i]->id() == slot.id()) return input_nodes_[i];
+      if (inputs_[i].slot->id() == slot.id()) return inputs_[i].node;
     }
-    inputs_.push_back(&slot);
     const Boundary outside = vertex == Walk::kLeaf ? Boundary::Evaluated : Boundary::Argument;
     boundaries_.push_back(is_entered(vertex) ? states_[vertex].boundary : outside);
-    return input_nodes_.emplace_back(write_node(
-        {NodeKind::Input, {}, to_dtype(slot.dtype()), {}, shape_of(slot), {&count, 1}}, vertex));
+    const int node = write_node(
+        {NodeKind::Input, {}, to_dtype(slot.dtype()), {}, shape_of(slot), {&count, 1}}, vertex);
+    inputs_.push_back({&slot, vertex, node});
+    return node;
   }
 
   // Copies in the nodes of a region that was lowered earlier; `args_` holds its inputs.
@@ -273,7 +264,6 @@ class Lowering {
     code_.clear();
     owners_.clear();
     inputs_.clear();
-    input_nodes_.clear();
     boundaries_.clear();
     Node node{};
     for (auto member = members_.rbegin(); member != members_.rend(); ++member) {
@@ -281,7 +271,7 @@ class Lowering {
       const mx::array& current = array(*member);
       args_.clear();
       const mx::array* slot = current.inputs().data();
-      for (const int input : walk_.inputs(*member)) {
+      for (const int input : walk_->inputs(*member)) {
         args_.push_back(is_member(input) ? states_[input].node : write_input(*slot, input));
         ++slot;
       }
@@ -307,32 +297,40 @@ class Lowering {
     }
   }
 
-  void accept(int root, std::shared_ptr<const CompiledRegion> compiled) {
-    for (const int member : members_) states_[member].taken = true;
-    states_[root].wants_row_major = false;
-    rewrites_.push_back({members_, inputs_,
-                         std::make_shared<Strided>(array(root).primitive().stream(),
-                                                   std::move(compiled), boundaries_)});
-  }
-
-  void apply(Rewrite& rewrite) const {
+  void rewrite(int root, std::shared_ptr<const CompiledRegion> compiled) {
     std::vector<mx::array> inputs;
-    inputs.reserve(rewrite.inputs.size());
-    for (const mx::array* input : rewrite.inputs) inputs.push_back(*input);
-    // MLX frees a node that has no inputs far faster than it frees a graph.
-    for (size_t i = rewrite.members.size() - 1; i > 0; --i) {
-      mx::array(array(rewrite.members[i])).inputs().clear();
+    inputs.reserve(inputs_.size());
+    for (const Input& input : inputs_) {
+      // The slot that the walk points at may be about to go.
+      const mx::array& slot = inputs.emplace_back(*input.slot);
+      if (input.vertex != Walk::kLeaf) walk_->vertices[input.vertex].array = &slot;
     }
-    mx::array root = array(rewrite.members[0]);
-    root.inputs() = std::move(inputs);
-    root.primitive_ptr() = std::move(rewrite.primitive);
+    // MLX frees a node that has no inputs far faster than it frees a graph.
+    for (size_t i = members_.size() - 1; i > 0; --i) {
+      states_[members_[i]].taken = true;
+      handle(members_[i]).inputs().clear();
+    }
+    states_[root].wants_row_major = false;
+    handle(root).inputs() = std::move(inputs);
+    array(root).primitive_ptr() = std::make_shared<Strided>(array(root).primitive().stream(),
+                                                            std::move(compiled), boundaries_);
     counters.regions.fetch_add(1, std::memory_order_relaxed);
   }
 
-  const Walk& walk_;
-  int64_t min_bytes_;
+  // An mx::array is a handle to a shared node, so its constness says nothing about the node.
+  [[nodiscard]] mx::array& handle(int vertex) const {
+    return const_cast<mx::array&>(array(vertex));
+  }
+
+  struct Input {
+    const mx::array* slot;
+    int vertex;
+    int node;
+  };
+
+  Walk* walk_ = nullptr;
+  int64_t min_bytes_ = 0;
   std::vector<State> states_;
-  std::vector<Rewrite> rewrites_;
 
   // The attempt in hand. These are members so that their memory is reused.
   int attempt_ = 0;
@@ -341,8 +339,7 @@ class Lowering {
   std::vector<std::uintptr_t> leaves_;
   RegionCode code_;
   std::vector<int> owners_;  // the vertex that each node of the code came from
-  std::vector<const mx::array*> inputs_;
-  std::vector<int> input_nodes_;
+  std::vector<Input> inputs_;
   std::vector<Boundary> boundaries_;
   std::vector<int32_t> args_;
   std::vector<int32_t> params_;
@@ -350,8 +347,13 @@ class Lowering {
 
 }  // namespace
 
-std::vector<bool> lower_regions(const Walk& walk, int64_t min_bytes, bool row_major) {
-  return Lowering(walk, min_bytes).run(row_major);
+void lower_regions(Walk& walk, int64_t min_bytes, bool row_major) {
+  // Reused, because allocation would be most of the cost of lowering one op.
+  thread_local Lowering lowering;
+  lowering.run(walk, min_bytes, row_major);
+  for (int& root : walk.root_vertices) {
+    if (root != Walk::kLeaf && lowering.still_wants_row_major(root)) root = Walk::kLeaf;
+  }
 }
 
 }  // namespace strided

@@ -20,7 +20,8 @@ std::vector<mx::array> nodes_between(const std::vector<mx::array>& inputs, const
   stops.reserve(inputs.size());
   for (const mx::array& input : inputs) stops.push_back(&input);
   const mx::array* const start = &root;
-  const Walk walk({&start, 1}, {.stops = stops});
+  Walk walk;
+  walk.run({&start, 1}, {.stops = stops});
   std::vector<mx::array> nodes;
   for (auto vertex = walk.order.rbegin(); vertex != walk.order.rend(); ++vertex) {
     nodes.push_back(*walk.vertices[*vertex].array);

@@ -15,13 +15,16 @@ namespace mx = mlx::core;
 using Arrays = std::span<const mx::array* const>;
 
 // The table points at MLX's own input slots. Copies would change the use counts that it reads.
-struct Walk {
+class Walk {
+ public:
   static constexpr int kLeaf = -1;  // an array that is not pending
 
   struct Vertex {
     const mx::array* array;
     int first_edge = -1;  // stays -1 if the walk stopped here
-    int references = 0;   // from the roots and from the vertices that were entered
+    int edge_count = 0;
+    long uses = 0;       // MLX's count, when the vertex was last met
+    int references = 0;  // from the roots and from the vertices that were entered
 
     [[nodiscard]] bool entered() const { return first_edge >= 0; }
   };
@@ -36,17 +39,23 @@ struct Walk {
     std::function<void(const mx::array&, bool is_root)> on_siblings;
   };
 
-  Walk(Arrays roots, const Rules& rules);
+  // Replaces the table, and keeps its memory.
+  void run(Arrays roots, const Rules& rules);
 
   [[nodiscard]] std::span<const int> inputs(int vertex) const {
-    return std::span(edges).subspan(vertices[vertex].first_edge,
-                                    vertices[vertex].array->inputs().size());
+    return std::span(edges).subspan(vertices[vertex].first_edge, vertices[vertex].edge_count);
   }
 
   std::vector<Vertex> vertices;
   std::vector<int> edges;
   std::vector<int> root_vertices;
   std::vector<int> order;  // the entered vertices, each before its inputs
+
+ private:
+  void sort();
+
+  std::vector<int> stack_;
+  std::vector<int> waiting_;
 };
 
 }  // namespace strided

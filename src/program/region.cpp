@@ -54,12 +54,15 @@ std::string_view Node::name() const {
 }
 
 void append(RegionCode& code, const Node& node) {
-  code.push_back(std::bit_cast<int32_t>(Header{node.kind, node.op, node.dtype}));
+  const size_t start = code.size();
+  code.resize(start + kHeaderWords + node.args.size() + node.shape.size() + node.params.size());
+  int32_t* next = &code[start];
+  *next++ = std::bit_cast<int32_t>(Header{node.kind, node.op, node.dtype});
   for (const Words words : {node.args, node.shape, node.params}) {
-    code.push_back(static_cast<int32_t>(words.size()));
+    *next++ = static_cast<int32_t>(words.size());
   }
   for (const Words words : {node.args, node.shape, node.params}) {
-    for (const int32_t word : words) code.push_back(word);
+    for (const int32_t word : words) *next++ = word;
   }
 }
 
