@@ -11,7 +11,7 @@ from . import _reductions as reductions
 from ._accumulate import HALF_TYPES, check_broadcasts
 from ._call import Operand, Stream, call, on_stream
 from ._ext import lower_call
-from ._panels import Panels, Window, multiply, narrowed, slices
+from ._panels import Panels, Window, multiply, narrowed, paced, slices
 
 __all__ = ["matmul_reduce"]
 
@@ -107,6 +107,7 @@ def _backward(
             if not terms_left[key]:
                 gradients[key[0]][slices(key[1])] = sums.pop(key)
         panels.wait_for(*done)
+        gradients = [paced(gradient) for gradient in gradients]
     return tuple(gradients)
 
 

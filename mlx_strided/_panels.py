@@ -20,6 +20,8 @@ PANEL_ITEMS = {mx.cpu: 2**17, mx.gpu: 2**21}
 MAX_PANELS = 1024
 # Items in the float32 copy of an operand's block, for each item in a panel.
 _BLOCK_TO_PANEL = 4
+# At least the depth that one panel adds to the backward graph.
+_NODES_FOR_EACH_PANEL = 12
 
 
 def slices(window: Window) -> tuple[slice, ...]:
@@ -50,6 +52,18 @@ def _after(array: mx.array, *earlier: mx.array) -> mx.array:
 
 # Without a transform of its own, a custom function adds no node.
 _after.vjp(lambda arrays, cotangent, _: (cotangent, *map(mx.zeros_like, arrays[1:])))
+
+
+def paced(array: mx.array) -> mx.array:
+    """`array` behind a chain of views that is longer than one panel's chain of nodes.
+
+    MLX runs a node as late as its depth allows. Updates of a gradient would all come last, and
+    every finished block would wait for them. A dependency on the gradient cannot prevent that: it
+    holds the buffer, so the next update would copy it.
+    """
+    for _ in range(_NODES_FOR_EACH_PANEL // 2):
+        array = mx.expand_dims(array, 0).squeeze(0)
+    return array
 
 
 class Panels:
