@@ -1,6 +1,6 @@
 // Indexing and memory access, for all kernels.
 //
-// The generated text before this file gives Index (uint or ulong), Distance (its signed twin), Bits (wide enough for any
+// The generated text before this file gives Index (uint or ulong), Bits (wide enough for any
 // item), the enum of sizes (kLoads, kStores, ...), and Operand<I> for each operand, loads first.
 // Offsets are in bytes. They wrap around, which is how negative strides work.
 

@@ -122,22 +122,6 @@ INLINE void compute_item(thread Lane& lane, int b, int r, int v,
   compute(lane.uniforms, element, lane.folded[r], terms);
 }
 
-template <int kPass>
-INLINE void fold_into(thread Folds& total, thread const Folds& terms, bool is_first) {
-  UNROLL for (int f = 0; f < kFolds; ++f) {
-    if (pass_of(f) == kPass) total.of[f] = is_first ? terms.of[f] : combine(f, total.of[f], terms.of[f]);
-  }
-}
-
-// Kahan's sum, over batches: the error does not grow with the length of the row.
-INLINE Bits add_compensated(Bits total, Bits term, thread float& lost) {
-  const float before = as_type<float>(uint(total));
-  const float addend = as_type<float>(uint(term)) - lost;
-  const float after = before + addend;
-  lost = isfinite(after) ? (after - before) - addend : 0.0f;
-  return as_type<uint>(after);
-}
-
 INLINE Bits exchange(int f, Bits value, uint distance) {
   const uint lower = simd_shuffle_xor(uint(value), ushort(distance));
   if (!is_wide(f)) return lower;
@@ -173,18 +157,13 @@ INLINE void join_lanes(constant Arguments& args, thread Lane& lane, int f, threa
 template <int kPass>
 INLINE void fold_pass(thread const Buffers& buffers, constant Arguments& args, thread Lane& lane,
                       threadgroup Bits* storage) {
-  Folds totals[kRows];
-  float lost[kRows][kFolds] = {};
-  UNROLL for (int r = 0; r < kRows; ++r) {
-    UNROLL for (int f = 0; f < kFolds; ++f) totals[r].of[f] = identity(f);
-  }
+  Total totals[kRows];
+  UNROLL for (int r = 0; r < kRows; ++r) totals[r] = {identities(), {}};
   Index start = lane.first_run;
   do {
     fetch_batch<kPass>(buffers, args, lane, start);
     Folds of_batch[kRows];
-    UNROLL for (int r = 0; r < kRows; ++r) {
-      UNROLL for (int f = 0; f < kFolds; ++f) of_batch[r].of[f] = identity(f);
-    }
+    UNROLL for (int r = 0; r < kRows; ++r) of_batch[r] = identities();
     UNROLL for (int b = 0; b < kBatch; ++b) {
       const bool inside = run_of(args, lane, start, b) < lane.end_run;
       UNROLL for (int r = 0; r < kRows; ++r) {
@@ -198,21 +177,16 @@ INLINE void fold_pass(thread const Buffers& buffers, constant Arguments& args, t
       }
     }
     UNROLL for (int r = 0; r < kRows; ++r) {
-      UNROLL for (int f = 0; f < kFolds; ++f) {
-        if (pass_of(f) != kPass) continue;
-        thread Bits& total = totals[r].of[f];
-        const Bits term = of_batch[r].of[f];
-        if (kOneBatch) {
-          total = term;
-        } else {
-          total = is_float_sum(f) ? add_compensated(total, term, lost[r][f]) : combine(f, total, term);
-        }
+      if (kOneBatch) {
+        totals[r].value = of_batch[r];
+      } else {
+        add_batch<kPass>(totals[r], of_batch[r]);
       }
     }
   } while (next_batch(args, lane, start));
   UNROLL for (int f = 0; f < kFolds; ++f) {
     if (pass_of(f) != kPass) continue;
-    UNROLL for (int r = 0; r < kRows; ++r) lane.folded[r].of[f] = totals[r].of[f];
+    UNROLL for (int r = 0; r < kRows; ++r) lane.folded[r].of[f] = totals[r].value.of[f];
     join_lanes(args, lane, f, storage);
   }
 }

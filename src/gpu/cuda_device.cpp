@@ -17,6 +17,8 @@ namespace {
 // An H100 holds 8 of our threadgroups on each of its 132 multiprocessors.
 constexpr int kGroupsForEachMultiprocessor = 8;
 
+constexpr int kStaticSharedBytes = 48 << 10;
+
 // As in the CUDA driver's API, and in mlx/backend/cuda/allocator.h.
 enum DeviceAttribute : uint8_t { kMultiprocessors = 16, kMajor = 75, kMinor = 76 };
 struct Dim3 {
@@ -114,8 +116,9 @@ std::string compile(const std::string& source, const mx::Stream& stream) {
 Dialect dialect() { return Dialect::Cuda; }
 
 DeviceLimits limits(const mx::Stream& stream) {
-  return {.busy_groups =
-              int64_t{attribute(kMultiprocessors, stream)} * kGroupsForEachMultiprocessor};
+  return {
+      .shared_bytes = kStaticSharedBytes,
+      .busy_groups = int64_t{attribute(kMultiprocessors, stream)} * kGroupsForEachMultiprocessor};
 }
 
 Pipeline build(const std::string& source, const mx::Stream& stream) {

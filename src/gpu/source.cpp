@@ -53,7 +53,7 @@ std::string declarations(const GpuLaunch& launch) {
   const int loads = static_cast<int>(loop.loads.size());
   Text text;
   text << "typedef " << (launch.wide ? "ulong" : "uint") << " Index;\n"
-       << "typedef " << (launch.wide ? "long" : "int") << " Distance;\n"
+
        << "typedef " << (carrier_bytes(loop) == 8 ? "ulong" : "uint") << " Bits;\n"
        << "enum { kLoads = " << loads << ", kStores = " << loop.stores.size()
        << ", kConstants = " << loop.body.constants.size()
@@ -68,9 +68,9 @@ std::string declarations(const GpuLaunch& launch) {
          << ", kIsMisaligned = " << access.misaligned << ", kIsRepeated = " << access.repeated
          << ", kWays = " << access.ways << ", kWay = " << access.way
          << ", kLeader = " << access.leader << ", kStage = " << access.stage
-         << ", kStageRun = " << access.stage_run << ", kTileStart = " << access.tile_start_bytes
-         << ", kRunsAcross = " << access.runs_across << ", kFirstPass = " << access.first_pass
-         << " }; };\n";
+         << ", kStageRun = " << access.stage_run << ", kIsSwizzled = " << access.swizzled
+         << ", kTileStart = " << access.tile_start_bytes << ", kRunsAcross = " << access.runs_across
+         << ", kFirstPass = " << access.first_pass << " }; };\n";
   }
   const auto all = [](int) { return true; };
   const auto is_scalar = [&](int i) { return launch.access[i].scalar; };
@@ -222,13 +222,19 @@ Specialisation specialise(const GpuLaunch& launch, Dialect dialect) {
 }
 
 std::string kernel_source(const GpuLaunch& launch, const Specialisation& pieces, Dialect dialect) {
-  constexpr std::array kSkeletons{metal_text::rows, metal_text::tiles, metal_text::reduce};
+  using namespace metal_text;
+  constexpr std::array<std::array<const char*, 3>, 4> kSkeletons{
+      {{rows, "", ""},
+       {tile_sweeps, tiles, ""},
+       {folds, reduce, ""},
+       {folds, tile_sweeps, tile_folds}}};
   const bool has_functions = std::ranges::any_of(launch.loop.body.steps, is_costly);
   Text text;
   text << (dialect == Dialect::Metal ? metal_text::dialect_metal : metal_text::dialect_cuda)
        << metal_text::arithmetic << (has_functions ? metal_text::functions : "")
-       << pieces.declarations << metal_text::access << pieces.steps
-       << kSkeletons[static_cast<int>(launch.kind)] << pieces.entry_point;
+       << pieces.declarations << metal_text::access << pieces.steps;
+  for (const char* file : kSkeletons[static_cast<int>(launch.skeleton)]) text << file;
+  text << pieces.entry_point;
   return text.str();
 }
 

@@ -8,7 +8,7 @@ namespace {
 
 // Division needs the top bit clear, and the last threadgroup counts past the end.
 constexpr int64_t kMaxNarrowCount = (int64_t{1} << 31) - (int64_t{1} << 24);
-constexpr int64_t kMaxNarrowBytes = (int64_t{1} << 31) - 1;
+constexpr int64_t kMaxNarrowBytes = (int64_t{1} << 32) - 1;
 // An operand with under this share of the largest one's bytes hardly adds to the traffic.
 constexpr int64_t kBulkyShare = 16;
 constexpr int64_t kMaxWays = 8;
@@ -40,10 +40,13 @@ std::vector<int> find_ways(const Loop& loop, int operand, int64_t ways) {
 
 }  // namespace
 
-GpuLaunch begin_launch(KernelKind kind, Loop loop, bool force_wide) {
-  GpuLaunch launch{.kind = kind, .loop = std::move(loop)};
+GpuLaunch begin_launch(Skeleton skeleton, Loop loop, bool force_wide) {
+  GpuLaunch launch{.skeleton = skeleton, .loop = std::move(loop)};
   const Loop& bound = launch.loop;
-  launch.wide = force_wide || std::max(bound.kept_size(), bound.reduced_size()) > kMaxNarrowCount;
+  const int64_t counted = skeleton == Skeleton::Reduce
+                              ? std::max(bound.kept_size(), bound.reduced_size())
+                              : bound.kept_size() * bound.reduced_size();
+  launch.wide = force_wide || counted > kMaxNarrowCount;
   for (int i = 0; i < bound.operand_count(); ++i) {
     const Operand& operand = bound.operand(i);
     const Span span = span_of(operand, bound.extents);
@@ -75,6 +78,13 @@ void push_divisor(GpuLaunch& launch, int64_t value) {
 void push_strides(GpuLaunch& launch, int axis, int64_t scale) {
   for (int i = 0; i < launch.loop.operand_count(); ++i) {
     push(launch, axis < 0 ? 0 : launch.loop.operand(i).strides_bytes[axis] * scale);
+  }
+}
+
+void push_share_steps(GpuLaunch& launch, int64_t share_items) {
+  const Loop& loop = launch.loop;
+  for (int i = 0; i < loop.operand_count(); ++i) {
+    push(launch, i < std::ssize(loop.loads) ? 0 : share_items * item_bytes(loop.operand(i).type));
   }
 }
 
@@ -130,6 +140,10 @@ bool is_bulky(const Loop& loop, const Operand& operand) {
   int64_t most = 0;
   for (int i = 0; i < loop.operand_count(); ++i) most = std::max(most, bytes(loop.operand(i)));
   return bytes(operand) >= ceil_div(most, kBulkyShare);
+}
+
+bool streams(const Loop& loop, const Operand& operand) {
+  return is_bulky(loop, operand) && loop.varies_within_row(operand);
 }
 
 }  // namespace strided

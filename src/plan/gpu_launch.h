@@ -11,16 +11,19 @@
 namespace strided {
 
 inline constexpr int kMaxAccessBytes = 16;
+inline constexpr int64_t kSectorBytes = 32;  // the least that a GPU moves
 // Metal counts the threads along a grid axis in 32 bits.
 inline constexpr int64_t kMaxGroupsX = int64_t{1} << 23;
 
 // Chooses the index width, binds the operands, and writes the arguments that all kernels have.
-GpuLaunch begin_launch(KernelKind kind, Loop loop, bool force_wide);
+GpuLaunch begin_launch(Skeleton skeleton, Loop loop, bool force_wide);
 
 void push(GpuLaunch& launch, int64_t word);
 void push_divisor(GpuLaunch& launch, int64_t value);
 // Each operand's stride along `axis`, times `scale`; zeros if `axis` is negative.
 void push_strides(GpuLaunch& launch, int axis, int64_t scale = 1);
+// How far apart the shares of a row are stored.
+void push_share_steps(GpuLaunch& launch, int64_t share_items);
 // Axes [begin, end), the innermost first and counted in runs of `run` items. There is always at
 // least one. Returns how many.
 int push_axes(GpuLaunch& launch, int begin, int end, int64_t run = 1);
@@ -36,17 +39,21 @@ Access access_along(const Loop& loop, int operand, int axis, int run);
 // Whether an operand is large enough, beside the others, for its order to matter.
 bool is_bulky(const Loop& loop, const Operand& operand);
 
+// Whether it is bulky, and has an item for each element of a row.
+bool streams(const Loop& loop, const Operand& operand);
+
 GpuLaunch plan_rows(const Loop& loop, const DeviceLimits& limits, bool force_wide);
 // The longest run that the rows kernel can use.
 int rows_run(const Loop& loop);
 
 bool wants_tiles(const Loop& loop);
-// Nothing if the tile's description does not fit the device.
-std::optional<GpuLaunch> plan_tiles(const Loop& loop, const DeviceLimits& limits, bool force_wide);
+// Whether the reduce kernel would leave some operand's sectors mostly unused.
+bool wants_tile_folds(const Loop& loop);
 
-// Into how many shares each row should be split to keep the device busy.
-int64_t reduce_shares(const Loop& loop, const DeviceLimits& limits);
-// Share s of a row is stored s * share_items items after the first.
+// Rows can be split into `shares`, of which number s is stored s * share_items items after the
+// first. plan_tiles gives nothing if the tile's description does not fit the device.
+std::optional<GpuLaunch> plan_tiles(const Loop& loop, const DeviceLimits& limits, bool force_wide,
+                                    int64_t shares = 1, int64_t share_items = 0);
 GpuLaunch plan_reduce(const Loop& loop, const DeviceLimits& limits, bool force_wide,
                       int64_t shares = 1, int64_t share_items = 0);
 

@@ -17,6 +17,12 @@ constexpr int64_t kMinItemsForTail = int64_t{1} << 20;
 // (benchmarks/reductions.py, H100).
 constexpr int64_t kMaxUnrolledRow = 4;
 constexpr int64_t kMaxUnrolledRowForTiles = 8;
+// When rows are split into shares (`layouts` and benchmarks/reductions.py, H100).
+constexpr int kSplitBelowBusy = 3;  // a third of the reduce kernel's threads saturate memory
+constexpr int kBusyWaves = 4;       // so that the last wave is a small part of the time
+constexpr int kMinRoundsInShare = 2;
+// Partial results stay under 2% of the input, for 8-byte keys and 1-byte items too.
+constexpr int64_t kMinItemsInShare = 512;
 
 class Planner {
  public:
@@ -33,15 +39,38 @@ class Planner {
         return;
       }
     }
-    const int64_t shares = reduce_shares(loop, limits_);
+    GpuLaunch whole = plan_folds(loop, 1);
+    const int64_t shares = shares_for(whole);
     const auto folds = std::ranges::count(loop.body.steps, StepKind::Reduce, &Step::kind);
     if (shares > 1 && loop.operand_count() + folds <= kMaxOperands) return add_split(loop, shares);
-    plan.launches.push_back(plan_reduce(loop, limits_, overrides_.wide_indices));
+    plan.launches.push_back(std::move(whole));
   }
 
   GpuPlan plan;
 
  private:
+  [[nodiscard]] GpuLaunch plan_folds(const Loop& loop, int64_t shares) const {
+    const bool wide = overrides_.wide_indices;
+    const int64_t share_items = shares > 1 ? loop.kept_size() : 0;
+    std::optional<GpuLaunch> tiled;
+    if (wants_tile_folds(loop)) tiled = plan_tiles(loop, limits_, wide, shares, share_items);
+    GpuLaunch launch =
+        tiled ? std::move(*tiled) : plan_reduce(loop, limits_, wide, shares, share_items);
+    if (shares > 1) launch.detail += ", " + std::to_string(shares) + " shares";
+    return launch;
+  }
+
+  [[nodiscard]] int64_t shares_for(const GpuLaunch& whole) const {
+    const int64_t groups = whole.groups[0] * whole.groups[2];
+    const bool tiled = whole.skeleton == Skeleton::TileFolds;
+    if (groups * (tiled ? 1 : kSplitBelowBusy) >= limits_.busy_groups) return 1;
+    const int64_t shares =
+        std::min({ceil_div(tune("T_WAVES", kBusyWaves) * limits_.busy_groups, groups),
+                  whole.rounds / kMinRoundsInShare, whole.loop.reduced_size() / kMinItemsInShare});
+    // Shares hold whole rounds, so fewer may be needed.
+    return shares < 2 ? 1 : ceil_div(whole.rounds, ceil_div(whole.rounds, shares));
+  }
+
   void add_map(const Loop& loop) {
     const bool wide = overrides_.wide_indices;
     if (overrides_.map_kind ? overrides_.map_kind == KernelKind::Tiles : wants_tiles(loop)) {
@@ -103,8 +132,7 @@ class Planner {
     prune(partial);
     prune(join);
     simplify(join);
-    plan.launches.push_back(
-        plan_reduce(partial, limits_, overrides_.wide_indices, shares, loop.kept_size()));
+    plan.launches.push_back(plan_folds(partial, shares));
     plan.launches.push_back(plan_reduce(join, limits_, overrides_.wide_indices));
     if (ends_here) return;
 
@@ -147,7 +175,9 @@ PlanSummary GpuPlan::summary() const {
 GpuPlan plan_for_gpu(const Loop& loop, const DeviceLimits& limits, const Overrides& overrides) {
   Planner planner(limits, overrides);
   planner.add(loop);
-  planner.plan.kind = loop.body.reduces() ? KernelKind::Reduce : planner.plan.launches[0].kind;
+  const bool tiled = planner.plan.launches[0].skeleton == Skeleton::Tiles;
+  planner.plan.kind = tiled ? KernelKind::Tiles : KernelKind::Rows;
+  if (loop.body.reduces()) planner.plan.kind = KernelKind::Reduce;
   for (const GpuLaunch& launch : planner.plan.launches) {
     const bool grid_fits = launch.groups[0] < (int64_t{1} << 31) &&
                            std::max(launch.groups[1], launch.groups[2]) <= limits.max_groups_yz;

@@ -30,14 +30,18 @@ struct Access {
   // Tiles.
   int stage = -1;  // none: read straight from device memory
   int stage_run = 1;
+  bool swizzled = false;
   int tile_start_bytes = 0;
   // Reductions.
   bool runs_across = false;  // a run holds one item from each of a thread's rows
   int first_pass = 0;        // that needs the load; 0 if it has one item for each row
 };
 
+// The files of metal/ that hold a whole kernel.
+enum class Skeleton : uint8_t { Rows, Tiles, Reduce, TileFolds };
+
 struct GpuLaunch {
-  KernelKind kind{};
+  Skeleton skeleton{};
   Loop loop;
   // With the loop's body and types, these three decide the kernel's text. None holds an extent.
   bool wide = false;
@@ -49,6 +53,7 @@ struct GpuLaunch {
   std::vector<uint64_t> arguments;  // each as wide as an index
   std::array<int64_t, 3> groups{1, 1, 1};
   std::array<int, 2> threads{1, 1};
+  int64_t rounds = 1;  // batches or tiles that a threadgroup folds, one after another
   std::string detail;
 
   [[nodiscard]] int64_t argument_bytes() const { return std::ssize(arguments) * (wide ? 8 : 4); }

@@ -17,12 +17,9 @@ constexpr int kMixedRun = 4;  // each way, when operands disagree on the inner a
 constexpr int kMixedLanes = 16;
 constexpr int64_t kMinItemsForOneBatch = int64_t{1} << 18;
 constexpr int kSpreadRows = 4;
-constexpr int kMinBatchesInShare = 4;
-constexpr int kSplitBelowBusy = 3;  // a third of the threads can already saturate memory
-constexpr int kBusyWaves = 4;       // so that the last wave is a small part of the time
-// Partial results stay under 2% of the input, for 8-byte keys and 1-byte items too.
-constexpr int64_t kInputForEachPartial = 64;
-constexpr int64_t kMaxShares = 4096;
+constexpr int64_t kMinRunBytes = 64;  // an operand with shorter runs is better staged
+// A loop this small is in the cache. It takes a sector from each row, to have more threadgroups.
+constexpr int64_t kMaxNarrowItems = int64_t{1} << 20;
 
 int log2_ceil(int64_t n) { return static_cast<int>(std::bit_width(static_cast<uint64_t>(n - 1))); }
 
@@ -34,16 +31,13 @@ struct Shape {
   bool rows_adjoin = false;
   int batch = 1;
   bool one_batch = false;
+  bool mixed = false;  // some operands run along rows, and some across
   int lane_shift = 0;
   int lane_bits = 0;
   int row_threads = 1;
   int64_t runs = 1;
   int64_t groups = 1;
 };
-
-bool streams(const Loop& loop, const Operand& operand) {
-  return is_bulky(loop, operand) && loop.varies_within_row(operand);
-}
 
 // Puts the axes that bulky operands run along innermost. Returns which of the two kinds there are.
 std::pair<bool, bool> find_inner_axes(Shape& shape) {
@@ -99,7 +93,7 @@ int loads_in_flight(const Shape& shape, bool reused) {
 Shape choose_shape(const Loop& loop, const DeviceLimits& limits) {
   Shape shape{.loop = loop};
   const auto [any_across, any_along] = find_inner_axes(shape);
-  const bool mixed = any_across && any_along;
+  const bool mixed = shape.mixed = any_across && any_along;
   const bool reused = schedule(loop).passes > 1 || loop.varies_within_row(loop.stores[0]);
   if (any_along) shape.run = longest_run(shape, false, mixed ? kMixedRun : kMaxRun);
   if (any_across) shape.rows = longest_run(shape, true, mixed ? kMixedRun : kMaxRun);
@@ -128,6 +122,9 @@ Shape choose_shape(const Loop& loop, const DeviceLimits& limits) {
     const int64_t inner =
         shape.loop.extents[loop.kept_rank - 1] / (shape.rows_adjoin ? shape.rows : 1);
     shape.lane_shift = std::min(log2_ceil(inner), simd_bits);
+    if (kept * loop.reduced_size() <= kMaxNarrowItems && shape.runs > limits.max_threads) {
+      shape.lane_shift = std::min(shape.lane_shift, shape.rows_adjoin ? 1 : 3);
+    }
     const bool is_busy = kept / shape.rows >= limits.busy_groups * limits.max_threads;
     if (reused) {
       shape.lane_shift = std::min(
@@ -171,26 +168,33 @@ std::vector<int> first_passes(const Loop& loop, const Schedule& when) {
 
 }  // namespace
 
-int64_t reduce_shares(const Loop& loop, const DeviceLimits& limits) {
-  const Shape shape = choose_shape(loop, limits);
-  if (shape.groups * kSplitBelowBusy >= limits.busy_groups) return 1;
-  const int64_t least_runs =
-      (int64_t{shape.batch} << shape.lane_bits) * tune("T_MINB", kMinBatchesInShare);
-  const int64_t most = std::min(
-      {shape.runs / least_runs, loop.reduced_size() / (kInputForEachPartial * 8), kMaxShares});
-  const int64_t wanted =
-      std::min(most, ceil_div(tune("T_WAVES", kBusyWaves) * limits.busy_groups, shape.groups));
-  if (wanted < 2) return 1;
-  // Shares hold whole batches, so fewer may be needed.
-  const int64_t quantum = int64_t{shape.batch} << shape.lane_bits;
-  return ceil_div(shape.runs, ceil_div(shape.runs, wanted * quantum) * quantum);
+bool wants_tile_folds(const Loop& unordered) {
+  if (schedule(unordered).passes > 1 || unordered.varies_within_row(unordered.stores[0]))
+    return false;
+  const Shape shape = choose_shape(unordered, {});
+  const Loop& loop = shape.loop;
+  for (int i = 0; i < loop.operand_count(); ++i) {
+    const Operand& operand = loop.operand(i);
+    if (!is_bulky(loop, operand)) continue;
+    // The bytes that it has in a row, along the axes that the kernel takes first of each kind.
+    std::array<int, 2> next{loop.kept_rank - 1, loop.rank() - 1};
+    int64_t bytes = item_bytes(operand.type);
+    for (const int axis : axes_by_stride(operand)) {
+      if (bytes >= tune("T_FRUN", kMinRunBytes)) break;
+      int& expected = next[axis < loop.kept_rank ? 0 : 1];
+      while (expected > axis && operand.strides_bytes[expected] == 0) --expected;
+      if (axis != expected--) return true;
+      bytes *= loop.extents[axis];
+    }
+  }
+  return shape.mixed && (shape.run == 1 || !shape.rows_adjoin);
 }
 
 GpuLaunch plan_reduce(const Loop& unordered, const DeviceLimits& limits, bool force_wide,
                       int64_t shares, int64_t share_items) {
   const Shape shape = choose_shape(unordered, limits);
   const Loop& loop = shape.loop;
-  GpuLaunch launch = begin_launch(KernelKind::Reduce, loop, force_wide);
+  GpuLaunch launch = begin_launch(Skeleton::Reduce, loop, force_wide);
   const Schedule when = schedule(loop);
   const std::vector<int> first = first_passes(loop, when);
   const int along_axis = loop.rank() > loop.kept_rank ? loop.rank() - 1 : -1;
@@ -211,12 +215,11 @@ GpuLaunch plan_reduce(const Loop& unordered, const DeviceLimits& limits, bool fo
   const int64_t even_share = ceil_div(shape.runs, shares);
   const int64_t whole_batches = ceil_div(even_share, quantum) * quantum;
   launch.groups = {shape.groups, shares, 1};
+  launch.rounds = whole_batches / quantum;
   launch.threads[0] = limits.max_threads;
   push_strides(launch, along_axis);
   push_strides(launch, across_axis);
-  for (int i = 0; i < loop.operand_count(); ++i) {
-    push(launch, i < std::ssize(loop.loads) ? 0 : share_items * item_bytes(loop.operand(i).type));
-  }
+  push_share_steps(launch, share_items);
   const int kept_rank = push_axes(launch, 0, loop.kept_rank);
   const int reduced_rank = push_axes(launch, loop.kept_rank, loop.rank(), shape.run);
   for (const int64_t word : {loop.kept_size(), shape.runs, whole_batches, int64_t{shape.lane_shift},
@@ -238,7 +241,6 @@ GpuLaunch plan_reduce(const Loop& unordered, const DeviceLimits& limits, bool fo
   launch.detail = std::to_string(1 << shape.lane_bits) + " lanes for each of " +
                   std::to_string(loop.kept_size()) + " rows, runs of " + std::to_string(shape.run) +
                   " along and " + std::to_string(shape.rows_adjoin ? shape.rows : 1) + " across";
-  if (shares > 1) launch.detail += ", " + std::to_string(shares) + " shares";
   return launch;
 }
 

@@ -59,7 +59,7 @@ int rows_run(const Loop& loop) {
 }
 
 GpuLaunch plan_rows(const Loop& loop, const DeviceLimits& limits, bool force_wide) {
-  GpuLaunch launch = begin_launch(KernelKind::Rows, loop, force_wide);
+  GpuLaunch launch = begin_launch(Skeleton::Rows, loop, force_wide);
   const int axis = loop.rank() - 1;
   const int run = rows_run(loop);
   for (int i = 0; i < loop.operand_count(); ++i)
