@@ -8,7 +8,6 @@ Each op has the signature, dtypes, errors and gradients of its namesake in `mlx.
 from . import _host as _host  # first: the extension cannot load without the right MLX
 
 # isort: split
-from . import _binary, _copies, _explain, _fusion, _matmul, _reductions, _settings, _sparse, _unary
 from ._binary import *
 from ._copies import *
 from ._explain import *
@@ -19,14 +18,3 @@ from ._settings import *
 from ._sparse import *
 from ._unary import *
 from ._version import __version__ as __version__
-
-__all__: list[str] = []
-__all__ += _binary.__all__
-__all__ += _copies.__all__
-__all__ += _explain.__all__
-__all__ += _fusion.__all__
-__all__ += _matmul.__all__
-__all__ += _reductions.__all__
-__all__ += _settings.__all__
-__all__ += _sparse.__all__
-__all__ += _unary.__all__

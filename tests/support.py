@@ -23,6 +23,8 @@ FLUSHES_SUBNORMALS = ON_GPU and _ext.backend() != "cuda"  # as Apple GPUs do, fl
 cpu_only = pytest.mark.skipif(ON_GPU, reason="needs the CPU as the default device")
 gpu_only = pytest.mark.skipif(not ON_GPU, reason="needs a GPU")
 
+PUBLIC_NAMES = [name for name in dir(ms) if not name.startswith("_")]
+
 SIGNED = ["int8", "int16", "int32", "int64"]
 INTEGERS = [*SIGNED, "uint8", "uint16", "uint32", "uint64"]
 HALVES = ["float16", "bfloat16"]

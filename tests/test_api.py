@@ -7,7 +7,7 @@ from pathlib import Path
 
 import mlx.core as mx
 import pytest
-from support import output_of, run_python
+from support import PUBLIC_NAMES, output_of, run_python
 
 import mlx_strided as ms
 from mlx_strided import _ext, _host
@@ -27,13 +27,18 @@ def declaration(name):
 def test_the_public_api_is_the_recorded_one():
     """After a change that is meant, edit public_api.txt."""
     recorded = (TESTS / "public_api.txt").read_text().splitlines()
-    assert [declaration(name) for name in sorted(ms.__all__)] == recorded
-    assert {name for name in dir(ms) if not name.startswith("_")} == set(ms.__all__)
+    assert [declaration(name) for name in PUBLIC_NAMES] == recorded
+
+
+def test_the_stub_names_what_the_extension_has():
+    stub = Path(ms.__file__).with_name("_ext.pyi").read_text()
+    declared = set(re.findall(r"^(?:def )?(\w+)[(:]", stub, re.MULTILINE))
+    assert declared == {name for name in dir(_ext) if not name.startswith("_")}
 
 
 def test_every_public_name_is_documented():
     reference = (TESTS.parent / "docs" / "api.md").read_text()
-    for name in ms.__all__:
+    for name in PUBLIC_NAMES:
         assert inspect.getdoc(getattr(ms, name)), name
         assert re.search(rf"`{name}\b", reference), name
 
@@ -41,7 +46,7 @@ def test_every_public_name_is_documented():
 def test_aliases_are_those_of_mlx():
     functions = {name: getattr(mx, name) for name in dir(mx) if callable(getattr(mx, name))}
     for alias, function in functions.items():
-        if (name := getattr(function, "__name__", alias)) in ms.__all__:
+        if (name := getattr(function, "__name__", alias)) in PUBLIC_NAMES:
             assert getattr(ms, alias) is getattr(ms, name)
 
 

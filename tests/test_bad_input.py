@@ -5,13 +5,13 @@ import re
 
 import mlx.core as mx
 import pytest
-from support import distinct, ready
+from support import PUBLIC_NAMES, distinct, ready
 
 import mlx_strided as ms
 
 TAKE_ORDER = [
     name
-    for name in ms.__all__
+    for name in PUBLIC_NAMES
     if hasattr(mx, name) and "order" in inspect.signature(getattr(ms, name)).parameters
 ]
 OTHER_ARGUMENTS = {
