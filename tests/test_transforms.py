@@ -255,3 +255,12 @@ def test_export_needs_lowering_off(tmp_path):
     assert_close(mx.import_function(path)(x)[0], np.abs(np.array(x)).sum(1) + 1)
     with pytest.raises(ValueError, match="Unable to serialize"):
         mx.export_function(path, lambda x: ms.abs(x.T), x)
+
+
+@pytest.mark.parametrize("divide", [ms.divmod, ms.fuse(mx.divmod)])
+def test_divmod_has_the_derivatives_of_mlx(divide):
+    operands = [to_mlx([5.0, -5.0, 7.5]), to_mlx([2.0, 2.0, -2.0])]
+    weights = [to_mlx([1.0, 2.0, 3.0]), to_mlx([4.0, 5.0, 6.0])]
+    for transform in (mx.vjp, mx.jvp):
+        want = transform(mx.divmod, operands, weights)[1]
+        assert_close(transform(divide, operands, weights)[1], want)

@@ -20,10 +20,8 @@ void separate_divmod(const mx::array& array) {
   const mx::Stream stream = array.primitive().stream();
   const std::vector<mx::array> outputs = array.outputs();
   const std::vector<mx::array> inputs = array.inputs();
-  // MLX gives divmod no gradient.
-  const auto operand = [&](int i) { return mx::stop_gradient(inputs[i], stream); };
-  become(outputs[0], mx::floor_divide(operand(0), operand(1), stream));
-  become(outputs[1], mx::remainder(operand(0), operand(1), stream));
+  become(outputs[0], mx::floor_divide(inputs[0], inputs[1], stream));
+  become(outputs[1], mx::remainder(inputs[0], inputs[1], stream));
 }
 
 void separate_split(const mx::array& array) {
