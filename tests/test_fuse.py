@@ -388,3 +388,13 @@ def test_disabled_lowers_nothing_in_this_thread():
     assert not replaced(results)
     assert all(map(is_row_major, results))
     assert replaced(ms.abs(view)) == ["Abs"]
+
+
+@pytest.mark.parametrize("view", [lambda x: x.T, lambda x: x.T * 2, lambda x: x[:, ::2]])
+@pytest.mark.parametrize("reshape", [lambda x: x[None], mx.flatten])
+def test_contiguous_holds_through_a_reshape(view, reshape):
+    x = distinct((4, 6))
+    result = ms.fuse(lambda x: reshape(mx.contiguous(view(x))))(x)
+    assert run_ours(result)["kernels"] == 1
+    assert is_row_major(result)
+    assert_equal(result, to_numpy(reshape(view(x))))

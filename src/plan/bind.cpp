@@ -115,9 +115,19 @@ std::optional<Layout> as_view(const Loop& copy, Words shape) {
   return view;
 }
 
-bool accepts_view(const Node& root, const Layout& view) {
-  return root.kind != NodeKind::Contiguous || is_row_major(root.shape, view.strides) ||
-         (root.params[0] != 0 && is_column_major(root.shape, view.strides));
+// The Contiguous node that fixes the result's layout, if any. MLX keeps it through a reshape.
+const Node* layout_request(const Region& region) {
+  const Node* node = &region.root();
+  while (node->kind == NodeKind::Squeeze || node->kind == NodeKind::Reshape ||
+         node->kind == NodeKind::StopGradient) {
+    node = &region.nodes()[node->args[0]];
+  }
+  return node->kind == NodeKind::Contiguous ? node : nullptr;
+}
+
+bool accepts_view(const Node* request, Words shape, const Layout& view) {
+  return request == nullptr || is_row_major(shape, view.strides) ||
+         (request->params[0] != 0 && is_column_major(shape, view.strides));
 }
 
 void take_donation(Binding& binding, const std::vector<Layout>& inputs) {
@@ -188,9 +198,10 @@ Binding bind_program(const Region& region, const Program& program,
   if (binding.loops.empty()) return binding;
 
   const bool copies = only_views(region);
+  const Node* const request = layout_request(region);
   std::vector<int> order(program.store_shape.size());
   std::iota(order.begin(), order.end(), 0);
-  if (!program.reshaped && !copies && root.kind != NodeKind::Contiguous) {
+  if (!program.reshaped && !copies && request == nullptr) {
     const bool keep_broadcast = program.parts.size() == 1 && program.parts[0].stores.size() == 1 &&
                                 !program.parts[0].body.reduces() && !region.has(NodeKind::Full);
     order = follow_loads(program, binding.loops, keep_broadcast);
@@ -205,7 +216,7 @@ Binding bind_program(const Region& region, const Program& program,
 
   if (copies && may_share) {
     std::optional<Layout> view = as_view(binding.loops[0], root.shape);
-    if (view && accepts_view(root, *view)) {
+    if (view && accepts_view(request, root.shape, *view)) {
       // MLX's own ops look at the strides of unit axes too.
       if (is_row_major(root.shape, view->strides)) view->strides = row_major_strides(root.shape);
       const Span span = span_of(binding.loops[0].loads[0], binding.loops[0].extents);
