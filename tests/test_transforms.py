@@ -264,3 +264,19 @@ def test_divmod_has_the_derivatives_of_mlx(divide):
     for transform in (mx.vjp, mx.jvp):
         want = transform(mx.divmod, operands, weights)[1]
         assert_close(transform(divide, operands, weights)[1], want)
+
+
+@pytest.mark.parametrize("name", ["bitwise_and", "bitwise_xor", "left_shift", "subtract"])
+@pytest.mark.parametrize("axes", [(None, 0), (1, None), (1, 0)])
+def test_vmap_with_an_unbatched_operand(name, axes):
+    rows = np.arange(12, dtype=np.int32).reshape(4, 3)
+    operands = [rows[1] if axis is None else rows for axis in axes]
+    want = getattr(np, name)(*operands)
+    given = [to_mlx(x.T if axis == 1 else x) for x, axis in zip(operands, axes, strict=True)]
+    assert np.array_equal(mx.vmap(getattr(ms, name), axes)(*given), want)
+
+
+def test_a_fused_vmap_broadcasts_what_mlx_forgets():
+    rows, row = random((4, 3), "int32"), random((3,), "int32", seed=1)
+    got = ms.fuse(mx.vmap(lambda a, b: a ^ (b + 1), (0, None)))(rows, row)
+    assert np.array_equal(got, np.array(rows) ^ (np.array(row) + 1))

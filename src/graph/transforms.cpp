@@ -48,9 +48,18 @@ mx::array take_or_zeros(Values& values, const mx::array& key, const mx::Stream& 
   return entry ? std::move(entry.mapped()) : mx::zeros_like(key, stream);
 }
 
-std::pair<std::vector<mx::array>, std::vector<int>> batch_own_op(Op op, std::vector<mx::array> args,
-                                                                 const std::vector<int>& axes,
-                                                                 const mx::Stream& stream) {
+// The op of an elementwise node.
+std::optional<Op> map_op(const mx::array& node) {
+  if (const Strided* own = Strided::of(node)) return own->region().root().op;
+  const std::optional<Meaning> meaning = meaning_of(node);
+  if (meaning && meaning->kind == NodeKind::Map) return meaning->op;
+  return std::nullopt;
+}
+
+// One rule for all elementwise ops: MLX's own rule for the bitwise ones forgets to broadcast.
+std::pair<std::vector<mx::array>, std::vector<int>> batch_map(Op op, std::vector<mx::array> args,
+                                                              const std::vector<int>& axes,
+                                                              const mx::Stream& stream) {
   for (size_t i = 0; i < args.size(); ++i) {
     if (axes[i] >= 0) args[i] = mx::moveaxis(args[i], axes[i], 0, stream);
   }
@@ -138,11 +147,10 @@ std::pair<std::vector<mx::array>, std::vector<int>> replay_vmap(
       std::tie(args[position], arg_axes[position]) = batched.at(args[position].id());
     }
     const bool all_unbatched = std::ranges::max(arg_axes) < 0;
-    const Strided* own = Strided::of(node);
-    const auto [results, result_axes] =
-        own != nullptr && !all_unbatched
-            ? batch_own_op(own->region().root().op, args, arg_axes, stream)
-            : node.primitive().vmap(args, arg_axes);
+    const std::optional<Op> op = map_op(node);
+    const auto [results, result_axes] = op && !all_unbatched
+                                            ? batch_map(*op, args, arg_axes, stream)
+                                            : node.primitive().vmap(args, arg_axes);
     batched.emplace(node.id(), std::pair(results[0], result_axes[0]));
   }
   const auto found = batched.find(root.id());

@@ -151,7 +151,9 @@ class PartBuilder {
   Value map(const Node& node, const Place& place) {
     std::vector<int> values;
     for (const int arg : node.args) {
-      const Value value = value_at(arg, place);
+      // MLX's vmap of a bitwise op leaves an unbatched operand without its Broadcast.
+      const bool same_shape = std::ranges::equal(facts_.nodes[arg].shape, node.shape);
+      const Value value = same_shape ? value_at(arg, place) : broadcast(arg, place);
       if (!value) return value;
       values.push_back(*value);
     }
