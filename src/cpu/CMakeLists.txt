@@ -15,6 +15,8 @@ function(add_instruction_set name)
   target_link_libraries(strided_${name} PRIVATE strided_plan)
   target_include_directories(strided_${name} SYSTEM PRIVATE "${XSIMD_INCLUDE_DIR}")
   target_compile_definitions(strided_${name} PRIVATE STRIDED_ISA=${name})
+  # GCC would otherwise put the interleaved instructions of a Bundle back in sequence.
+  target_compile_options(strided_${name} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-fno-tree-ter>)
   # Contraction would make a value's bits depend on which copy of a loop computed it.
   target_compile_options(strided_${name} PRIVATE
     -ffp-contract=off -fno-math-errno -fno-trapping-math ${ARGN})

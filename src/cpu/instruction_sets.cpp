@@ -14,8 +14,7 @@ struct InstructionSet {
 
 std::vector<InstructionSet> detect() {
   std::vector<InstructionSet> sets;
-#define STRIDED_ADD(isa) \
-  sets.push_back({#isa, {isa::kStepLeaves, isa::find_fold, isa::kMoveLeaves}})
+#define STRIDED_ADD(isa) sets.push_back({#isa, isa::kLeaves})
 #ifdef __x86_64__
   if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512cd") &&
       __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw") &&

@@ -6,7 +6,7 @@
 #include <cstdint>
 
 #include "plan/cpu_move.h"
-#include "plan/cpu_tiling.h"
+#include "plan/cpu_units.h"
 #include "program/ops.h"
 
 namespace strided::cpu {
@@ -18,11 +18,12 @@ struct View {
   int64_t line_bytes;
 };
 
-// Numbers of views. `ahead` is memory that a later block reads, to prefetch during the work.
+// Numbers of views. The `ahead` ones are memory that a later block needs: a leaf prefetches the
+// start of each chunk of the first, and the middle of each chunk of the second.
 struct Args {
   uint16_t out = 0;
   std::array<uint16_t, 3> in{};
-  uint16_t ahead = 0;
+  std::array<uint16_t, 2> ahead{};
 };
 
 // Runs one step over a block. It reads and writes whole chunks, so up to a chunk past `width`.
@@ -33,35 +34,42 @@ enum class FoldAxis : uint8_t {
   Lines,    // the lines are folded into one line
 };
 
-struct StepLeaves {
-  StepLeaf (*map)(Op op, Type operand);
-  StepLeaf (*cast)(Type from, Type to);
-  StepLeaf (*copy)(int item_bytes);
-  StepLeaf (*splat)(int item_bytes);  // makes a chunk of the first item of each line
+// The types of a float32 map that widens its operands, or narrows its result, as it goes.
+struct MixedTypes {
+  Type result;
+  std::array<Type, 2> operands;
 };
 
-// Folds in[0] into what `out` holds. `total` is the operand's type, or F64 for an F32.
-using FindFold = StepLeaf (*)(Op op, Type operand, Type total, FoldAxis axis);
-
-// The ends of streamed runs, which fill only a part of a cache line. They wait here to be
-// completed by the next run, or else for the line to be fetched.
-struct PartialLines {
-  struct Part {
-    std::array<std::byte, 2 * kLineBytes> bytes;
+// One thread's stores that bypass the cache. Only whole lines can, so the end of each run is kept
+// until the run that continues it.
+struct Stream {
+  struct Tail {
+    std::array<std::byte, kLineBytes>
+        bytes;  // the last of a run; those in a partial line are unwritten
+    std::byte* end;
+  };
+  struct Waiting {
+    std::array<std::byte, kLineBytes> bytes;
     std::byte* to;
+    int64_t skipped;
     int64_t size;
   };
-  static constexpr unsigned kCapacity = 16;
-  std::array<Part, kCapacity> ring;
-  unsigned begin = 0;
-  unsigned end = 0;
+  static constexpr int kMaxTails = 2048;
+  static constexpr unsigned kMaxWaiting = 16;
+
+  Tail* tails = nullptr;  // in scratch
+  int tail_count = 0;
+  int runs = 0;  // so far in this tile
+  std::array<Waiting, kMaxWaiting> waiting;
+  unsigned first_waiting = 0;
+  unsigned end_waiting = 0;
 };
 
 struct MoveCall {
   std::byte* to;
   const std::byte* from;
   const std::byte* next_from;  // of the next call, to prefetch
-  PartialLines* stream;        // set if the destination should bypass the cache
+  Stream* stream;              // set if the destination should bypass the cache
 };
 
 struct MoveLeaves {
@@ -71,22 +79,33 @@ struct MoveLeaves {
   void (*move)(const Move& move, const MoveCall& call);
   void (*count)(const MoveAxis& axis, std::byte* to, int64_t first);
   void (*copy_lines)(const View& to, const View& from, int64_t lines, int64_t bytes,
-                     PartialLines* stream);
+                     Stream* stream);
   // Makes all streamed bytes visible to other threads.
-  void (*finish_stream)(PartialLines& stream);
+  void (*finish_stream)(Stream& stream);
 };
 
 struct Leaves {
-  const StepLeaves& steps;
-  FindFold fold;
+  StepLeaf (*map)(Op op, Type operand);
+  StepLeaf (*mixed_map)(Op op, const MixedTypes& types);  // null if there is no such leaf
+  StepLeaf (*cast)(Type from, Type to);
+  StepLeaf (*copy)(int item_bytes);
+  StepLeaf (*splat)(int item_bytes);  // makes a chunk of the first item of each line
+  // Folds in[0] into what `out` holds. `total` is the operand's type, or F64 for an F32.
+  StepLeaf (*fold)(Op op, Type operand, Type total, FoldAxis axis);
   const MoveLeaves& moves;
 };
 
-#define STRIDED_DECLARE_LEAVES(isa)                                   \
-  namespace isa {                                                     \
-  extern const StepLeaves kStepLeaves;                                \
-  extern const MoveLeaves kMoveLeaves;                                \
-  StepLeaf find_fold(Op op, Type operand, Type total, FoldAxis axis); \
+#define STRIDED_DECLARE_LEAVES(isa)                                                  \
+  namespace isa {                                                                    \
+  StepLeaf find_map(Op, Type);                                                       \
+  StepLeaf find_mixed_map(Op, const MixedTypes&);                                    \
+  StepLeaf find_cast(Type, Type);                                                    \
+  StepLeaf find_copy(int);                                                           \
+  StepLeaf find_splat(int);                                                          \
+  StepLeaf find_fold(Op, Type, Type, FoldAxis);                                      \
+  extern const MoveLeaves kMoveLeaves;                                               \
+  inline constexpr Leaves kLeaves{find_map,   find_mixed_map, find_cast,  find_copy, \
+                                  find_splat, find_fold,      kMoveLeaves};          \
   }
 STRIDED_DECLARE_LEAVES(avx512)
 STRIDED_DECLARE_LEAVES(avx2)

@@ -36,6 +36,7 @@ struct Kernel {
   std::vector<uint64_t> constants;
   int64_t work = 0;  // in bytes moved, or the arithmetic that takes as long
   bool streams = false;
+  int64_t tails_offset = 0;  // of Stream::tails, in scratch
 
   Sweep uniform_steps;  // the same for every tile, so each thread runs them once
   std::vector<Transfer> row_loads;

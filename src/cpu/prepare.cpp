@@ -10,7 +10,8 @@ namespace {
 
 // A loop that moves this much leaves little of its result in cache (permutes benchmark, on an EPYC
 // with 32 MiB of L3).
-constexpr int64_t kMinStreamedBytes = 24 << 20;
+constexpr int64_t kMinUncachedBytes = 24 << 20;
+constexpr int64_t kMinStreamedBytes = 4 << 20;  // of its result
 // Bytes that can be moved in the time of one step on one item (EPYC, AVX2).
 constexpr int64_t kCostlyStepWork = 16;
 // A float32 total of so few terms is within 1e-6 of the sum of their magnitudes.
@@ -53,7 +54,9 @@ int64_t bytes_moved(const Loop& loop) {
 bool should_stream(const Loop& loop) {
   const Operand& store = loop.stores[0];
   const bool in_place = std::ranges::count(loop.loads, store.buffer, &Operand::buffer) != 0;
-  return leaves().moves.can_stream && !in_place && bytes_moved(loop) >= kMinStreamedBytes;
+  const int64_t bytes = std::min(loop.items(store), kMinStreamedBytes) * item_bytes(store.type) *
+                        std::ssize(loop.stores);
+  return leaves().moves.can_stream && !in_place && bytes >= kMinStreamedBytes;
 }
 
 int64_t work_of(const Loop& loop) {
@@ -86,7 +89,10 @@ class KernelBuilder {
     place_totals();
     kernel_.passes.resize(order_.passes + 1);
     for (int pass = 0; pass <= order_.passes; ++pass) build_pass(pass);
-    if (scratch_.size() > kScratchBytes * 3 / 4) return false;
+    if (kernel_.streams)
+      kernel_.tails_offset = scratch_.reserve(Stream::kMaxTails * sizeof(Stream::Tail));
+    // A reduction leaves room for the totals of its segments.
+    if (scratch_.size() > (reduces() ? kScratchBytes * 3 / 4 : kScratchBytes)) return false;
     choose_segments();
     return true;
   }
@@ -250,8 +256,7 @@ class KernelBuilder {
       const Address identity = add_constant(identity_bits(step.op, step.type));
       request.folds.push_back({fold, staging_.spread(*places_[fold]), identity});
       pass.totals.push_back({places_[fold]->address.offset, bytes_of(fold), identity,
-                             leaves().steps.splat(bytes_of(fold)),
-                             leaves().steps.map(step.op, step.type)});
+                             leaves().splat(bytes_of(fold)), leaves().map(step.op, step.type)});
     }
   }
 
@@ -307,13 +312,15 @@ class KernelBuilder {
 std::shared_ptr<const Kernel> build(const Loop& loop, const Overrides& overrides) {
   const Schedule order = loop.body.reduces() ? schedule(loop) : Schedule{};
   const int walks = order.passes + (loop.varies_within_row(loop.stores[0]) ? 1 : 0);
-  for (int squeeze = 0; squeeze <= kMaxSqueeze; ++squeeze) {
+  const bool uncached = bytes_moved(loop) >= kMinUncachedBytes;
+  TilingRequest request{walks, uncached, uncached && should_stream(loop), overrides.map_kind};
+  for (; request.squeeze <= kMaxSqueeze; ++request.squeeze) {
     auto kernel = std::make_shared<Kernel>();
     kernel->leaves = &leaves().moves;
-    kernel->tiling = choose_tiling(loop, walks, overrides, squeeze);
+    kernel->tiling = choose_tiling(loop, request);
     kernel->grid = Grid(loop, kernel->tiling);
     kernel->work = work_of(loop);
-    kernel->streams = should_stream(loop);
+    kernel->streams = request.streams;
     kernel->buffers.reserve(loop.operand_count());
     for (int i = 0; i < loop.operand_count(); ++i)
       kernel->buffers.push_back(loop.operand(i).buffer);

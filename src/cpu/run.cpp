@@ -49,6 +49,7 @@ class Worker {
   Worker(Phase& phase, std::byte* scratch) : phase_(phase), kernel_(phase.kernel) {
     workspace_.leaves = kernel_.leaves;
     workspace_.origins[kScratchBase] = scratch;
+    workspace_.stream.tails = reinterpret_cast<Stream::Tail*>(scratch + kernel_.tails_offset);
     // Constants are only read.
     workspace_.origins[kConstantsBase] =
         reinterpret_cast<std::byte*>(const_cast<uint64_t*>(kernel_.constants.data()));
@@ -73,7 +74,7 @@ class Worker {
       for (int64_t job = first; job < first + count; ++job)
         run_job(job / phase_.segments, job % phase_.segments);
     }
-    if (kernel_.streams) kernel_.leaves->finish_stream(workspace_.partial_lines);
+    if (kernel_.streams) kernel_.leaves->finish_stream(workspace_.stream);
   }
 
  private:
@@ -86,6 +87,7 @@ class Worker {
     };
     workspace_.tile = locate(current_, index);
     workspace_.next_tile = locate(1 - current_, next_index);
+    workspace_.stream.runs = 0;
   }
 
   void run_job(int64_t kept, int64_t segment) {

@@ -10,7 +10,7 @@ namespace strided::cpu {
 namespace {
 
 // A shorter run is mostly partial lines, which cannot stream (layouts benchmark, EPYC).
-constexpr int64_t kMinStreamedRunBytes = 512;
+constexpr int64_t kMinStreamedRunBytes = 256;
 // Below this, planning a shuffle takes longer than copying item by item (EPYC).
 constexpr int64_t kMinShuffledItems = 4096;
 
@@ -83,12 +83,10 @@ Staging::Layout Staging::layout_like(const Operand& operand, MoveAxis pieces, bo
   layout.bytes = (layout.has_columns ? round_up(grid_.shapes()[0].width, kChunkItems) : 1) * item;
   const std::vector<int> order = memory_order(operand, pieces);
   const auto is_column = [&](int axis) { return std::ranges::count(tiling_.columns, axis) != 0; };
-  const bool is_transposed = !order.empty() && order[0] != kPiecesAxis &&
-                             !tiling_.columns.empty() && order[0] != tiling_.columns[0];
   for (const int axis : order) {
     if (axis != kPiecesAxis && (tiling_.tile[axis] == 1 || is_column(axis))) continue;
-    // A transpose touches many lines at once. An odd pitch spreads them over all cache sets.
-    if (is_transposed && layout.bytes % (4 * kLineBytes) == 0) layout.bytes += kLineBytes;
+    // A load is scattered over many lines at once. An odd pitch spreads them over all cache sets.
+    if (is_load && layout.bytes % (4 * kLineBytes) == 0) layout.bytes += kLineBytes;
     (axis == kPiecesAxis ? layout.pieces.stride.from : layout.strides[axis]) = layout.bytes;
     layout.bytes *= axis == kPiecesAxis ? pieces.extent : tiling_.tile[axis];
   }

@@ -11,7 +11,6 @@ namespace strided::cpu {
 
 class Staging {
  public:
-  // `streams`: stores should bypass the cache where their runs are long enough.
   Staging(const Loop& loop, const Tiling& tiling, const Grid& grid, bool streams,
           ScratchLayout& scratch);
 
@@ -52,7 +51,7 @@ class Staging {
   const Loop& loop_;
   const Tiling& tiling_;
   const Grid& grid_;
-  bool streams_;
+  bool streams_;  // where runs are long enough
   ScratchLayout& scratch_;
   Dims row_strides_;  // of a row buffer, in items
   int64_t row_buffer_items_ = 1;

@@ -1,6 +1,7 @@
 #include "cpu/sweep.h"
 
 #include <algorithm>
+#include <span>
 
 namespace strided::cpu {
 namespace {
@@ -20,7 +21,17 @@ class SweepRun {
       views_[reg.view] = {workspace.scratch(reg.offset), reg.chunk_bytes, reg.line_bytes};
     }
     for (size_t i = 0; i < sweep.bindings.size(); ++i) {
-      cursors_[i].next_plane = workspace.at(sweep.bindings[i].place.address);
+      const Sweep::Binding& binding = sweep.bindings[i];
+      const Place& place = binding.place;
+      Cursor& cursor = cursors_[i];
+      cursor.column_bytes = place.columns == Columns::Dense ? place.item_bytes : 0;
+      cursor.line_bytes = place.line_bytes;
+      cursor.next_block = cursor.next_plane = workspace.at(place.address);
+      const int base = place.address.base;
+      cursor.to_next_tile = workspace.next_tile->offsets[base] - workspace.tile->offsets[base];
+      cursor.view = &views_[binding.view];
+      cursor.ahead = binding.ahead != 0 ? &views_[binding.ahead] : &unused_;
+      *cursor.view = *cursor.ahead = cursor.view_at(nullptr);
     }
     std::fill_n(coordinates_.begin(), shape.planes.size(), 0);
   }
@@ -31,16 +42,29 @@ class SweepRun {
       for (Corner corner; corner.line < shape_.lines;) {
         Corner next{corner.line, corner.column + sweep_.block.width};
         if (next.column >= shape_.width) next = {corner.line + sweep_.block.lines, 0};
-        run_block(corner, next);
+        enter_block(next);
+        run_block(corner);
         corner = next;
       }
     }
   }
 
  private:
+  // Follows a binding.
   struct Cursor {
+    View* view;
+    View* ahead;
+    std::byte* block;
+    std::byte* next_block;
     std::byte* plane;
     std::byte* next_plane;
+    int64_t column_bytes;
+    int64_t line_bytes;
+    int64_t to_next_tile;
+
+    [[nodiscard]] View view_at(std::byte* data) const {
+      return {data, kChunkItems * column_bytes, line_bytes};
+    }
   };
 
   // Moves to the next plane, and finds the one after it. Returns whether that is in this tile.
@@ -67,23 +91,20 @@ class SweepRun {
     return more;
   }
 
-  static View view_at(const Place& place, std::byte* plane, Corner corner) {
-    const int64_t column_bytes = place.columns == Columns::Dense ? place.item_bytes : 0;
-    return {plane + corner.line * place.line_bytes + corner.column * column_bytes,
-            kChunkItems * column_bytes, place.line_bytes};
-  }
-
-  [[nodiscard]] View view_ahead(const Place& place, const Cursor& cursor, Corner corner,
-                                Corner next) const {
-    if (sweep_.prefetches_next_tile) {
-      const int base = place.address.base;
-      return view_at(
-          place,
-          cursor.plane + (workspace_.next_tile->offsets[base] - workspace_.tile->offsets[base]),
-          corner);
+  // Points the views at the next block, and finds the one after it, at `next`.
+  void enter_block(Corner next) {
+    const bool in_plane = next.line < shape_.lines;
+    const bool skips_tile = sweep_.prefetches_next_tile;
+    for (Cursor& cursor : std::span(cursors_.data(), sweep_.bindings.size())) {
+      std::byte* block = cursor.next_block;
+      std::byte* after =
+          in_plane
+              ? cursor.plane + (next.line * cursor.line_bytes + next.column * cursor.column_bytes)
+              : cursor.next_plane;
+      cursor.view->data = cursor.block = block;
+      cursor.next_block = after;
+      cursor.ahead->data = skips_tile ? block + cursor.to_next_tile : after;
     }
-    return next.line < shape_.lines ? view_at(place, cursor.plane, next)
-                                    : view_at(place, cursor.next_plane, {});
   }
 
   [[nodiscard]] bool can_read_chunks(const Place& place, const View& view, int64_t lines,
@@ -94,46 +115,58 @@ class SweepRun {
     return end <= place.readable_end;
   }
 
-  void run_block(Corner corner, Corner next) {
+  void copy_out(size_t index, uint16_t source, int64_t lines, int64_t width) {
+    const Cursor& cursor = cursors_[index];
+    workspace_.leaves->copy_lines(
+        cursor.view_at(cursor.block), views_[source], lines, width * cursor.column_bytes,
+        sweep_.bindings[index].place.streams ? &workspace_.stream : nullptr);
+  }
+
+  void begin_stand_ins(int64_t lines, int64_t width) {
+    for (const Sweep::Binding& binding : sweep_.bindings) {
+      if (binding.stand_in == 0) continue;
+      View& view = views_[binding.view];
+      if (!binding.is_written) {
+        if (can_read_chunks(binding.place, view, lines, width)) continue;
+        workspace_.leaves->copy_lines(views_[binding.stand_in], view, lines,
+                                      width * binding.place.item_bytes, nullptr);
+      }
+      view = views_[binding.stand_in];
+    }
+  }
+
+  void end_stand_ins(int64_t lines, int64_t width) {
+    for (size_t i = 0; i < sweep_.bindings.size(); ++i) {
+      const Sweep::Binding& binding = sweep_.bindings[i];
+      if (binding.stand_in == 0) continue;
+      if (binding.is_written) copy_out(i, binding.stand_in, lines, width);
+      cursors_[i].view->line_bytes = cursors_[i].line_bytes;
+    }
+  }
+
+  void run_block(Corner corner) {
     const int64_t lines = std::min(sweep_.block.lines, shape_.lines - corner.line);
     const int64_t width = std::min(sweep_.block.width, shape_.width - corner.column);
     const bool ragged = width % kChunkItems != 0;
-    const auto copy_lines = workspace_.leaves->copy_lines;
-    const size_t count = sweep_.bindings.size();
-
-    for (size_t i = 0; i < count; ++i) {
-      const Sweep::Binding& binding = sweep_.bindings[i];
-      const Place& place = binding.place;
-      const View view = views_[binding.view] = view_at(place, cursors_[i].plane, corner);
-      if (binding.ahead != 0) views_[binding.ahead] = view_ahead(place, cursors_[i], corner, next);
-      if (!ragged || binding.stand_in == 0) continue;
-      if (!binding.is_written) {
-        if (can_read_chunks(place, view, lines, width)) continue;
-        copy_lines(views_[binding.stand_in], view, lines, width * place.item_bytes, nullptr);
-      }
-      views_[binding.view] = views_[binding.stand_in];
-    }
-
+    if (ragged) begin_stand_ins(lines, width);
     for (const Sweep::Instruction& instruction : sweep_.code) {
       instruction.leaf(views_.data(), instruction.args, instruction.each_line ? lines : 1,
                        instruction.each_column ? width : 1);
     }
-
-    for (size_t i = 0; i < count; ++i) {
-      const Sweep::Binding& binding = sweep_.bindings[i];
-      const uint16_t source = binding.drains != 0 ? binding.drains : ragged ? binding.stand_in : 0;
-      if (!binding.is_written || source == 0) continue;
-      const Place& place = binding.place;
-      copy_lines(view_at(place, cursors_[i].plane, corner), views_[source], lines,
-                 width * place.item_bytes, place.streams ? &workspace_.partial_lines : nullptr);
-    }
+    // A block continues the streamed runs of the one to its left.
+    if (corner.column == 0) runs_before_ = workspace_.stream.runs;
+    workspace_.stream.runs = runs_before_;
+    for (const auto [binding, source] : sweep_.drains) copy_out(binding, source, lines, width);
+    if (ragged) end_stand_ins(lines, width);
   }
 
   const Sweep& sweep_;
   const TileShape& shape_;
   Workspace& workspace_;
+  int runs_before_ = 0;
   std::array<int64_t, kMaxTileAxes> coordinates_;
-  std::array<Cursor, Sweep::kMaxViews> cursors_;  // for each binding
+  View unused_;
+  std::array<Cursor, Sweep::kMaxBindings> cursors_;  // for each binding
   std::array<View, Sweep::kMaxViews> views_;
 };
 

@@ -44,24 +44,31 @@ struct Sweep {
     uint16_t ahead = 0;  // if not 0, the view that is kept a block ahead
     // If not 0, a register that stands in where a block ends inside a chunk.
     uint16_t stand_in = 0;
-    // If not 0, the view that is copied to the place after each block.
-    uint16_t drains = 0;
     bool is_written = false;
+  };
+  // A view that is copied to a binding's place after each block.
+  struct Drain {
+    size_t binding;
+    uint16_t view;
   };
   struct Instruction {
     StepLeaf leaf;
     Args args;
     bool each_line;  // false: one line serves the block
     bool each_column;
+    bool is_costly;
   };
 
+  // A step is read or written once, or folded with two bindings, and it may be stored as well.
+  static constexpr int kMaxBindings = 2 * kMaxSteps + kMaxBases;
   // View 0 points at nothing in particular. Each step, operand and output takes at most three more.
-  static constexpr int kMaxViews = 1 + 3 * (2 * kMaxSteps + kMaxBases);
+  static constexpr int kMaxViews = 1 + 3 * kMaxBindings;
 
   Block block{};
   std::vector<Register> registers;
   std::vector<Binding> bindings;
   std::vector<Instruction> code;
+  std::vector<Drain> drains;
   bool prefetches_next_tile = false;  // instead of the next block, for a tile that is in cache
 };
 

@@ -6,11 +6,12 @@
 namespace strided::cpu {
 namespace {
 
+constexpr int64_t kSweepPF = 1;
 // Steps become instructions over numbered values. Each value's number is that of its view.
 class SweepCompiler {
  public:
   SweepCompiler(const Body& body, const SweepRequest& request, ScratchLayout& scratch)
-      : body_(body), request_(request), scratch_(scratch), value_of_(body.steps.size()) {
+      : body_(body), request_(request), scratch_(scratch), steps_(body.steps.size()) {
     values_.reserve(2 * body.steps.size() + 4);
     values_.emplace_back();
     sweep_.bindings.reserve(8);
@@ -18,19 +19,19 @@ class SweepCompiler {
   }
 
   Sweep compile(const std::vector<char>& reached) && {
+    count_uses(reached);
     for (int step = 0; step < std::ssize(reached); ++step) {
       if (!reached[step]) continue;
-      value_of_[step] =
-          request_.inputs[step] ? read(*request_.inputs[step]) : compute(body_.steps[step]);
+      if (!widens(step)) value_of(step);
       for (const auto& output : request_.outputs) {
-        if (output.step == step) write(value_of_[step], output.place);
+        if (output.step == step) write(value_of(step), output.place);
       }
       for (const auto& fold : request_.folds) {
-        if (body_.steps[fold.step].args[0] == step) emit_fold(value_of_[step], fold);
+        if (body_.steps[fold.step].args[0] == step) emit_fold(value_of(step), fold);
       }
     }
     assign_registers();
-    assign_prefetches();
+    if (kSweepPF) assign_prefetches();
     return std::move(sweep_);
   }
 
@@ -44,6 +45,76 @@ class SweepCompiler {
     int slot = 0;       // of registers; values that are not live together share one
   };
   static constexpr int kEndOfBlock = 1 << 20;
+
+  struct StepState {
+    uint16_t value = 0;  // 0 until it is computed
+    int uses = 0;
+    int last_user = -1;  // a step
+  };
+
+  void count_uses(const std::vector<char>& reached) {
+    for (int i = 0; i < std::ssize(reached); ++i) {
+      if (!reached[i] || request_.inputs[i]) continue;
+      for (int arg = 0; arg < body_.steps[i].arity(); ++arg) {
+        ++steps_[body_.steps[i].args[arg]].uses;
+        steps_[body_.steps[i].args[arg]].last_user = i;
+      }
+    }
+    for (const auto& output : request_.outputs) ++steps_[output.step].uses;
+    for (const auto& fold : request_.folds) ++steps_[body_.steps[fold.step].args[0]].uses;
+  }
+
+  // Such a step is put off, since its users may be able to read the half type themselves.
+  [[nodiscard]] bool widens(int index) const {
+    const Step& step = body_.steps[index];
+    return !request_.inputs[index] && step.kind == StepKind::Cast &&
+           is_half(body_.steps[step.args[0]].type);
+  }
+
+  uint16_t value_of(int step) {
+    uint16_t& value = steps_[step].value;
+    if (value != 0) return value;
+    if (request_.inputs[step]) return value = read(*request_.inputs[step]);
+    if (!compute_mixed(step)) value = compute(body_.steps[step]);
+    return value;
+  }
+
+  // Runs a float32 map together with the casts around it, if there is a leaf for that.
+  bool compute_mixed(int index) {
+    const Step& step = body_.steps[index];
+    if (step.kind != StepKind::Map || step.type != Type::F32 || step.arity() > 2) return false;
+    std::array<int, 2> sources{step.args[0], step.args[step.arity() - 1]};
+    const auto unwidened = [&](int i) {
+      return widens(i) && steps_[i].value == 0 ? body_.steps[i].args[0] : i;
+    };
+    Value shape;
+    for (const int source : sources) cover(shape, value_of(unwidened(source)));
+    // A broadcast operand is better widened once.
+    for (int& source : sources) {
+      if (has_extent_of(values_[value_of(unwidened(source))], shape)) source = unwidened(source);
+    }
+    const StepState& state = steps_[index];
+    const bool narrows =
+        state.uses == 1 && state.last_user >= 0 && is_half(body_.steps[state.last_user].type);
+    const int result = narrows ? state.last_user : index;
+    const Type type = body_.steps[result].type;
+    const StepLeaf leaf = leaves_.mixed_map(
+        step.op, {type, {body_.steps[sources[0]].type, body_.steps[sources[1]].type}});
+    if (leaf == nullptr) return false;
+    shape.item_bytes = item_bytes(type);
+    steps_[index].value = steps_[result].value =
+        emit_to_register(leaf, {value_of(sources[0]), value_of(sources[1])}, shape);
+    return true;
+  }
+
+  void cover(Value& shape, uint16_t operand) const {
+    shape.each_line |= values_[operand].each_line;
+    shape.each_column |= values_[operand].each_column;
+  }
+
+  static bool has_extent_of(const Value& a, const Value& b) {
+    return a.each_line == b.each_line && a.each_column == b.each_column;
+  }
 
   uint16_t add_value(const Value& value) {
     values_.push_back(value);
@@ -68,8 +139,7 @@ class SweepCompiler {
     for (const uint16_t in : args.in) {
       values_[in].last_use = std::max(values_[in].last_use, static_cast<int>(sweep_.code.size()));
     }
-    if (is_costly) costly_.push_back(sweep_.code.size());
-    sweep_.code.push_back({leaf, args, shape.each_line, shape.each_column});
+    sweep_.code.push_back({leaf, args, shape.each_line, shape.each_column, is_costly});
   }
 
   uint16_t emit_to_register(StepLeaf leaf, std::array<uint16_t, 3> in, Value shape,
@@ -84,43 +154,40 @@ class SweepCompiler {
     const uint16_t value = add_value(shape_of(place));
     give_stand_in(bind(place, value));
     if (place.columns != Columns::Item) return value;
-    return emit_to_register(leaves_.steps.splat(place.item_bytes), {value}, shape_of(place));
+    return emit_to_register(leaves_.splat(place.item_bytes), {value}, shape_of(place));
   }
 
   uint16_t compute(const Step& step) {
     Value shape{item_bytes(step.type)};
     std::array<uint16_t, 3> in{};
     for (int arg = 0; arg < step.arity(); ++arg) {
-      in[arg] = value_of_[step.args[arg]];
-      shape.each_line |= values_[in[arg]].each_line;
-      shape.each_column |= values_[in[arg]].each_column;
+      in[arg] = value_of(step.args[arg]);
+      cover(shape, in[arg]);
     }
     const Type operand = body_.steps[step.args[step.arity() - 1]].type;
     if (step.kind == StepKind::Map) {
-      return emit_to_register(leaves_.steps.map(step.op, operand), in, shape,
-                              info(step.op).has(kCostly));
+      return emit_to_register(leaves_.map(step.op, operand), in, shape, info(step.op).has(kCostly));
     }
     const bool same_bits =
         step.kind == StepKind::Bitcast || operand == step.type ||
         (is_integer(operand) && is_integer(step.type) && item_bytes(operand) == shape.item_bytes);
-    return same_bits ? in[0] : emit_to_register(leaves_.steps.cast(operand, step.type), in, shape);
+    return same_bits ? in[0] : emit_to_register(leaves_.cast(operand, step.type), in, shape);
   }
 
   void write(uint16_t value, const Place& place) {
     const Value shape = shape_of(place);
     const auto copy = [&] {
-      return emit_to_register(leaves_.steps.copy(place.item_bytes), {value}, shape);
+      return emit_to_register(leaves_.copy(place.item_bytes), {value}, shape);
     };
     // The instruction that makes a value can put it straight in its place.
     const bool is_made_here = values_[value].in_register &&
                               values_[value].last_use != kEndOfBlock &&
-                              values_[value].each_line == shape.each_line &&
-                              values_[value].each_column == shape.each_column;
+                              has_extent_of(values_[value], shape);
     if (place.in_operand() && (place.streams || !is_made_here)) {
       const uint16_t source = values_[value].each_column ? value : copy();
       values_[source].last_use = kEndOfBlock;
-      bind(place, add_value(shape)).drains = source;
-      sweep_.bindings.back().is_written = true;
+      sweep_.drains.push_back({sweep_.bindings.size(), source});
+      bind(place, add_value(shape)).is_written = true;
       return;
     }
     const uint16_t made = is_made_here ? value : copy();
@@ -150,7 +217,7 @@ class SweepCompiler {
       // A result may overwrite its own operand, which then has the same layout.
       const auto slot = std::ranges::find_if(slots, [&](const Value& holder) {
         return holder.last_use <= i && holder.item_bytes == value.item_bytes &&
-               holder.each_line == value.each_line && holder.each_column == value.each_column;
+               has_extent_of(holder, value);
       });
       value.slot = static_cast<int>(slot - slots.begin());
       (slot == slots.end() ? slots.emplace_back() : *slot) = value;
@@ -179,7 +246,13 @@ class SweepCompiler {
       if (binding.place.columns == Columns::Dense) live_bytes += binding.place.item_bytes;
     }
     const bool folds_lines = !request_.folds.empty() && request_.fold_axis == FoldAxis::Lines;
-    sweep_.block = choose_block(request_.plane, live_bytes, folds_lines);
+    const bool reads_apart =
+        std::ranges::any_of(sweep_.bindings, [](const Sweep::Binding& binding) {
+          return binding.place.in_operand() && !binding.is_written &&
+                 std::abs(binding.place.line_bytes) >= 4096;
+        });
+    sweep_.block = choose_block(
+        {request_.plane, live_bytes, !request_.folds.empty(), folds_lines, reads_apart});
 
     Dims offsets;
     offsets.reserve(slots.size());
@@ -194,25 +267,35 @@ class SweepCompiler {
     }
   }
 
-  // Each load is prefetched by one instruction that covers the whole block, a costly one if there
+  // Each operand is prefetched by an instruction that covers the whole block, a costly one if there
   // is any: memory then arrives while the processor is busy.
   void assign_prefetches() {
-    std::vector<size_t>& hosts = costly_;
-    for (size_t i = 0; i < sweep_.code.size(); ++i) hosts.push_back(i);
-    auto host = hosts.begin();
     const bool has_lines = sweep_.block.lines > 1;
+    const auto is_narrow = [&](uint16_t view) {
+      return values_[view].item_bytes * kChunkItems <= kLineBytes;
+    };
+    const auto host = [&](uint16_t ahead, bool costly, bool shared) {
+      for (Sweep::Instruction& instruction : sweep_.code) {
+        auto& [first, second] = instruction.args.ahead;
+        if (!instruction.each_column || (has_lines && !instruction.each_line) ||
+            (costly && !instruction.is_costly))
+          continue;
+        if (first == 0) first = ahead;
+        const bool has_room = shared && first == second && is_narrow(first) && is_narrow(ahead);
+        if (first != ahead && !has_room) continue;
+        second = ahead;
+        return true;
+      }
+      return false;
+    };
     for (const bool broadcast : {false, true}) {
       for (Sweep::Binding& binding : sweep_.bindings) {
         const Place& place = binding.place;
-        if (!place.in_operand() || binding.is_written || place.columns != Columns::Dense) continue;
+        if (!place.in_operand() || place.streams || place.columns != Columns::Dense) continue;
         if (broadcast != (has_lines && place.line_bytes == 0)) continue;
-        host = std::find_if(host, hosts.end(), [&](size_t i) {
-          const Sweep::Instruction& instruction = sweep_.code[i];
-          return instruction.args.ahead == 0 && instruction.each_column &&
-                 (instruction.each_line || !has_lines);
-        });
-        if (host == hosts.end()) return;
-        sweep_.code[*host].args.ahead = binding.ahead = add_value({});
+        const uint16_t ahead = add_value(shape_of(place));
+        if (host(ahead, true, true) || host(ahead, false, false) || host(ahead, false, true))
+          binding.ahead = ahead;
       }
     }
   }
@@ -221,9 +304,8 @@ class SweepCompiler {
   const Body& body_;
   const SweepRequest& request_;
   ScratchLayout& scratch_;
-  std::vector<uint16_t> value_of_;  // for each step
+  std::vector<StepState> steps_;
   std::vector<Value> values_;
-  std::vector<size_t> costly_;  // instructions
   Sweep sweep_;
 };
 

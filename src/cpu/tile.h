@@ -6,6 +6,7 @@
 #include <cstdint>
 
 #include "cpu/leaves.h"
+#include "plan/cpu_tiling.h"
 #include "plan/loop.h"
 
 namespace strided::cpu {
@@ -41,7 +42,7 @@ struct Workspace {
   std::array<std::byte*, kMaxBases> origins;
   const Tile* tile;
   const Tile* next_tile;  // to prefetch
-  PartialLines partial_lines;
+  Stream stream;
 
   [[nodiscard]] std::byte* at(Address address, const Tile& of) const {
     return origins[address.base] + (of.offsets[address.base] + address.offset);

@@ -37,7 +37,7 @@ void run_move(const Transfer& transfer, const Move& move, Workspace& workspace) 
   }
   const std::byte* from = workspace.at(transfer.from);
   const std::byte* next_tile = workspace.at(transfer.from, *workspace.next_tile) + move.start.from;
-  PartialLines* stream = transfer.streams ? &workspace.partial_lines : nullptr;
+  Stream* stream = transfer.streams ? &workspace.stream : nullptr;
   for_each_outer(move, [&](Offsets offsets, const Offsets* next) {
     workspace.leaves->move(move, {to + offsets.to, from + offsets.from,
                                   next != nullptr ? from + next->from : next_tile, stream});

@@ -5,10 +5,9 @@
 #include <cstdint>
 #include <vector>
 
-namespace strided::cpu {
+#include "plan/cpu_units.h"
 
-// Every instruction set can transpose and shuffle within this many bytes.
-inline constexpr int64_t kLaneBytes = 16;
+namespace strided::cpu {
 
 // A pair of byte distances: in the source, and in the destination.
 struct Offsets {

@@ -10,25 +10,41 @@
 namespace strided::cpu {
 namespace {
 
-// Sizes were set with the layouts, permutes and blocks benchmarks on two cores of an EPYC 7763
-// class machine (32 KiB of L1 and 512 KiB of L2 a core).
-constexpr int64_t kLongRunBytes = 4096;         // a longer run of memory streams no faster
-constexpr int64_t kMinTileBytes = 16 << 10;     // of one operand; hides the cost of finding a tile
-constexpr int64_t kMaxStagedBytes = 256 << 10;  // half of L2
-constexpr int64_t kMinTiles = 8;                // so that threads can share a loop of middling size
-constexpr int64_t kMaxKeptItems = 4096;         // keeps a tile's accumulators near L1
-constexpr int64_t kMinPlaneItems = 256;         // hides the cost of calling a step
-constexpr int64_t kMinRaggedWidth = 128;        // rounding up to chunks then wastes under a quarter
-constexpr int64_t kFoldedLines = 8;       // folded in registers for each visit to an accumulator
-constexpr int64_t kLiveBytes = 16 << 10;  // half of L1
-constexpr int64_t kMaxBlockItems = 1024;  // also how far ahead a load is prefetched
+// These were set with the layouts, permutes and blocks benchmarks, on two cores of a Zen 3 EPYC.
+
+// A longer run of memory streams no faster. The first is for a tile that must stay in cache.
+constexpr int64_t kLongRunBytes = 4096;
+constexpr int64_t kLongFoldedRunBytes = 16384;
+// A streamed store does not wait for memory, so its runs may be this many times shorter.
+constexpr int64_t kStreamDiscount = 2;
+// Of one operand. It hides the cost of finding a tile.
+constexpr int64_t kMinTileBytes = 16 << 10;
+// Half of L2; but out of cache, long runs matter more than that.
+constexpr int64_t kMaxStagedBytes = 256 << 10;
+constexpr int64_t kMaxUncachedBytes = 512 << 10;
+// So that threads can share a loop of middling size.
+constexpr int64_t kMinTiles = 8;
+// Keeps a tile's totals near L1.
+constexpr int64_t kMaxKeptItems = 4096;
+// Hides the cost of calling a step.
+constexpr int64_t kMinPlaneItems = 256;
+// Rounding this up to chunks wastes under a quarter.
+constexpr int64_t kMinRaggedWidth = 128;
+// The hardware prefetches this many runs at once, in all faster than it does one, or sixteen.
+constexpr int64_t kLinesInFlight = 8;
+// What a block's values may take: L1.
+constexpr int64_t kLiveBytes = 32 << 10;
+// Also how far ahead an operand is prefetched.
+constexpr int64_t kMaxBlockItems = 2048;
 constexpr int64_t kMinBlockItems = 128;
+constexpr int64_t kMapLines = 1;
 
 // An operand, as the search for a tile sees it.
-struct Stream {
+struct Access {
   const Operand* operand;
   std::vector<int> axes;  // from the smallest stride up
   int64_t reuse;          // coordinates for each of its items
+  int64_t discount;       // a run of it counts as this many times its length
   bool can_grow = true;
 };
 
@@ -46,19 +62,19 @@ class TileSearch {
   }
 
   // Lengthens the shortest run of memory, again and again.
-  void lengthen_runs(std::vector<Stream> streams) {
+  void lengthen_runs(std::vector<Access> accesses, int64_t wanted_bytes) {
     while (true) {
-      Stream* neediest = nullptr;
-      int64_t shortest = kLongRunBytes;
+      Access* neediest = nullptr;
+      int64_t shortest = wanted_bytes;
       int growing_axis = 0;
-      for (Stream& stream : streams) {
-        if (!stream.can_grow) continue;
-        int64_t run = item_bytes(stream.operand->type) * std::min(stream.reuse, kLongRunBytes);
-        for (const int axis : stream.axes) {
+      for (Access& access : accesses) {
+        if (!access.can_grow) continue;
+        int64_t run = item_bytes(access.operand->type) * access.discount;
+        for (const int axis : access.axes) {
           run *= tile_[axis];
           if (tile_[axis] == loop_.extents[axis]) continue;
           if (run < shortest) {
-            neediest = &stream;
+            neediest = &access;
             shortest = run;
             growing_axis = axis;
           }
@@ -110,21 +126,25 @@ class TileSearch {
 };
 
 // Stores come first, and so win ties.
-std::vector<Stream> streams_of(const Loop& loop) {
+std::vector<Access> accesses_of(const Loop& loop, bool streams) {
   const int64_t size = loop.kept_size() * loop.reduced_size();
-  std::vector<Stream> streams;
-  streams.reserve(loop.operand_count());
+  std::vector<Access> accesses;
+  accesses.reserve(loop.operand_count());
   for (int i = loop.operand_count() - 1; i >= 0; --i) {
     const Operand& operand = loop.operand(i);
     const int64_t items = loop.items(operand);
     if (operand.buffer == kNoBuffer || items == 1) continue;
-    streams.push_back({&operand, axes_by_stride(operand), size / items});
+    const int64_t reuse = size / items;
+    const bool is_streamed = streams && i >= std::ssize(loop.loads);
+    accesses.push_back(
+        {&operand, axes_by_stride(operand), reuse,
+         std::min(reuse, kLongFoldedRunBytes) * (is_streamed ? kStreamDiscount : 1)});
   }
-  return streams;
+  return accesses;
 }
 
 // Lanes follow the memory of the largest operand, unless that leaves them mostly empty.
-bool should_fold_columns(const Loop& loop, const Stream& largest) {
+bool should_fold_columns(const Loop& loop, const Access& largest) {
   const int64_t kept = loop.kept_size();
   const int64_t reduced = loop.reduced_size();
   if (largest.axes[0] >= loop.kept_rank) return reduced >= std::min(kChunkItems, kept);
@@ -144,7 +164,8 @@ void assign_axes(const Loop& loop, Tiling& tiling) {
     auto best = others.end();
     for (auto axis = others.begin(); axis != others.end(); ++axis) {
       if (can_be_column(*axis)) continue;
-      if (best == others.end() || tiling.tile[*best] < std::min(tiling.tile[*axis], kFoldedLines)) {
+      if (best == others.end() ||
+          tiling.tile[*best] < std::min(tiling.tile[*axis], kLinesInFlight)) {
         best = axis;
       }
     }
@@ -208,12 +229,15 @@ bool Tiling::has_dense_lines(const Operand& operand, const Dims& loop_extents) c
   return true;
 }
 
-Tiling choose_tiling(const Loop& loop, int passes, const Overrides& overrides, int squeeze) {
+Tiling choose_tiling(const Loop& loop, const TilingRequest& request) {
+  const int passes = request.passes;
+  const int squeeze = request.squeeze;
+  const int64_t max_bytes = request.uncached && passes <= 1 ? kMaxUncachedBytes : kMaxStagedBytes;
   const bool reduces = loop.body.reduces();
   const int rank = loop.rank();
-  std::vector<Stream> streams = streams_of(loop);
-  const auto largest = std::ranges::min_element(streams, {}, &Stream::reuse);
-  const bool moves = largest != streams.end();
+  std::vector<Access> accesses = accesses_of(loop, request.streams);
+  const auto largest = std::ranges::min_element(accesses, {}, &Access::reuse);
+  const bool moves = largest != accesses.end();
   const int64_t item = moves ? item_bytes(largest->operand->type) : 1;
 
   KernelKind kind = KernelKind::Reduce;
@@ -221,18 +245,18 @@ Tiling choose_tiling(const Loop& loop, int passes, const Overrides& overrides, i
   if (reduces) {
     folds_columns = moves ? should_fold_columns(loop, *largest) : loop.kept_size() < kChunkItems;
   } else {
-    const bool disagree = std::ranges::any_of(streams, [&](const Stream& stream) {
-      return stream.axes[0] != rank - 1 && stream.operand->strides_bytes[rank - 1] != 0;
+    const bool disagree = std::ranges::any_of(accesses, [&](const Access& access) {
+      return access.axes[0] != rank - 1 && access.operand->strides_bytes[rank - 1] != 0;
     });
-    kind = overrides.map_kind.value_or(disagree ? KernelKind::Tiles : KernelKind::Rows);
-    if (overrides.map_kind == KernelKind::Rows) streams.clear();
+    kind = request.map_kind.value_or(disagree ? KernelKind::Tiles : KernelKind::Rows);
+    if (request.map_kind == KernelKind::Rows) accesses.clear();
   }
 
   const int64_t min_items = kMinTileBytes / item;
   const int64_t size = loop.kept_size() * loop.reduced_size();
   const int64_t whole_row = passes > 1 ? loop.reduced_size() : 1;
   int64_t max_items =
-      std::min(kMaxStagedBytes / item, std::max({size / kMinTiles, min_items, whole_row}));
+      std::min(max_bytes / item, std::max({size / kMinTiles, min_items, whole_row}));
   max_items = std::max<int64_t>(max_items >> squeeze, 1);
   const int64_t max_kept = reduces ? std::max<int64_t>(kMaxKeptItems >> squeeze, 1)
                                    : std::numeric_limits<int64_t>::max();
@@ -243,25 +267,33 @@ Tiling choose_tiling(const Loop& loop, int passes, const Overrides& overrides, i
     } else if (reduces) {
       search.fill(0, loop.kept_rank, 2 * kChunkItems);
       const bool row_fits = whole_row * 2 * kChunkItems <= max_items;
-      search.fill(loop.kept_rank, rank, std::max(2 * kFoldedLines, row_fits ? whole_row : 1));
+      search.fill(loop.kept_rank, rank, std::max(kLinesInFlight, row_fits ? whole_row : 1));
     }
-    search.lengthen_runs(streams);
+    search.lengthen_runs(
+        accesses, reduces && passes == 1 && !folds_columns ? kLongFoldedRunBytes : kLongRunBytes);
     search.fill(0, rank, min_items);
+    if (request.uncached && folds_columns && passes == 1)
+      search.fill(0, loop.kept_rank, kLinesInFlight);
+    if (request.uncached && !reduces) search.fill(0, rank - 1, kMapLines);
 
     Tiling tiling{
         .kind = kind, .tile = std::move(search).balanced(), .folds_columns = folds_columns};
     assign_axes(loop, tiling);
-    const bool fits = resident_bytes(loop, tiling, passes > 1) <= kMaxStagedBytes * 3 / 2;
+    const bool fits = resident_bytes(loop, tiling, passes > 1) <= max_bytes * 5 / 4;
     if (fits) return tiling;
   }
 }
 
-Block choose_block(Block plane, int64_t live_bytes_per_item, bool folds_lines) {
+Block choose_block(const BlockRequest& request) {
+  const Block plane = request.plane;
   const auto fitting =
-      static_cast<uint64_t>(kLiveBytes / std::max<int64_t>(live_bytes_per_item, 1));
-  const int64_t items =
-      std::clamp<int64_t>(std::bit_floor(fitting), kMinBlockItems, kMaxBlockItems);
-  const int64_t min_lines = folds_lines ? std::min(plane.lines, kFoldedLines) : 1;
+      static_cast<uint64_t>(kLiveBytes / std::max<int64_t>(request.live_bytes_per_item, 1));
+  int64_t items = std::clamp<int64_t>(std::bit_floor(fitting), kMinBlockItems, kMaxBlockItems);
+
+  const int64_t min_lines = std::min(
+      plane.lines, request.folds_lines   ? kLinesInFlight
+                   : request.reads_apart ? (request.instructions ? kLinesInFlight : kMapLines)
+                                         : 1);
   const int64_t max_width = round_up(items / min_lines, kChunkItems);
   const int64_t width =
       round_up(ceil_div(plane.width, ceil_div(plane.width, max_width)), kChunkItems);

@@ -4,14 +4,11 @@
 #include <cstdint>
 #include <vector>
 
+#include "plan/cpu_units.h"
 #include "plan/kernel_kind.h"
 #include "plan/loop.h"
 
 namespace strided::cpu {
-
-// Arithmetic runs on whole chunks of this many items, so a tail takes the same code as the rest.
-inline constexpr int64_t kChunkItems = 32;
-inline constexpr int64_t kLineBytes = 64;
 
 constexpr int64_t round_up(int64_t value, int64_t unit) { return ceil_div(value, unit) * unit; }
 
@@ -34,15 +31,29 @@ struct Tiling {
 // At most this many axes end in a shorter tile: each doubles the tile shapes to plan for.
 inline constexpr int kMaxRaggedAxes = 4;
 
-// The result depends on neither the thread count nor any address, so neither do sums. `passes`
-// counts the walks over each row. Each step up in `squeeze` halves the tile.
-Tiling choose_tiling(const Loop& loop, int passes, const Overrides& overrides, int squeeze);
+struct TilingRequest {
+  int passes;     // walks over each row
+  bool uncached;  // the loop is too large for the last cache
+  bool streams;   // stores bypass the cache
+  std::optional<KernelKind> map_kind;
+  int squeeze = 0;  // each step up halves the tile
+};
+
+// The result depends on neither the thread count nor any address, so neither do sums.
+Tiling choose_tiling(const Loop& loop, const TilingRequest& request);
 
 // The part of a plane that the steps run over in turn, sized so that their values stay in L1.
 struct Block {
   int64_t lines;
   int64_t width;  // a multiple of kChunkItems
 };
-Block choose_block(Block plane, int64_t live_bytes_per_item, bool folds_lines);
+struct BlockRequest {
+  Block plane;
+  int64_t live_bytes_per_item;
+  int instructions;
+  bool folds_lines;
+  bool reads_apart;  // some operand's lines are far apart in memory
+};
+Block choose_block(const BlockRequest& request);
 
 }  // namespace strided::cpu

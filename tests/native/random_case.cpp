@@ -26,6 +26,7 @@ class CaseMaker {
       add_fold();
       if (one_in(2)) add_map();
     }
+    if (one_in(2) && is_half(usual_type_)) newest_ = convert(last(), usual_type_);
     add_stores(reduces && one_in(2));
     if (!reduces && one_in(4))
       test_.overrides.map_kind = one_in(2) ? KernelKind::Rows : KernelKind::Tiles;
@@ -45,6 +46,8 @@ class CaseMaker {
   void shuffle(std::vector<T>& items) {
     for (auto i = std::ssize(items); i > 1; --i) std::swap(items[i - 1], items[below(i)]);
   }
+  // Most real loops keep to one type, which opens paths of its own.
+  Type any_type() { return one_in(3) ? static_cast<Type>(below(kTypeCount)) : usual_type_; }
   [[nodiscard]] int last() const { return newest_; }
   [[nodiscard]] Type type_of(int step) const { return body_.steps[step].type; }
   int add(const Step& step) { return newest_ = body_.add(step); }
@@ -113,7 +116,7 @@ class CaseMaker {
           style < 3 || (style == 3 && one_in(2)) || (style == 4 && axis < loop_.kept_rank);
     }
     const bool counts = one_in(10);
-    const Type type = counts ? Type::U32 : static_cast<Type>(below(kTypeCount));
+    const Type type = counts ? Type::U32 : any_type();
     Operand operand = add_operands(type, moves, 1, true)[0];
     if (counts) operand.buffer = kNoBuffer;
     loop_.loads.push_back(operand);
@@ -155,7 +158,7 @@ class CaseMaker {
     const int other = below(std::ssize(body_.steps));
     if (one_in(3)) return combine(input, other);
     if (one_in(3)) {
-      newest_ = convert(input, static_cast<Type>(below(kTypeCount)));
+      newest_ = convert(input, any_type());
       return;
     }
     const Type type = common_type(input, input);
@@ -228,6 +231,7 @@ class CaseMaker {
   Case test_;
   Loop& loop_ = test_.loop;
   Body& body_ = loop_.body;
+  Type usual_type_ = static_cast<Type>(below(kTypeCount));
   int newest_ = 0;
   std::vector<int> folded_;
 };

@@ -31,6 +31,12 @@ inline constexpr int kVectorBytes = 32;
 inline constexpr int kVectorBytes = 16;
 #endif
 
+#if defined(__x86_64__) && !defined(__AVX2__)
+inline constexpr bool kIsBaseline = true;
+#else
+inline constexpr bool kIsBaseline = false;
+#endif
+
 template <typename T>
 STRIDED_INLINE T load(const std::byte* items, int64_t index = 0) {
   T value;
@@ -51,11 +57,24 @@ struct VectorOf {
 template <typename T, int kBytes>
 using Vector = typename VectorOf<T, kBytes>::Type;
 
-// Asks for the chunk at `ahead`, of up to two cache lines.
-STRIDED_INLINE void prefetch_chunk(const std::byte* ahead, int64_t chunk_bytes) {
-  __builtin_prefetch(ahead);
-  __builtin_prefetch(ahead + (chunk_bytes >> 1));
+using In = const std::byte*;
+
+STRIDED_INLINE void copy_line(std::byte* to, In from) {
+  using Part = Vector<uint8_t, kVectorBytes>;
+  for (int i = 0; i < kLineBytes / kVectorBytes; ++i) store(to, i, load<Part>(from, i));
 }
+
+// Goes through a view, chunk by chunk or line by line.
+struct Walk {
+  std::byte* position;
+  int64_t stride;
+
+  STRIDED_INLINE std::byte* next() {
+    std::byte* current = position;
+    position += stride;
+    return current;
+  }
+};
 
 // Calls `visit` with a value of the C++ type that holds `type`. A half type is held as its bits.
 template <typename Visit>

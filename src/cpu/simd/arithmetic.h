@@ -1,4 +1,4 @@
-// The CPU's arithmetic: one struct for each row of the op table (those that fold are in joins.h).
+// The CPU's arithmetic: one struct for each row of the op table (a few are in vector_arithmetic.h).
 //
 // `apply` takes items, and the compiler vectorises it where it can. An op that also has `simd` uses
 // that for float32, and `apply` for float64.
@@ -9,7 +9,7 @@
 #include <type_traits>
 
 #include "cpu/simd/float_math.h"
-#include "cpu/simd/joins.h"
+#include "cpu/simd/vector_arithmetic.h"
 
 namespace strided::cpu::STRIDED_ISA::ops {
 
@@ -24,9 +24,11 @@ namespace strided::cpu::STRIDED_ISA::ops {
     return static_cast<T>(expression);      \
   }
 // A function that the C library and xsimd both have, accurately enough.
-#define STRIDED_LIBRARY(function) \
-  STRIDED_UNARY(std::function(a)) \
-  static STRIDED_INLINE Floats simd(Floats a) { return xsimd::function(a); }
+#define STRIDED_LIBRARY(function)                                         \
+  STRIDED_UNARY(std::function(a))                                         \
+  static STRIDED_INLINE Floats simd(Floats a) {                           \
+    return batch_by_batch(a, [](Batch x) { return xsimd::function(x); }); \
+  }
 
 template <typename T>
 STRIDED_INLINE bool is_negative(T a) {
@@ -52,13 +54,9 @@ struct Floor { STRIDED_UNARY(std::floor(a)) };
 struct Round { STRIDED_UNARY(std::rint(a)) };
 struct Sqrt { STRIDED_UNARY(std::sqrt(a)) };
 struct Rsqrt { STRIDED_UNARY(1 / std::sqrt(a)) };
-struct Log { STRIDED_LIBRARY(log) };
-struct Log2 { STRIDED_LIBRARY(log2) };
-struct Log10 { STRIDED_LIBRARY(log10) };
 struct ArcSin { STRIDED_LIBRARY(asin) };
 struct ArcCos { STRIDED_LIBRARY(acos) };
 struct ArcTan { STRIDED_LIBRARY(atan) };
-struct Subtract : Signless { STRIDED_BINARY(a - b) };
 struct Divide { STRIDED_BINARY(a / b) };
 struct BitwiseAnd : Signless { STRIDED_BINARY(a & b) };
 struct BitwiseOr : Signless { STRIDED_BINARY(a | b) };
@@ -148,6 +146,10 @@ struct Power {
       return product;
     }
   }
+  static STRIDED_INLINE Floats simd(Floats a, Floats b) {
+    Mask is_square_or_cube = b == choose(b == 2, 2, 3);
+    return where_good<Power>(is_square_or_cube, a * a * choose(b == 2, 1, a), a, b);
+  }
 };
 
 struct Exp {
@@ -158,24 +160,45 @@ struct Exp {
 struct Expm1 {
   STRIDED_UNARY(std::expm1(a))
   static STRIDED_INLINE Floats simd(Floats a) {
-    const Floats result = choose(a == 0, a, expm1_of_normal(at_least(a, -20)));
-    const Mask large = a > kExpNormalLimit;
-    return xsimd::any(large) ? choose(large, exp_of_any(a), result) : result;
+    Floats result = choose(a == 0, a, expm1_of_normal(at_least(a, -20)));
+    Mask large = a > kExpNormalLimit;
+    return any(large) ? choose(large, exp_of_any(a), result) : result;
+  }
+};
+
+struct Log {
+  STRIDED_UNARY(std::log(a))
+  static STRIDED_INLINE Floats simd(Floats a) { return logarithm(a); }
+};
+
+struct Log2 {
+  STRIDED_UNARY(std::log2(a))
+  static STRIDED_INLINE Floats simd(Floats a) {
+    LogParts parts = log_parts(a);
+    return fused(parts.of_fraction, std::numbers::log2e_v<float>, parts.exponent);
+  }
+};
+
+struct Log10 {
+  STRIDED_UNARY(std::log10(a))
+  static STRIDED_INLINE Floats simd(Floats a) {
+    LogParts parts = log_parts(a);
+    return fused(parts.exponent, 0.30103f, parts.of_fraction * std::numbers::log10e_v<float>);
   }
 };
 
 struct Log1p {
   STRIDED_UNARY(std::log1p(a))
-  static STRIDED_INLINE Floats simd(Floats a) { return choose(a == 0, a, xsimd::log1p(a)); }
+  static STRIDED_INLINE Floats simd(Floats a) { return choose(a == 0, a, log_one_plus(a)); }
 };
 
 struct Sigmoid {
   STRIDED_UNARY(a < -40 ? std::exp(a) : 1 / (1 + std::exp(-a)))
   static STRIDED_INLINE Floats simd(Floats a) {
-    if (xsimd::all(xsimd::abs(a) < kExpNormalLimit)) [[likely]]
+    if (all(magnitude(a) < kExpNormalLimit)) [[likely]]
       return 1 / (1 + exp_of_normal(-a));
-    const Mask tiny = a <= -kExpNormalLimit;
-    const Floats power = exp_of_any(choose(tiny, a, -a));
+    Mask tiny = a < -kExpNormalLimit;
+    Floats power = exp_of_any(choose(tiny, a, -a));
     return choose(tiny, power, 1 / (1 + power));
   }
 };
@@ -183,11 +206,11 @@ struct Sigmoid {
 struct Sinh {
   STRIDED_UNARY(std::sinh(a))
   static STRIDED_INLINE Floats simd(Floats a) {
-    const Floats x = xsimd::abs(a);
-    const Floats e = expm1_of_normal(x);
+    Floats x = magnitude(a);
+    Floats e = expm1_of_normal(x);
     Floats result = (e + e / (e + 1)) * 0.5f;
-    const Mask large = x > kExpNormalLimit;
-    if (xsimd::any(large)) result = choose(large, half_exponential(x), result);
+    Mask large = x > kExpNormalLimit;
+    if (any(large)) result = choose(large, half_exponential(x), result);
     return times_sign(result, a);
   }
 };
@@ -195,19 +218,19 @@ struct Sinh {
 struct Cosh {
   STRIDED_UNARY(std::cosh(a))
   static STRIDED_INLINE Floats simd(Floats a) {
-    const Floats x = xsimd::abs(a);
-    const Floats e = exponential(x);
-    const Floats result = fused(e, 0.5f, 0.5f / e);
-    const Mask large = x > kExpNormalLimit;
-    return xsimd::any(large) ? choose(large, half_exponential(x), result) : result;
+    Floats x = magnitude(a);
+    Floats e = exponential(x);
+    Floats result = fused(e, 0.5f, 0.5f / e);
+    Mask large = x > kExpNormalLimit;
+    return any(large) ? choose(large, half_exponential(x), result) : result;
   }
 };
 
 struct Tanh {
   STRIDED_UNARY(std::tanh(a))
   static STRIDED_INLINE Floats simd(Floats a) {
-    const Floats x = at_most(xsimd::abs(a), 10);
-    const Floats e = expm1_of_normal(x + x);
+    Floats x = at_most(magnitude(a), 10);
+    Floats e = expm1_of_normal(x + x);
     return times_sign(e / (e + 2), a);
   }
 };
@@ -215,9 +238,9 @@ struct Tanh {
 struct Sin {
   STRIDED_UNARY(std::sin(a))
   static STRIDED_INLINE Floats simd(Floats a) {
-    const Floats x = xsimd::abs(a);
-    const Floats rounded = fused(x, std::numbers::inv_pi_v<float>, kRounder);
-    const Floats sine = signed_sine(minus_half_turns(x, rounded - kRounder), rounded);
+    Floats x = magnitude(a);
+    Floats rounded = fused(x, std::numbers::inv_pi_v<float>, kRounder);
+    Floats sine = signed_sine(minus_half_turns(x, rounded - kRounder), rounded);
     return where_good<Sin>(is_moderate_angle(a), times_sign(sine, a), a);
   }
 };
@@ -225,9 +248,9 @@ struct Sin {
 struct Cos {
   STRIDED_UNARY(std::cos(a))
   static STRIDED_INLINE Floats simd(Floats a) {
-    const Floats x = xsimd::abs(a);
-    const Floats rounded = fused(x, std::numbers::inv_pi_v<float>, 0.5f) + kRounder;
-    const Floats cosine = signed_sine(minus_half_turns(x, rounded - kRounder - 0.5f), rounded);
+    Floats x = magnitude(a);
+    Floats rounded = fused(x, std::numbers::inv_pi_v<float>, 0.5f) + kRounder;
+    Floats cosine = signed_sine(minus_half_turns(x, rounded - kRounder - 0.5f), rounded);
     return where_good<Cos>(is_moderate_angle(a), cosine, a);
   }
 };
@@ -235,14 +258,14 @@ struct Cos {
 struct Tan {
   STRIDED_UNARY(std::tan(a))
   static STRIDED_INLINE Floats simd(Floats a) {
-    const Floats x = xsimd::abs(a);
-    const Floats rounded = fused(x, 2 * std::numbers::inv_pi_v<float>, kRounder);
-    const Floats r = minus_half_turns(x, (rounded - kRounder) * 0.5f);
-    const Floats square = r * r;
-    const Floats tail = polynomial(square, 0.33333123f, 0.13339688f, 0.0533373f, 0.024695601f,
-                                   0.002692012f, 0.00963978f);
-    const Floats tangent = fused(tail * square, r, r);
-    const Mask even = xsimd::batch_bool_cast<float>((bits_of(rounded) & 1) == 0);
+    Floats x = magnitude(a);
+    Floats rounded = fused(x, 2 * std::numbers::inv_pi_v<float>, kRounder);
+    Floats r = minus_half_turns(x, (rounded - kRounder) * 0.5f);
+    Floats square = r * r;
+    Floats tail = polynomial(square, 0.33333123f, 0.13339688f, 0.0533373f, 0.024695601f,
+                             0.002692012f, 0.00963978f);
+    Floats tangent = fused(tail * square, r, r);
+    Mask even = times_sign(1, from_bits(bits_of(rounded) << 31)) > 0;
     return where_good<Tan>(is_moderate_angle(a), times_sign(choose(even, tangent, -1 / tangent), a),
                            a);
   }
@@ -253,42 +276,42 @@ inline constexpr float kHugeHyperbolic = 0x1p20f;
 
 // log(1 + y), or log(2x) where x is huge.
 STRIDED_INLINE Floats hyperbolic_log(Floats x, Floats y) {
-  const Mask huge = x > kHugeHyperbolic;
-  return xsimd::log1p(choose(huge, x - 1, y)) + choose(huge, std::numbers::ln2_v<float>, 0);
+  Mask huge = x > kHugeHyperbolic;
+  return log_one_plus(choose(huge, x - 1, y)) + choose(huge, std::numbers::ln2_v<float>, 0);
 }
 
 struct ArcSinh {
   STRIDED_UNARY(std::asinh(a))
   static STRIDED_INLINE Floats simd(Floats a) {
-    const Floats x = xsimd::abs(a);
-    return times_sign(hyperbolic_log(x, x + x * x / (1 + xsimd::sqrt(fused(x, x, 1)))), a);
+    Floats x = magnitude(a);
+    return times_sign(hyperbolic_log(x, x + x * x / (1 + root(fused(x, x, 1)))), a);
   }
 };
 
 struct ArcCosh {
   STRIDED_UNARY(std::acosh(a))
   static STRIDED_INLINE Floats simd(Floats a) {
-    const Floats t = a - 1;
-    return hyperbolic_log(a, t + xsimd::sqrt(t) * xsimd::sqrt(a + 1));
+    Floats t = a - 1;
+    return hyperbolic_log(a, t + root(t) * root(a + 1));
   }
 };
 
 struct ArcTanh {
   STRIDED_UNARY(std::atanh(a))
   static STRIDED_INLINE Floats simd(Floats a) {
-    const Floats x = xsimd::abs(a);
-    const Floats result = xsimd::log1p((x + x) / (1 - x)) * 0.5f;
-    return choose(x > 1, std::numeric_limits<float>::quiet_NaN(), times_sign(result, a));
+    Floats x = magnitude(a);
+    Floats result = log_one_plus((x + x) / (1 - x)) * 0.5f;
+    return choose(x > 1, kNan, times_sign(result, a));
   }
 };
 
 struct ArcTan2 {
   STRIDED_BINARY(std::atan2(a, b))
   static STRIDED_INLINE Floats simd(Floats a, Floats b) {
-    const Floats slope = xsimd::abs(a / b);
-    const Floats angle = xsimd::atan(slope);
-    const Mask leftward = times_sign(1, b) < 0;
-    const Floats result = times_sign(choose(leftward, std::numbers::pi_v<float> - angle, angle), a);
+    Floats slope = magnitude(a / b);
+    Floats angle = ArcTan::simd(slope);
+    Mask leftward = times_sign(1, b) < 0;
+    Floats result = times_sign(choose(leftward, std::numbers::pi_v<float> - angle, angle), a);
     return where_good<ArcTan2>(slope == slope, result, a, b);
   }
 };
@@ -296,15 +319,15 @@ struct ArcTan2 {
 struct Erf {
   STRIDED_UNARY(std::erf(a))
   static STRIDED_INLINE Floats simd(Floats a) {
-    const Floats x = at_most(xsimd::abs(a), 4);
-    const Floats near = fused(polynomial(x * x, 0.12837912f, -0.37612325f, 0.11280175f,
-                                         -0.026711227f, 0.004917484f, -0.00056312163f),
-                              x, x);
+    Floats x = at_most(magnitude(a), 4);
+    Floats near = fused(polynomial(x * x, 0.12837912f, -0.37612325f, 0.11280175f, -0.026711227f,
+                                   0.004917484f, -0.00056312163f),
+                        x, x);
     // The fourth root of 1 - erf(x) is smooth enough for a short polynomial.
-    const Floats root = polynomial(x - 2, 0.26152208f, -0.28886306f, 0.09914372f, 0.006925706f,
-                                   -0.012239783f, 0.0014796399f, 0.000728668f, -0.00015712994f);
-    const Floats square = root * root;
-    return times_sign(choose(x < 1, near, xsimd::fnma(square, square, Floats(1))), a);
+    Floats fourth_root = polynomial(x - 2, 0.26152208f, -0.28886306f, 0.09914372f, 0.006925706f,
+                                    -0.012239783f, 0.0014796399f, 0.000728668f, -0.00015712994f);
+    Floats square = fourth_root * fourth_root;
+    return times_sign(choose(x < 1, near, fused(-square, square, 1)), a);
   }
 };
 
@@ -323,14 +346,14 @@ struct ErfInv {
     return std::copysign(y, a);
   }
   static STRIDED_INLINE Floats simd(Floats a) {
-    const Floats w = -xsimd::log((1 - a) * (1 + a));
+    Floats w = -logarithm((1 - a) * (1 + a));
     Floats ratio =
         polynomial(w, 0.8862269f, 0.23201482f, 0.011542798f, -0.0023213122f, -0.0001417304f,
                    5.3265354e-5f, 8.865241e-7f, -1.3380276e-6f, 1.5041098e-7f, -5.5498943e-9f);
-    if (const Mask far = w > 5; xsimd::any(far)) {
-      const Floats tail = polynomial(xsimd::sqrt(w) - 3, 2.8329768f, 1.0016752f, 0.009445335f,
-                                     -0.0076410174f, 0.0056849243f, -0.0035824918f, 0.0014920458f,
-                                     -8.053454e-5f, -0.00031570817f, 0.00012918291f);
+    if (Mask far = w > 5; any(far)) {
+      Floats tail = polynomial(root(w) - 3, 2.8329768f, 1.0016752f, 0.009445335f, -0.0076410174f,
+                               0.0056849243f, -0.0035824918f, 0.0014920458f, -8.053454e-5f,
+                               -0.00031570817f, 0.00012918291f);
       ratio = choose(far, tail, ratio);
     }
     return ratio * a;
@@ -341,13 +364,13 @@ struct ErfInv {
 struct LogAddExp {
   STRIDED_BINARY(Maximum::apply(a, b) + std::log1p(std::exp(a == b ? 0 : -std::fabs(a - b))))
   static STRIDED_INLINE Floats simd(Floats a, Floats b) {
-    const Floats high = choose(a > b, a, b);
-    const Floats low = choose(a > b, b, a);
-    const Floats gap = choose(a == b, 0, low - high);
+    Floats high = choose(a > b, a, b);
+    Floats low = choose(a > b, b, a);
+    Floats gap = choose(a == b, 0, low - high);
     // exp magnifies the rounding of the gap, so that is put back.
-    const Floats lost = choose(xsimd::abs(gap - low) < 128, (low - gap) - high, 0);
-    const Floats power = exponential(gap);
-    return high + xsimd::log1p(fused(power, lost, power));
+    Floats lost = choose(magnitude(gap - low) < 128, (low - gap) - high, 0);
+    Floats power = exponential(gap);
+    return high + log_one_plus(fused(power, lost, power));
   }
 };
 

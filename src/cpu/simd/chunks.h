@@ -10,25 +10,27 @@ namespace strided::cpu::STRIDED_ISA {
 template <typename Work>
 STRIDED_INLINE void for_each_chunk(const View* views, const Args& args, int64_t lines,
                                    int64_t width, Work work) {
-  View out = views[args.out];
-  View a = views[args.in[0]];
-  View b = views[args.in[1]];
-  View c = views[args.in[2]];
-  View ahead = views[args.ahead];
-  const int64_t chunks = (width + kChunkItems - 1) / kChunkItems;
-  const auto next_line = [chunks](View& view) STRIDED_INLINE_LAMBDA {
-    view.data += view.line_bytes - chunks * view.chunk_bytes;
-  };
-  const auto next_chunk = [](View& view) STRIDED_INLINE_LAMBDA { view.data += view.chunk_bytes; };
+  const View& out = views[args.out];
+  const View& a = views[args.in[0]];
+  const View& b = views[args.in[1]];
+  const View& c = views[args.in[2]];
+  const View& first = views[args.ahead[0]];
+  const View& second = views[args.ahead[1]];
+  int64_t line = 0;
   do {
-    int64_t left = chunks;
+    const auto start = [line](const View& view) STRIDED_INLINE_LAMBDA {
+      return Walk{view.data + line * view.line_bytes, view.chunk_bytes};
+    };
+    Walk to = start(out), x = start(a), y = start(b), z = start(c);
+    Walk low = start(first), high = start(second);
+    high.position += high.stride >> 1;
+    int64_t left = width;
     do {
-      prefetch_chunk(ahead.data, ahead.chunk_bytes);
-      work(out.data, a.data, b.data, c.data);
-      next_chunk(out), next_chunk(a), next_chunk(b), next_chunk(c), next_chunk(ahead);
-    } while (--left > 0);
-    next_line(out), next_line(a), next_line(b), next_line(c), next_line(ahead);
-  } while (--lines > 0);
+      __builtin_prefetch(low.next());
+      __builtin_prefetch(high.next());
+      work(to.next(), x.next(), y.next(), z.next());
+    } while ((left -= kChunkItems) > 0);
+  } while (++line < lines);
 }
 
 }  // namespace strided::cpu::STRIDED_ISA

@@ -5,32 +5,19 @@
 #pragma once
 
 #include <limits>
-#include <xsimd/xsimd.hpp>
+#include <numbers>
 
-#include "cpu/simd/access.h"
+#include "cpu/simd/bundle.h"
 
 namespace strided::cpu::STRIDED_ISA {
 
-using Floats = xsimd::batch<float>;
-using Ints = xsimd::batch<int32_t>;
-using Mask = xsimd::batch_bool<float>;
-
-#if defined(__FMA__) || defined(__aarch64__)
-inline constexpr bool kHasFma = true;
-#else
-inline constexpr bool kHasFma = false;
-#endif
-
+inline constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
 inline constexpr float kInfinity = std::numeric_limits<float>::infinity();
 // Adding this rounds to an integer, and leaves that integer in the low bits.
 inline constexpr float kRounder = 0x1.8p23f;
 // Within this of 0, exp is a normal number.
 inline constexpr float kExpNormalLimit = 87;
 
-STRIDED_INLINE Ints bits_of(Floats x) { return xsimd::bitwise_cast<int32_t>(x); }
-STRIDED_INLINE Floats from_bits(Ints x) { return xsimd::bitwise_cast<float>(x); }
-STRIDED_INLINE Floats fused(Floats a, Floats b, Floats c) { return xsimd::fma(a, b, c); }
-STRIDED_INLINE Floats choose(Mask mask, Floats a, Floats b) { return xsimd::select(mask, a, b); }
 STRIDED_INLINE Floats at_most(Floats x, float limit) { return choose(x > limit, limit, x); }
 STRIDED_INLINE Floats at_least(Floats x, float limit) { return choose(x < limit, limit, x); }
 STRIDED_INLINE Floats times_sign(Floats y, Floats x) { return y ^ (x & Floats(-0.0f)); }
@@ -45,22 +32,21 @@ STRIDED_INLINE Floats polynomial(Floats x, float lowest, Higher... higher) {
   }
 }
 
-// Keeps the `good` lanes of `result`, and gives the others to Arithmetic's float64 form.
+// Keeps the `good` lanes of `result`, and gives the others to Arithmetic's scalar form.
 template <typename Arithmetic, typename... Operands>
 [[gnu::noinline]] Floats repair(Mask good, Floats result, Operands... operands) {
-  alignas(Floats) float lanes[Floats::size];
-  result.store_aligned(lanes);
-  const uint64_t keep = good.mask();
-  for (size_t i = 0; i < Floats::size; ++i) {
-    if (((keep >> i) & 1) != 0) continue;
-    lanes[i] = static_cast<float>(Arithmetic::apply(double{operands.get(i)}...));
+  Floats keep = choose(good, 1, 0);
+  const auto lane = [](const Floats& x, int i) { return load<float>(reinterpret_cast<In>(&x), i); };
+  for (int i = 0; i < kBundleItems; ++i) {
+    if (lane(keep, i) != 0) continue;
+    store(reinterpret_cast<std::byte*>(&result), i, Arithmetic::apply(lane(operands, i)...));
   }
-  return Floats::load_aligned(lanes);
+  return result;
 }
 
 template <typename Arithmetic, typename... Operands>
 STRIDED_INLINE Floats where_good(Mask good, Floats result, Operands... operands) {
-  if (xsimd::all(good)) [[likely]]
+  if (all(good)) [[likely]]
     return result;
   return repair<Arithmetic>(good, result, operands...);
 }
@@ -74,52 +60,93 @@ struct ExpParts {
 };
 
 STRIDED_INLINE ExpParts exp_parts(Floats x) {
-  const Floats rounded = fused(x, 1.442695f, kRounder);
-  const Floats n = rounded - kRounder;
+  Floats rounded = fused(x, 1.442695f, kRounder);
+  Floats n = rounded - kRounder;
   // The first part of ln 2 is short, so its product is exact even without FMA.
-  const Floats r = fused(n, 2.12194440e-4f, fused(n, -0.693359375f, x));
-  const Floats tail =
-      polynomial(r, 0.49999997f, 0.16666546f, 0.041667435f, 0.008366259f, 0.0013870646f);
+  Floats r = fused(n, 2.12194440e-4f, fused(n, -0.693359375f, x));
+  Floats tail = polynomial(r, 0.49999997f, 0.16666546f, 0.041667435f, 0.008366259f, 0.0013870646f);
   return {fused(r * r, tail, r), rounded};
 }
 
 STRIDED_INLINE Floats exp_of_normal(Floats x) {
-  const ExpParts parts = exp_parts(x);
+  ExpParts parts = exp_parts(x);
   return from_bits(bits_of(parts.fraction + 1) + parts.exponent_bits());
 }
 
-inline Floats exp_of_any(Floats x) {
+[[gnu::noinline]] inline Floats exp_of_any(Floats x) {
   // Lanes that underflow to 0 are kept out of the arithmetic, where they would be slow.
-  const Mask vanishes = x < -104;
-  const ExpParts parts = exp_parts(choose(vanishes, 0, at_most(x, 89)));
+  Mask vanishes = x < -104;
+  ExpParts parts = exp_parts(choose(vanishes, 0, at_most(x, 89)));
   // 2^n is out of range at both ends, and its two halves are not.
-  const Ints n = bits_of(parts.rounded) - bits_of(kRounder);
-  const Ints half = n >> 1;
-  const auto power_of_two = [](Ints exponent) { return from_bits((exponent + 127) << 23); };
+  Ints n = bits_of(parts.rounded) - bits_of(kRounder);
+  Ints half = n >> 1;
+  const auto power_of_two = [](Ints exponent)
+                                STRIDED_INLINE_LAMBDA { return from_bits((exponent + 127) << 23); };
   return choose(vanishes, 0, (parts.fraction + 1) * power_of_two(half) * power_of_two(n - half));
 }
 
 STRIDED_INLINE Floats exponential(Floats x) {
-  if (xsimd::all(xsimd::abs(x) < kExpNormalLimit)) [[likely]]
+  if (all(magnitude(x) < kExpNormalLimit)) [[likely]]
     return exp_of_normal(x);
   return exp_of_any(x);
 }
 
 // For x within kExpNormalLimit of 0, or NaN.
 STRIDED_INLINE Floats expm1_of_normal(Floats x) {
-  const ExpParts parts = exp_parts(x);
-  const Floats scale = from_bits(parts.exponent_bits() + bits_of(1));
+  ExpParts parts = exp_parts(x);
+  Floats scale = from_bits(parts.exponent_bits() + bits_of(1));
   return fused(parts.fraction, scale, scale - 1);
 }
 
 // exp(x) / 2, which is finite for a little longer than exp(x).
-STRIDED_INLINE Floats half_exponential(Floats x) {
-  const Floats root = exponential(x * 0.5f);
-  return root * 0.5f * root;
+[[gnu::noinline]] inline Floats half_exponential(Floats x) {
+  Floats half = exp_of_any(x * 0.5f);
+  return half * 0.5f * half;
+}
+
+// log(x) = of_fraction + exponent * log(2).
+struct LogParts {
+  Floats of_fraction;
+  Floats exponent;
+};
+
+STRIDED_INLINE LogParts log_parts_of_normal(Floats x) {
+  Ints exponent = (bits_of(x) - bits_of(2.0f / 3)) >> 23;
+  Floats f = from_bits(bits_of(x) - (exponent << 23)) - 1;
+  Floats tail = polynomial(f, -0.49999937f, 0.333332f, -0.2500775f, 0.20011072f, -0.1641703f,
+                           0.1399717f, -0.15383598f, 0.14020379f);
+  return {fused(f * f, tail, f), to_floats(exponent)};
+}
+
+[[gnu::noinline]] inline LogParts log_parts_of_any(Floats x) {
+  Mask subnormal = x < std::numeric_limits<float>::min();
+  LogParts parts = log_parts_of_normal(choose(subnormal, x * 0x1p23f, x));
+  Floats finite = parts.exponent - choose(subnormal, 23, 0);
+  return {parts.of_fraction,
+          choose(x > 0, choose(x < kInfinity, finite, x), choose(x == 0, -kInfinity, kNan))};
+}
+
+STRIDED_INLINE LogParts log_parts(Floats x) {
+  if (all(x > std::numeric_limits<float>::min()) && all(x < kInfinity)) [[likely]]
+    return log_parts_of_normal(x);
+  return log_parts_of_any(x);
+}
+
+STRIDED_INLINE Floats logarithm(Floats x) {
+  LogParts parts = log_parts(x);
+  return fused(parts.exponent, std::numbers::ln2_v<float>, parts.of_fraction);
+}
+
+STRIDED_INLINE Floats log_one_plus(Floats x) {
+  Floats sum = x + 1;
+  Floats lost = (x - (sum - 1)) / sum;  // NaN where the logarithm is infinite
+  return logarithm(sum) + choose(lost == lost, lost, 0);
 }
 
 // Whether minus_half_turns is accurate. It needs FMA, and three floats hold only so much of pi.
-STRIDED_INLINE Mask is_moderate_angle(Floats x) { return xsimd::abs(x) < (kHasFma ? 0x1p15f : 0); }
+STRIDED_INLINE Mask is_moderate_angle(Floats x) {
+  return magnitude(x) < (kIsBaseline ? 0 : 0x1p15f);
+}
 
 STRIDED_INLINE Floats minus_half_turns(Floats x, Floats n) {
   return fused(n, 3.430249e-15f, fused(n, 8.742278e-8f, fused(n, -3.1415927f, x)));
@@ -127,8 +154,8 @@ STRIDED_INLINE Floats minus_half_turns(Floats x, Floats n) {
 
 // sin(r), for r within a quarter turn of 0, negated if the integer in `rounded` is odd.
 STRIDED_INLINE Floats signed_sine(Floats r, Floats rounded) {
-  const Floats square = r * r;
-  const Floats tail = polynomial(square, -0.1666666f, 0.0083330665f, -0.0001980944f, 2.6051405e-6f);
+  Floats square = r * r;
+  Floats tail = polynomial(square, -0.1666666f, 0.0083330665f, -0.0001980944f, 2.6051405e-6f);
   return fused(tail * square, r, r) ^ from_bits(bits_of(rounded) << 31);
 }
 

@@ -1,7 +1,7 @@
 // The leaves of reductions.
 #include <algorithm>
 
-#include "cpu/simd/joins.h"
+#include "cpu/simd/vector_arithmetic.h"
 
 namespace strided::cpu::STRIDED_ISA {
 namespace {
@@ -11,6 +11,11 @@ namespace {
 // magnitudes.
 constexpr int64_t kLinesPerJoin = 16;
 constexpr int64_t kChunksPerJoin = 8;
+
+STRIDED_INLINE void prefetch_chunk(In chunk, int64_t chunk_bytes) {
+  __builtin_prefetch(chunk);
+  __builtin_prefetch(chunk + (chunk_bytes >> 1));
+}
 
 // One chunk, in registers.
 template <typename Arithmetic, typename T>
@@ -77,7 +82,7 @@ template <typename Arithmetic, typename T, typename Total>
 void fold_lines(const View* views, const Args& args, int64_t lines, int64_t width) {
   const View out = views[args.out];
   const View in = views[args.in[0]];
-  const View ahead = views[args.ahead];
+  const View ahead = views[args.ahead[0]];
   for (int64_t first = 0; first < lines; first += kLinesPerJoin) {
     const int64_t last = std::min(lines, first + kLinesPerJoin);
     for (int64_t chunk = 0; chunk * kChunkItems < width; ++chunk) {
@@ -106,7 +111,7 @@ template <typename Arithmetic, typename T, typename Total>
 void fold_columns(const View* views, const Args& args, int64_t lines, int64_t width) {
   const View out = views[args.out];
   const View in = views[args.in[0]];
-  const View ahead = views[args.ahead];
+  const View ahead = views[args.ahead[0]];
   const auto identity = static_cast<T>(load<Total>(views[args.in[1]].data));
   const int64_t whole = width / kChunkItems;
   const int64_t rest = width % kChunkItems;

@@ -80,10 +80,6 @@ using WidestLanes = OneLane;
 #endif
 #undef STRIDED_ZIP
 
-#if defined(__AVX2__) || defined(__aarch64__)
-inline constexpr bool kCanPick = true;
-#else
-inline constexpr bool kCanPick = false;  // SSE2 has no byte shuffle
-#endif
+inline constexpr bool kCanPick = !kIsBaseline;  // SSE2 has no byte shuffle
 
 }  // namespace strided::cpu::STRIDED_ISA

@@ -8,11 +8,13 @@
 namespace strided::cpu::STRIDED_ISA {
 namespace {
 
-using In = const std::byte*;
-
 template <int kBytes>
 STRIDED_INLINE void copy_fixed(std::byte* to, In from) {
-  std::memcpy(to, from, kBytes);
+  if constexpr (kBytes == kVectorBytes) {
+    store(to, 0, load<Vector<uint8_t, kBytes>>(from));  // GCC would split a memcpy in two
+  } else {
+    std::memcpy(to, from, kBytes);
+  }
 }
 
 // Copies from kBytes to twice as many, as two pieces that may overlap.
@@ -24,21 +26,19 @@ STRIDED_INLINE void copy_ends(std::byte* to, In from, int64_t size) {
 
 // Copies a line or more.
 STRIDED_INLINE void copy_long(std::byte* to, In from, int64_t size, int64_t ahead) {
-  using Part = Vector<uint8_t, kVectorBytes>;
-  const auto copy_line = [&](int64_t offset) STRIDED_INLINE_LAMBDA {
+  const auto copy_at = [&](int64_t offset) STRIDED_INLINE_LAMBDA {
     __builtin_prefetch(from + offset + ahead);
-    for (int i = 0; i < kLineBytes / kVectorBytes; ++i)
-      store(to + offset, i, load<Part>(from + offset, i));
+    copy_line(to + offset, from + offset);
   };
-  for (int64_t done = 0; done < size - kLineBytes; done += kLineBytes) copy_line(done);
-  copy_line(size - kLineBytes);
+  for (int64_t done = 0; done < size - kLineBytes; done += kLineBytes) copy_at(done);
+  copy_at(size - kLineBytes);
 }
 
 // Calls `visit` with the cheapest way to copy `size` bytes.
 template <typename Visit>
 STRIDED_INLINE void with_copier(int64_t size, int64_t ahead, Visit visit) {
   const auto short_sizes = [&]<int kBytes>() STRIDED_INLINE_LAMBDA {
-    const auto prefetch = [ahead](In from) STRIDED_INLINE_LAMBDA {
+    const auto prefetch = [=](In from) STRIDED_INLINE_LAMBDA {
       if constexpr (kBytes >= kLaneBytes) __builtin_prefetch(from + ahead);
     };
     if (size == kBytes) {
@@ -75,7 +75,7 @@ template <typename Copy>
 
 void copy_units(const Move& move, const MoveCall& call) {
   const int64_t size = move.unit_bytes;
-  if (PartialLines* stream = call.stream) {
+  if (Stream* stream = call.stream; stream != nullptr && size >= kLineBytes) {
     return for_each_unit(move, call,
                          [=](std::byte* to, In from) { stream_run(*stream, to, from, size); });
   }
@@ -103,12 +103,31 @@ STRIDED_INLINE void transpose_square(typename Lanes::Raw (&rows)[kSide]) {
   if constexpr (kDistance > 1) transpose_square<Lanes, kUnit, kDistance / 2>(rows);
 }
 
-// Reads a strip of source rows along their length. The last strip, and the last square of a strip,
-// overlap the ones before them.
+// Transposes `length` units of each row of a strip. The last square overlaps the one before it.
+template <typename Lanes, int kUnit, typename RowAt>
+STRIDED_INLINE void transpose_strip(std::byte* to, const int64_t* to_rows, int64_t length,
+                                    RowAt row_at) {
+  constexpr int kSide = kLaneBytes / kUnit;
+  for (int64_t done = 0; done < length; done += kSide) {
+    const int64_t column = std::min(done, length - kSide);
+    typename Lanes::Raw rows[kSide];
+#pragma GCC unroll 16
+    for (int i = 0; i < kSide; ++i) {
+      rows[i] = Lanes::read(row_at(i) + column * kUnit,
+                            row_at(i + (Lanes::kLanes - 1) * kSide) + column * kUnit);
+    }
+    transpose_square<Lanes, kUnit, kSide / 2>(rows);
+#pragma GCC unroll 16
+    for (int i = 0; i < kSide; ++i) store(to + to_rows[column + i], 0, rows[i]);
+  }
+}
+
+// Reads a strip of source rows along their length, a piece at a time. The last strip, and the last
+// piece of a strip, overlap the ones before them.
 template <typename Lanes, int kUnit>
 void transpose(const Move& move, const MoveCall& call) {
-  constexpr int kSide = kLaneBytes / kUnit;
-  constexpr int kStrip = kSide * Lanes::kLanes;
+  constexpr int kStrip = kLaneBytes / kUnit * Lanes::kLanes;
+  constexpr int64_t kPiece = kLineBytes / kUnit;
   const int64_t* from_rows = move.from_rows.data();
   const int64_t* to_rows = move.to_rows.data();
   const auto height = static_cast<int64_t>(move.from_rows.size());
@@ -121,22 +140,32 @@ void transpose(const Move& move, const MoveCall& call) {
     const int64_t* ahead_rows =
         from_rows + (is_last ? 0 : std::min(next + kStrip, height - kStrip));
     std::byte* const to = call.to + strip * kUnit;
-    for (int64_t done = 0; done < length; done += kSide) {
-      if (done * kUnit % kLineBytes == 0) {
-        for (int i = 0; i < kStrip; ++i) __builtin_prefetch(ahead + done * kUnit + ahead_rows[i]);
-      }
-      const int64_t column = std::min(done, length - kSide);
-      const In source = from + column * kUnit;
-      typename Lanes::Raw rows[kSide];
-#pragma GCC unroll 16
-      for (int i = 0; i < kSide; ++i) {
-        rows[i] = Lanes::read(source + from_rows[strip + i],
-                              source + from_rows[strip + kStrip - kSide + i]);
-      }
-      transpose_square<Lanes, kUnit, kSide / 2>(rows);
-#pragma GCC unroll 16
-      for (int i = 0; i < kSide; ++i) store(to + to_rows[column + i], 0, rows[i]);
+    const int64_t* rows = from_rows + strip;
+    const auto prefetch = [&](int64_t column) STRIDED_INLINE_LAMBDA {
+      for (int i = 0; i < kStrip; ++i) __builtin_prefetch(ahead + column * kUnit + ahead_rows[i]);
+    };
+    if (length < kPiece) {
+      prefetch(0);
+      transpose_strip<Lanes, kUnit>(to, to_rows, length, [&](int i) { return from + rows[i]; });
+      continue;
     }
+    for (int64_t done = 0; done < length; done += kPiece) {
+      const int64_t column = std::min(done, length - kPiece);
+      const In source = from + column * kUnit;
+      prefetch(column);
+      if constexpr (kUnit == 1) {
+        // So many rows may share one cache set, so each line is read only once.
+        alignas(kLineBytes) std::byte pieces[kStrip][kLineBytes];
+#pragma GCC unroll 4
+        for (int i = 0; i < kStrip; ++i) copy_line(pieces[i], source + rows[i]);
+        transpose_strip<Lanes, kUnit>(to, to_rows + column, kPiece,
+                                      [&](int i) { return pieces[i]; });
+      } else {
+        transpose_strip<Lanes, kUnit>(to, to_rows + column, kPiece,
+                                      [&](int i) { return source + rows[i]; });
+      }
+    }
+    prefetch(length - 1);
   }
 }
 
@@ -210,15 +239,14 @@ void count(const MoveAxis& axis, std::byte* to, int64_t first) {
   write(axis.stride.to);
 }
 
-void copy_lines(const View& to, const View& from, int64_t lines, int64_t bytes,
-                PartialLines* stream) {
+void copy_lines(const View& to, const View& from, int64_t lines, int64_t bytes, Stream* stream) {
   if (to.line_bytes == bytes && from.line_bytes == bytes) bytes *= std::exchange(lines, 1);
   const auto each_line = [&](auto copy) STRIDED_INLINE_LAMBDA {
     for (int64_t line = 0; line < lines; ++line) {
       copy(to.data + line * to.line_bytes, from.data + line * from.line_bytes);
     }
   };
-  if (stream == nullptr) return with_copier(bytes, 0, each_line);
+  if (stream == nullptr || bytes < kLineBytes) return with_copier(bytes, 0, each_line);
   each_line([&](std::byte* run, In source) { stream_run(*stream, run, source, bytes); });
 }
 

@@ -1,4 +1,4 @@
-// The ops that can also fold. They take items, or vectors of them.
+// The ops that folds and mixed maps use too. They take items, or vectors of them.
 #pragma once
 
 #include <type_traits>
@@ -20,6 +20,13 @@ struct Add : Signless {
   template <typename T>
   static STRIDED_INLINE T apply(T a, T b) {
     return a + b;
+  }
+};
+
+struct Subtract : Signless {
+  template <typename T>
+  static STRIDED_INLINE T apply(T a, T b) {
+    return a - b;
   }
 };
 

@@ -1,0 +1,118 @@
+// Several xsimd batches, used as one. A function such as exp is one long chain of dependent
+// instructions, and only side by side do such chains keep a core busy.
+//
+// Do not declare a local bundle const: GCC 12 then keeps it in memory, at half the speed.
+#pragma once
+
+#include <xsimd/xsimd.hpp>
+
+#include "cpu/simd/access.h"
+
+namespace strided::cpu::STRIDED_ISA {
+
+#if defined(__AVX512F__)
+inline constexpr int kBatches = 2;  // one chunk
+#elif defined(__AVX2__) || defined(__aarch64__)
+inline constexpr int kBatches = 4;
+#else
+inline constexpr int kBatches = 1;  // the baseline is kept quick to compile
+#endif
+
+// Returns a Type whose batch i is `expression`.
+#define STRIDED_EACH(Type, expression)                                                           \
+  Type result;                                                                                   \
+  _Pragma("GCC unroll 4") for (int i = 0; i < kBatches; ++i) { result.batches[i] = expression; } \
+  return result
+
+template <typename Batch>
+struct Bundle {
+  Batch batches[kBatches];
+
+  Bundle() = default;
+  STRIDED_INLINE Bundle(typename Batch::value_type item) {  // NOLINT(*-explicit-*): as in xsimd
+    _Pragma("GCC unroll 4") for (Batch& batch : batches) batch = Batch(item);
+  }
+};
+
+using Batch = xsimd::batch<float>;
+using Floats = Bundle<Batch>;
+using Ints = Bundle<xsimd::batch<int32_t>>;
+using Mask = Bundle<xsimd::batch_bool<float>>;
+inline constexpr int kBundleItems = kBatches * Batch::size;
+
+#define STRIDED_OPERATOR(Result, Operand, symbol)                             \
+  STRIDED_INLINE Result operator symbol(const Operand& a, const Operand& b) { \
+    STRIDED_EACH(Result, a.batches[i] symbol b.batches[i]);                   \
+  }
+STRIDED_OPERATOR(Floats, Floats, +)
+STRIDED_OPERATOR(Floats, Floats, -)
+STRIDED_OPERATOR(Floats, Floats, *)
+STRIDED_OPERATOR(Floats, Floats, /)
+STRIDED_OPERATOR(Floats, Floats, &)
+STRIDED_OPERATOR(Floats, Floats, ^)
+STRIDED_OPERATOR(Mask, Floats, <)
+STRIDED_OPERATOR(Mask, Floats, >)
+STRIDED_OPERATOR(Mask, Floats, ==)
+STRIDED_OPERATOR(Ints, Ints, +)
+STRIDED_OPERATOR(Ints, Ints, -)
+#undef STRIDED_OPERATOR
+
+// clang-format off
+STRIDED_INLINE Floats operator-(const Floats& x) { STRIDED_EACH(Floats, -x.batches[i]); }
+STRIDED_INLINE Ints operator<<(const Ints& x, int bits) { STRIDED_EACH(Ints, x.batches[i] << bits); }
+STRIDED_INLINE Ints operator>>(const Ints& x, int bits) { STRIDED_EACH(Ints, x.batches[i] >> bits); }
+STRIDED_INLINE Floats magnitude(const Floats& x) { STRIDED_EACH(Floats, xsimd::abs(x.batches[i])); }
+STRIDED_INLINE Floats root(const Floats& x) { STRIDED_EACH(Floats, xsimd::sqrt(x.batches[i])); }
+// clang-format on
+
+STRIDED_INLINE Ints bits_of(const Floats& x) {
+  STRIDED_EACH(Ints, xsimd::bitwise_cast<int32_t>(x.batches[i]));
+}
+STRIDED_INLINE Floats from_bits(const Ints& x) {
+  STRIDED_EACH(Floats, xsimd::bitwise_cast<float>(x.batches[i]));
+}
+STRIDED_INLINE Floats to_floats(const Ints& x) {
+  STRIDED_EACH(Floats, xsimd::to_float(x.batches[i]));
+}
+STRIDED_INLINE Floats fused(const Floats& a, const Floats& b, const Floats& c) {
+  STRIDED_EACH(Floats, xsimd::fma(a.batches[i], b.batches[i], c.batches[i]));
+}
+STRIDED_INLINE Floats choose(const Mask& mask, const Floats& a, const Floats& b) {
+  STRIDED_EACH(Floats, xsimd::select(mask.batches[i], a.batches[i], b.batches[i]));
+}
+
+STRIDED_INLINE bool all(const Mask& mask) {
+  auto joined = mask.batches[0];
+  _Pragma("GCC unroll 4") for (int i = 1; i < kBatches; ++i) joined = joined & mask.batches[i];
+  return xsimd::all(joined);
+}
+STRIDED_INLINE bool any(const Mask& mask) {
+  auto joined = mask.batches[0];
+  _Pragma("GCC unroll 4") for (int i = 1; i < kBatches; ++i) joined = joined | mask.batches[i];
+  return xsimd::any(joined);
+}
+
+STRIDED_INLINE Floats load_floats(const std::byte* items) {
+  STRIDED_EACH(Floats, load<Batch::register_type>(items, i));
+}
+STRIDED_INLINE void store_floats(std::byte* items, const Floats& x) {
+  _Pragma("GCC unroll 4") for (int i = 0; i < kBatches; ++i) {
+    store<Batch::register_type>(items, i, x.batches[i]);
+  }
+}
+
+template <typename Function>
+[[gnu::noinline]] Batch::register_type call_once_compiled(Batch::register_type x,
+                                                          Function function) {
+  return function(x);
+}
+
+// One of xsimd's larger functions, which has enough independent work of its own.
+template <typename Function>
+STRIDED_INLINE Floats batch_by_batch(const Floats& x, Function function) {
+  STRIDED_EACH(Floats, call_once_compiled(x.batches[i], function));
+}
+
+#undef STRIDED_EACH
+
+}  // namespace strided::cpu::STRIDED_ISA

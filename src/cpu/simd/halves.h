@@ -1,0 +1,120 @@
+// Reads and writes float32, float16 and bfloat16 items as vectors of float32.
+#pragma once
+
+#include "cpu/simd/access.h"
+
+#ifdef __x86_64__
+#include <immintrin.h>
+#else
+#include <arm_neon.h>
+#endif
+
+namespace strided::cpu::STRIDED_ISA {
+
+using Singles = Vector<float, kVectorBytes>;
+using Words = Vector<uint32_t, kVectorBytes>;
+using Halves = Vector<uint16_t, kVectorBytes / 2>;
+inline constexpr int kSinglesPerChunk = kChunkItems * sizeof(float) / kVectorBytes;
+
+// Each format has read(items, i), which gives vector i, and write(items, i, first, second), which
+// sets vectors i and i + 1. Narrowing rounds to nearest even.
+struct Float32 {
+  static STRIDED_INLINE Singles read(const std::byte* items, int i) {
+    return load<Singles>(items, i);
+  }
+  static STRIDED_INLINE void write(std::byte* items, int i, Singles first, Singles second) {
+    store(items, i, first);
+    store(items, i + 1, second);
+  }
+};
+
+STRIDED_INLINE Words read_words(const std::byte* halves, int i) {
+#ifdef __AVX512F__
+  return Words(_mm512_cvtepu16_epi32(load<__m256i>(halves, i)));
+#else
+  return __builtin_convertvector(load<Halves>(halves, i), Words);
+#endif
+}
+
+// Every word is under 2^16.
+STRIDED_INLINE void write_words(std::byte* halves, int i, Words first, Words second) {
+#if defined(__AVX2__) && !defined(__AVX512F__)
+  store(halves, i / 2,
+        _mm256_permute4x64_epi64(_mm256_packus_epi32(__m256i(first), __m256i(second)), 0xd8));
+#elif defined(__aarch64__)
+  store(halves, i / 2, vuzp1q_u16(uint16x8_t(first), uint16x8_t(second)));
+#else
+  store(halves, i, __builtin_convertvector(first, Halves));
+  store(halves, i + 1, __builtin_convertvector(second, Halves));
+#endif
+}
+
+struct BFloat16 {
+  static STRIDED_INLINE Singles read(const std::byte* items, int i) {
+#if defined(__AVX2__) && !defined(__AVX512F__)
+    const __m256i picks = _mm256_setr_epi16(-1, 0x100, -1, 0x302, -1, 0x504, -1, 0x706, -1, 0x908,
+                                            -1, 0xb0a, -1, 0xd0c, -1, 0xf0e);
+    return Singles(
+        _mm256_shuffle_epi8(_mm256_broadcastsi128_si256(load<__m128i>(items, i)), picks));
+#elif defined(__aarch64__)
+    return Singles(vshll_n_u16(load<uint16x4_t>(items, i), 16));
+#else
+    return Singles(read_words(items, i) << 16);
+#endif
+  }
+
+  static STRIDED_INLINE Words narrow(Singles x) {
+    const auto bits = Words(x);
+    const Words rounded = bits + 0x7fff + ((bits >> 16) & 1);
+    return (x != x ? Words{} + 0x7fc00000 : rounded) >> 16;
+  }
+
+  static STRIDED_INLINE void write(std::byte* items, int i, Singles first, Singles second) {
+    write_words(items, i, narrow(first), narrow(second));
+  }
+};
+
+struct Float16 {
+  static STRIDED_INLINE Singles read(const std::byte* items, int i) {
+#if defined(__AVX512F__)
+    return _mm512_cvtph_ps(load<__m256i>(items, i));
+#elif defined(__F16C__)
+    return _mm256_cvtph_ps(load<__m128i>(items, i));
+#elif defined(__aarch64__)
+    return vcvt_f32_f16(load<float16x4_t>(items, i));
+#else
+    const Words bits = read_words(items, i);
+    const Words magnitude = (bits & 0x7fff) << 13;
+    // The product moves the exponent, and normalises subnormals.
+    const auto finite = Words(Singles(magnitude) * 0x1p112F);
+    return Singles(finite | (Words(magnitude >= 0x0f800000) & 0x7f800000) |
+                   ((bits & 0x8000) << 16));
+#endif
+  }
+
+  static STRIDED_INLINE Halves narrow(Singles x) {
+#if defined(__AVX512F__)
+    return Halves(_mm512_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
+#elif defined(__F16C__)
+    return Halves(_mm256_cvtps_ph(x, _MM_FROUND_TO_NEAREST_INT));
+#elif defined(__aarch64__)
+    return Halves(vcvt_f16_f32(x));
+#else
+    const Words magnitude = Words(x) & 0x7fffffff;
+    // Beside 0.5, a float's last place is that of a subnormal half.
+    const Words subnormal = Words(Singles(magnitude) + 0.5F) - 0x3f000000;
+    const Words normal = (magnitude - 0x38000000 + 0xfff + ((magnitude >> 13) & 1)) >> 13;
+    const Words special = (Words(magnitude > 0x7f800000) & 0x200) | 0x7c00;
+    const Words finite = magnitude < 0x38800000 ? subnormal : normal;
+    const Words sign = (Words(x) >> 16) & 0x8000;
+    return __builtin_convertvector((magnitude >= 0x47800000 ? special : finite) | sign, Halves);
+#endif
+  }
+
+  static STRIDED_INLINE void write(std::byte* items, int i, Singles first, Singles second) {
+    store(items, i, narrow(first));
+    store(items, i + 1, narrow(second));
+  }
+};
+
+}  // namespace strided::cpu::STRIDED_ISA

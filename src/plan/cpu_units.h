@@ -1,0 +1,14 @@
+// The sizes that the CPU's planner and its SIMD code agree on.
+#pragma once
+
+#include <cstdint>
+
+namespace strided::cpu {
+
+// Arithmetic runs on whole chunks of this many items, so a tail takes the same code as the rest.
+inline constexpr int64_t kChunkItems = 32;
+// Every instruction set can transpose and shuffle within this many bytes.
+inline constexpr int64_t kLaneBytes = 16;
+inline constexpr int64_t kLineBytes = 64;  // of cache
+
+}  // namespace strided::cpu
