@@ -66,3 +66,47 @@ def test_vmap(data, shape):
     got = mx.vmap(ms.fuse(chain))(batch)
     assert ms.explain(got).regions
     assert_close(got, mx.stack([chain(x) for x in batch]), 1e-4)
+
+
+@settings(max_examples=150)
+@given(st.data(), shapes, st.sampled_from("KC"))
+def test_graphs_that_share_values(data, shape, order):
+    """Each value is a step on an earlier one, plus another of the same size if there is one."""
+    x = random(shape)
+    recipe, wants = [], [to_numpy(x)]
+
+    def extend(xp, values, step, source, other):
+        value = step(xp, values[source])
+        values.append(
+            value if other is None else 0.5 * (value + values[other].reshape(value.shape))
+        )
+
+    for _ in range(data.draw(st.integers(3, 9))):
+        source = data.draw(st.integers(max(0, len(wants) - 3), len(wants) - 1))
+        step = draw_step(data.draw, wants[source].shape)
+        size = step(np, wants[source]).size
+        other = data.draw(
+            st.sampled_from([*(i for i, v in enumerate(wants) if v.size == size), None])
+        )
+        recipe.append((step, source, other))
+        extend(np, wants, *recipe[-1])
+    kept = [len(recipe), *data.draw(st.lists(st.integers(0, len(recipe)), max_size=2))]
+    note(f"recipe: {recipe}")
+
+    def graph(x):
+        values = [x]
+        for entry in recipe:
+            extend(mx, values, *entry)
+        return [values[kept[0]] * 2, *(values[i] for i in kept[1:])]
+
+    got = ms.fuse(graph, order=order)(x)
+    assert ms.explain(got).regions
+    assert_close(got, [wants[kept[0]] * 2, *(wants[i] for i in kept[1:])])
+    assert order == "K" or all(map(is_row_major, got))
+
+    def gradient(f):
+        return mx.grad(lambda x: sum((y * random(y.shape, seed=1)).sum() for y in f(x)))(x)
+
+    got = gradient(ms.fuse(graph, order=order))
+    with mx.stream(mx.cpu):
+        assert_close(got, gradient(graph), 1e-4)
