@@ -1,7 +1,5 @@
 """Elementwise functions of several operands, each with MLX's signature plus `order`."""
 
-from typing import cast
-
 import mlx.core as mx
 
 from ._call import Operand, Order, Stream, call, is_row_major
@@ -159,7 +157,8 @@ def divmod(
     a: Operand, b: Operand, /, *, order: Order = "K", stream: Stream = None
 ) -> list[mx.array]:
     """The floor of the quotient, and the remainder. Nothing traps."""
-    both = cast("list[mx.array]", mx.divmod(a, b, stream=stream))  # MLX's stub says one array
+    mx.divmod(a, b, stream=stream)  # for its errors
+    both = [mx.floor_divide(a, b, stream=stream), mx.remainder(a, b, stream=stream)]
     return lower_call(both, is_row_major(order, divmod))
 
 

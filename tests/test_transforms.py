@@ -280,3 +280,20 @@ def test_a_fused_vmap_broadcasts_what_mlx_forgets():
     rows, row = random((4, 3), "int32"), random((3,), "int32", seed=1)
     got = ms.fuse(mx.vmap(lambda a, b: a ^ (b + 1), (0, None)))(rows, row)
     assert np.array_equal(got, np.array(rows) ^ (np.array(row) + 1))
+
+
+def test_lowering_during_a_backward_pass_keeps_both_outputs_of_divmod():
+    def gradient(xp):
+        @mx.custom_function
+        def square(x):
+            return x * x
+
+        square.vjp(lambda x, cotangent, _: xp.multiply(x, cotangent * 2))
+
+        def loss(x):
+            quotient, remainder = mx.divmod(x, 2.5)
+            return (quotient + square(remainder)).sum()
+
+        return mx.grad(loss)(to_mlx([1.0, 4.0, 7.0]))
+
+    assert gradient(ms).tolist() == gradient(mx).tolist() == [2, 3, 4]

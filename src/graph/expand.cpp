@@ -16,7 +16,16 @@ void become(mx::array array, const mx::array& fresh) {
   array.inputs() = fresh.inputs();
 }
 
+// A transform's tape lists one output of a node, and reaches the rest as its siblings. It unmarks
+// the nodes that it lists, and may then call user code: a custom vjp, say.
+bool may_be_on_a_tape(const mx::array& array) {
+  mx::array probe(mx::Shape{}, mx::float32, nullptr, {});
+  probe.set_tracer(true);
+  return probe.is_tracer() && !is_marked_as_tracer(array);
+}
+
 void separate_divmod(const mx::array& array) {
+  if (may_be_on_a_tape(array)) return;
   const mx::Stream stream = array.primitive().stream();
   const std::vector<mx::array> outputs = array.outputs();
   const std::vector<mx::array> inputs = array.inputs();
@@ -27,6 +36,7 @@ void separate_divmod(const mx::array& array) {
 void separate_split(const mx::array& array) {
   const auto pieces = static_cast<long>(array.siblings().size()) + 1;
   const mx::array& whole = array.inputs()[0];
+  // A tape that lists the pieces holds `whole` too.
   if (!is_pending(whole) || use_count(whole) != pieces || !meaning_of(whole)) return;
   const int axis = static_cast<const mx::Split&>(array.primitive()).state().second;
   const std::vector<mx::array> outputs = array.outputs();

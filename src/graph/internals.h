@@ -14,6 +14,8 @@ namespace mx = mlx::core;
 long use_count(const mx::array& array);
 // While this is held, no other array can get the same id.
 std::weak_ptr<void> weak_reference(const mx::array& array);
+// The flag alone. array::is_tracer is true of every array during a backward pass.
+bool is_marked_as_tracer(const mx::array& array);
 
 const std::vector<mx::array>& inputs_of(const mx::Compiled& compiled);
 const std::vector<mx::array>& outputs_of(const mx::Compiled& compiled);
@@ -26,6 +28,7 @@ template <auto kDescriptor, auto kInputs, auto kOutputs, auto kTape, auto kColum
 struct Internals {
   friend long use_count(const mx::array& array) { return (array.*kDescriptor).use_count(); }
   friend std::weak_ptr<void> weak_reference(const mx::array& array) { return array.*kDescriptor; }
+  friend bool is_marked_as_tracer(const mx::array& a) { return (a.*kDescriptor)->is_tracer; }
   friend const std::vector<mx::array>& inputs_of(const mx::Compiled& c) { return c.*kInputs; }
   friend const std::vector<mx::array>& outputs_of(const mx::Compiled& c) { return c.*kOutputs; }
   friend const std::vector<mx::array>& tape_of(const mx::Compiled& c) { return c.*kTape; }
