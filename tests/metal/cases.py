@@ -63,7 +63,17 @@ def reduce_twice():
     expect("reduce", ms.fuse(scale)(a), scale(x))
 
 
-CASES = {case.__name__: case for case in (rows, rows_in_place, tiles, reduce, reduce_twice)}
+def tile_folds():
+    for shape, axis in [((301, 333), 1), ((301, 333), None)]:
+        a, x = viewed(numbers(*shape), lambda a: a)
+        b, y = viewed(numbers(*shape[::-1]), lambda a: a.T)
+        _ext.set_min_bytes(0)
+        got = ms.fuse(lambda a, b, axis: (a + b).sum(axis))(a, b, axis)
+        assert "tile" in ms.explain(got).kernels[0].detail
+        expect("reduce", got, (x + y).sum(axis))
+
+
+CASES = {f.__name__: f for f in (rows, rows_in_place, tiles, reduce, reduce_twice, tile_folds)}
 
 
 def run_apart(*names, **settings):

@@ -16,7 +16,9 @@ REJECTED = "rejected a kernel"
 CASES_OF = {
     "access.h": ["rows"],
     "rows.h": ["rows", "rows_in_place"],
+    "tile_sweeps.h": ["tiles"],
     "tiles.h": ["tiles"],
+    "tile_folds.h": ["tile_folds"],
     "reduce.h": ["reduce_twice", "reduce"],
 }
 
@@ -50,7 +52,7 @@ BARRIERS = [
 
 
 def test_there_are_barriers_to_remove():
-    assert {file for file, _ in BARRIERS} == {"tiles.h", "reduce.h"}
+    assert {file for file, _ in BARRIERS} == {"tiles.h", "tile_folds.h", "reduce.h"}
 
 
 @pytest.mark.parametrize(("file", "span"), BARRIERS, ids=str)
@@ -76,7 +78,8 @@ def test_without_an_address_space(file, space):
     [
         ("rows.h", r"args\.runs - 1", "~Index(0)", STRAY),
         ("rows.h", r"if \(inside\)", "", WRONG),
-        ("tiles.h", r"args\.grid\[axis\]\.overlap\[i\]", "0", STRAY),
+        ("tile_sweeps.h", r"args\.grid\[axis\]\.overlap\[i\]", "0", STRAY),
+        ("tile_folds.h", r"if \(passes\(guard, args\.guard_bits\)\)", "", WRONG),
         ("reduce.h", r"lane\.end_run - 1", "~Index(0)", STRAY),
         ("reduce.h", r"if \(inside\)", "", WRONG),
     ],
