@@ -4,7 +4,6 @@
 #include <sstream>
 
 #include "metal_text.h"
-#include "plan/tune.h"
 
 namespace strided::gpu {
 namespace {
@@ -177,6 +176,11 @@ std::string steps(const GpuLaunch& launch) {
   return text.str();
 }
 
+// Asking for 1,024 resident threads lets a thread have 64 registers. The compiler otherwise aims
+// for 32, and gets there by waiting for one load before it issues the next.
+constexpr const char* kCudaQualifiers = "extern \"C\" __global__ void __launch_bounds__(256, 4) ";
+static_assert(DeviceLimits{}.max_threads == 256);
+
 std::string entry_point(const GpuLaunch& launch, Dialect dialect) {
   const Loop& loop = launch.loop;
   const bool metal = dialect == Dialect::Metal;
@@ -184,12 +188,7 @@ std::string entry_point(const GpuLaunch& launch, Dialect dialect) {
   Text buffers;
   text << "static_assert(sizeof(Arguments) == " << launch.argument_bytes()
        << ", \"the planner writes another layout\");\n"
-       << (metal
-               ? "[[kernel]] void "
-               : "extern \"C\" __global__ void __launch_bounds__(256" +
-                     (tune("T_MINBLOCKS", 4) ? ", " + std::to_string(tune("T_MINBLOCKS", 4)) : "") +
-                     ") ")
-       << kEntryPoint << "(\n";
+       << (metal ? "[[kernel]] void " : kCudaQualifiers) << kEntryPoint << "(\n";
   int slot = 0;
   for (int i = 0; i < loop.operand_count(); ++i) {
     if (loop.operand(i).buffer == kNoBuffer) continue;

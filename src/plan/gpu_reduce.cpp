@@ -18,6 +18,7 @@ constexpr int kMixedLanes = 16;
 constexpr int64_t kMinItemsForOneBatch = int64_t{1} << 18;
 constexpr int kSpreadRows = 4;
 constexpr int64_t kMinRunBytes = 64;  // an operand with shorter runs is better staged
+constexpr int64_t kMaxRowForStoreOrder = 32;
 // A loop this small is in the cache. It takes a sector from each row, to have more threadgroups.
 constexpr int64_t kMaxNarrowItems = int64_t{1} << 20;
 
@@ -56,6 +57,22 @@ std::pair<bool, bool> find_inner_axes(Shape& shape) {
   std::stable_partition(first_reduced, axes.end(), [&](int axis) { return axis != inner[1]; });
   select_axes(loop, axes);
   return {inner[0] >= 0, inner[1] >= 0};
+}
+
+// The items that the largest load has in a row before its order turns from kept axes to reduced
+// ones, or the other way.
+int64_t unbroken_items(const Loop& loop) {
+  const Operand* largest = loop.stores.data();
+  for (const Operand& load : loop.loads) {
+    if (streams(loop, load) && loop.items(load) > loop.items(*largest)) largest = &load;
+  }
+  const std::vector<int> order = axes_by_stride(*largest);
+  int64_t items = 1;
+  for (const int axis : order) {
+    if ((axis < loop.kept_rank) != (order[0] < loop.kept_rank)) break;
+    items *= loop.extents[axis];
+  }
+  return items;
 }
 
 // The longest run in which every bulky operand of one kind is dense.
@@ -119,8 +136,7 @@ Shape choose_shape(const Loop& loop, const DeviceLimits& limits) {
   if (mixed) {
     wanted_bits = log2_ceil(tune("T_MIXED", kMixedLanes));
   } else if (any_across) {
-    const int64_t inner =
-        shape.loop.extents[loop.kept_rank - 1] / (shape.rows_adjoin ? shape.rows : 1);
+    const int64_t inner = ceil_div(unbroken_items(loop), shape.rows_adjoin ? shape.rows : 1);
     shape.lane_shift = std::min(log2_ceil(inner), simd_bits);
     if (kept * loop.reduced_size() <= kMaxNarrowItems && shape.runs > limits.max_threads) {
       shape.lane_shift = std::min(shape.lane_shift, shape.rows_adjoin ? 1 : 3);
@@ -132,7 +148,7 @@ Shape choose_shape(const Loop& loop, const DeviceLimits& limits) {
     }
     wanted_bits = (is_busy && !reused ? simd_bits : thread_bits) - shape.lane_shift;
   } else if (!reused && kept * kSimdWidth >= limits.busy_groups * limits.max_threads) {
-    wanted_bits = tune("T_ROWLANES", simd_bits);
+    wanted_bits = std::min(simd_bits, log2_ceil(ceil_div(unbroken_items(loop), shape.run)));
   }
   shape.lane_bits =
       std::clamp(std::max(wanted_bits, spare_bits), 0, std::min(one_batch_bits, thread_bits));
@@ -173,19 +189,29 @@ bool wants_tile_folds(const Loop& unordered) {
     return false;
   const Shape shape = choose_shape(unordered, {});
   const Loop& loop = shape.loop;
+  std::array<std::vector<int>, 2> agreed;  // for loads that start across rows, and along them
   for (int i = 0; i < loop.operand_count(); ++i) {
     const Operand& operand = loop.operand(i);
-    if (!is_bulky(loop, operand)) continue;
-    // The bytes that it has in a row, along the axes that the kernel takes first of each kind.
+    const bool stores = i >= std::ssize(loop.loads);
+    if (!is_bulky(loop, operand) || (stores && loop.reduced_size() > kMaxRowForStoreOrder))
+      continue;
+    // The axes that make up its first few sectors must be those that the kernel takes first.
+    std::vector<int> first;
     std::array<int, 2> next{loop.kept_rank - 1, loop.rank() - 1};
     int64_t bytes = item_bytes(operand.type);
     for (const int axis : axes_by_stride(operand)) {
-      if (bytes >= tune("T_FRUN", kMinRunBytes)) break;
+      if (bytes >= kMinRunBytes) break;
       int& expected = next[axis < loop.kept_rank ? 0 : 1];
       while (expected > axis && operand.strides_bytes[expected] == 0) --expected;
       if (axis != expected--) return true;
+      first.push_back(axis);
       bytes *= loop.extents[axis];
     }
+    if (!streams(loop, operand)) continue;
+    std::vector<int>& others = agreed[shape.across[i] ? 0 : 1];
+    const auto [own, theirs] = std::ranges::mismatch(first, others);
+    if (own != first.end() && theirs != others.end()) return true;
+    others = first;
   }
   return shape.mixed && (shape.run == 1 || !shape.rows_adjoin);
 }

@@ -98,7 +98,8 @@ std::vector<Side> sides_of(const Loop& loop, const std::vector<int>& staged) {
     sides.push_back({axes_by_stride(loop.loads[i]), item_bytes(loop.loads[i].type) * bias});
   }
   // Room that no operand has a use for goes to the reduced axes.
-  sides.push_back({Order(sides[0].order.begin() + loop.kept_rank, sides[0].order.end()), kLeastNeed});
+  sides.push_back(
+      {Order(sides[0].order.begin() + loop.kept_rank, sides[0].order.end()), kLeastNeed});
   return sides;
 }
 
@@ -162,8 +163,8 @@ std::optional<GpuLaunch> plan_tiles(const Loop& loop, const DeviceLimits& limits
   }
   const int64_t fitting =
       tune("T_SHARED", limits.shared_bytes) / std::max<int64_t>(staged_bytes, 1);
-  const auto room =
-      static_cast<int64_t>(std::bit_floor<uint64_t>(std::min(kTileBytes / widest, fitting)));
+  const auto room = static_cast<int64_t>(
+      std::bit_floor<uint64_t>(std::min(tune("T_TILE", kTileBytes) / widest, fitting)));
   for (int max_steps = kMaxSweepSteps; max_steps >= 1; max_steps /= 2) {
     for (int64_t capacity = room; capacity >= kSimdWidth; capacity = capacity * 7 / 8) {
       const auto tiling = try_tiling(loop, staged, room, capacity, max_steps, limits.max_threads);

@@ -12,6 +12,7 @@ namespace {
 constexpr int kMaxPatchRank = 10;  // 256 threads with 4 items each cover 2^10 items
 constexpr int kGridRankQuantum = 8;
 constexpr int kMaxStageBatch = 16;
+constexpr int kPaddingShare = 8;
 constexpr int kGuardBits = 31;
 constexpr int64_t kRealStep = int64_t{1} << kGuardBits;  // the guard bit that spare steps lack
 
@@ -168,14 +169,15 @@ std::optional<GpuLaunch> launch_tiles(const Loop& loop, const Tiling& tiling,
     const Sweep& sweep = stage < std::ssize(tiling.staged) ? tiling.sweeps[stage + 1] : last;
     launch.arguments[i] += static_cast<uint64_t>(lowest_step(sweep, tile, columns[i]));
   }
+  int64_t staged_bytes = 0;
+  for (const int i : tiling.staged) staged_bytes += tiling.room * item_bytes(loop.loads[i].type);
+  const bool can_pad = staged_bytes + staged_bytes / kPaddingShare <= limits.shared_bytes;
   std::vector<int> swizzles;
   for (size_t stage = 0; stage < tiling.staged.size(); ++stage) {
     const int i = tiling.staged[stage];
     const int size = item_bytes(loop.loads[i].type);
-    // Narrow items that are read one by one fill only part of the storage.
-    const int64_t used = std::reduce(tile.begin(), tile.end(), int64_t{size}, std::multiplies{});
-    const bool padded = size < kWordBytes && last.run == 1;
-    const int64_t spare = padded ? std::max<int64_t>(1, tiling.room * size - used) : 0;
+    const bool padded = size < kWordBytes && last.run == 1 && can_pad;
+    const int64_t spare = padded ? tiling.room * size / kPaddingShare : 0;
     const TileStorage storage = lay_out(tiling.sweeps[stage + 1], last, tile, size, spare);
     columns[i] = storage.strides_bytes;
     swizzles.push_back(storage.swizzle_shift);
@@ -184,7 +186,7 @@ std::optional<GpuLaunch> launch_tiles(const Loop& loop, const Tiling& tiling,
                         .stage_run = tiling.sweeps[stage + 1].run,
                         .swizzled = !padded,
                         .tile_start_bytes = launch.shared_bytes};
-    launch.shared_bytes += static_cast<int>(tiling.room * size);
+    launch.shared_bytes += static_cast<int>(tiling.room * size + spare);
   }
   if (folds) {
     launch.shared_bytes = std::max(
@@ -193,7 +195,7 @@ std::optional<GpuLaunch> launch_tiles(const Loop& loop, const Tiling& tiling,
 
   const int64_t full_steps = tiling.room / limits.max_threads / tiling.sweeps.back().run;
   const int stage_batch = static_cast<int>(
-      std::clamp<int64_t>(full_steps, 1, std::min(tiling.max_steps, kMaxStageBatch)));
+      std::clamp<int64_t>(full_steps, 1, std::min(tiling.max_steps, tune("T_SB", kMaxStageBatch))));
   push_groups(launch, tiling, *guard, shares, share_items);
   const int grid_rank = push_grid(launch, tiling, *guard);
   push_sweep(launch, last, tile, columns, &*guard, tiling.batch, tiling.max_steps);
