@@ -1,0 +1,78 @@
+// Takes a random region through compile, bind_program and plan_for_gpu. Neither the loops
+// nor the GPU's launches may read outside an input, or write an item other than once.
+#include "program/compile.h"
+#include "random_region.h"
+#include "replay.h"
+#include "run_on_cpu.h"
+
+namespace strided::fuzz {
+namespace {
+
+void write_all(const Loop& loop, const Operand& store, int axis, int64_t address, Ledger& ledger) {
+  if (axis == loop.rank()) return ledger.write(store.buffer, address, item_bytes(store.type));
+  const bool is_folded = axis >= loop.kept_rank && !loop.varies_within_row(store);
+  for (int64_t k = 0; k < (is_folded ? 1 : loop.extents[axis]); ++k) {
+    write_all(loop, store, axis + 1, address + k * store.strides_bytes[axis], ledger);
+  }
+}
+
+void check_loops(const Binding& binding, Ledger ledger) {
+  for (const Loop& loop : binding.loops) {
+    for (const Operand& load : loop.loads) {
+      const auto [begin, end] = span_of(load, loop.extents);
+      if (load.buffer != kNoBuffer) ledger.touch(load.buffer, begin, end - begin);
+    }
+    for (const Operand& store : loop.stores) write_all(loop, store, 0, store.offset_bytes, ledger);
+  }
+  ledger.finish();
+}
+
+void check_launches(const Binding& binding, const DeviceLimits& limits, const Overrides& overrides,
+                    Ledger ledger) {
+  for (const Loop& loop : binding.loops) {
+    const GpuPlan plan = plan_for_gpu(loop, limits, overrides);
+    if (std::getenv("STRIDED_FUZZ_SHOW") != nullptr)
+      std::fprintf(stderr, "%s\n", plan.summary().detail.c_str());
+    ledger.new_scratch(plan.scratch_bytes);
+    for (const GpuLaunch& launch : plan.launches) {
+      require(launch.threads[0] * launch.threads[1] <= limits.max_threads,
+              "the threads fit a group");
+      require(launch.shared_bytes <= limits.shared_bytes, "threadgroup memory fits the device");
+      replay(launch, ledger);
+    }
+  }
+  ledger.finish();
+}
+
+void check(FuzzedDataProvider& bytes) {
+  const DeviceLimits limits{.max_threads = bytes.PickValueInArray({256, 128, 64, 32}),
+                            .max_groups_yz = bytes.PickValueInArray({65535, 300}),
+                            .busy_groups = bytes.PickValueInArray({1024, 64, 4})};
+  Overrides overrides{.wide_indices = bytes.ConsumeIntegralInRange(0, 7) == 7};
+  const int forced = bytes.ConsumeIntegralInRange(0, 3);
+  if (forced >= 2) overrides.map_kind = forced == 2 ? KernelKind::Tiles : KernelKind::Rows;
+
+  Case drawn = draw_case(bytes);
+  const Region region(std::move(drawn.code));
+  const auto compiled = compile(region);
+  const auto* program = std::get_if<Program>(&compiled);
+  if (program == nullptr) return;  // lowering would cut the region at the obstacle
+  const Binding binding = bind_program(region, *program, drawn.inputs, false);
+
+  const int64_t result_bytes = binding.stored_items * item_bytes(region.root().dtype.type);
+  drawn.buffer_bytes.push_back(result_bytes);
+  const int64_t start = binding.result.offset_bytes;
+  const Ledger ledger(drawn.buffer_bytes, {start, start + result_bytes});
+  check_loops(binding, ledger);
+  check_launches(binding, limits, overrides, ledger);
+  run_on_cpu(binding, drawn.buffer_bytes, overrides);
+}
+
+}  // namespace
+}  // namespace strided::fuzz
+
+extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
+  FuzzedDataProvider bytes(data, size);
+  strided::fuzz::check(bytes);
+  return 0;
+}

@@ -1,0 +1,230 @@
+#include "random_region.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <numeric>
+
+namespace strided::fuzz {
+namespace {
+
+using Shape = std::vector<int32_t>;
+
+constexpr int kMaxDepth = 5;
+constexpr int kMaxRank = 7;
+// The larger limit passes the planner's thresholds on size, and is slow to replay.
+constexpr int64_t kUsualItems = 40'000;
+constexpr int64_t kRareItems = 2'400'000;
+constexpr int64_t kFarGap = int64_t{1} << 28;  // makes offsets of over 32 bits
+
+int64_t size_of(const Shape& shape) {
+  return std::reduce(shape.begin(), shape.end(), int64_t{1}, std::multiplies<int64_t>{});
+}
+
+// Builds from the root down: each step is given the shape and type of its result.
+class Builder {
+ public:
+  explicit Builder(FuzzedDataProvider& bytes)
+      : bytes_(bytes), max_items_(between(0, 255) == 201 ? kRareItems : kUsualItems) {}
+
+  Case build() {
+    Shape shape(between(0, kMaxRank), 1);
+    for (const int axis : permutation(shape.size())) grow(shape, axis);
+    const Type type = any_type();
+    const int root = draw(shape, type, 0);
+    if (root == 0 || one_in(2)) add(NodeKind::Contiguous, type, {root}, shape, {between(0, 1)});
+    return std::move(case_);
+  }
+
+ private:
+  int between(int low, int high) { return bytes_.ConsumeIntegralInRange(low, high); }
+  bool one_in(int count) { return between(1, count) == count; }
+  Type any_type() { return bytes_.PickValueInArray({Type::U32, Type::U8, Type::U16, Type::U64}); }
+  int any_axis(const Shape& shape) { return between(0, static_cast<int>(shape.size()) - 1); }
+
+  Shape permutation(size_t count) {
+    Shape order(count);
+    std::iota(order.begin(), order.end(), 0);
+    for (int i = 1; i < std::ssize(order); ++i) std::swap(order[i], order[i - between(0, i)]);
+    return order;
+  }
+
+  // Gives a unit axis an extent: small, close to a power of two, or any.
+  void grow(Shape& shape, int axis) {
+    const int most = static_cast<int>(std::max<int64_t>(1, max_items_ / size_of(shape)));
+    const int style = between(0, 3);
+    int extent = style == 0 ? between(1, 9) : style == 1 ? between(1, 300) : 1 << between(1, 21);
+    if (style == 3) extent += between(-2, 2);
+    shape[axis] = std::clamp(extent, 1, most);
+  }
+
+  int add(NodeKind kind, Type type, const Shape& args, const Shape& shape, const Shape& params = {},
+          Op op = {}) {
+    append(case_.code, {kind, op, {type}, args, shape, params});
+    return node_count_++;
+  }
+
+  int input(const Shape& shape, Type type) {
+    const int number = static_cast<int>(case_.inputs.size());
+    Layout layout{number, one_in(4) ? between(1, 32) : 0, Dims(shape.size()), one_in(3)};
+    const int64_t item = item_bytes(type);
+    int64_t stride = one_in(8) ? between(2, 4) : 1;
+    int64_t reach = 0;
+    const bool irregular = one_in(3);
+    const int far_axis = one_in(12) && !shape.empty() ? any_axis(shape) : -1;
+    Shape order = permutation(shape.size());
+    std::ranges::reverse(order);
+    for (const int axis : order) {
+      const int oddity = irregular ? between(0, 6) : 0;
+      if (oddity == 3) stride += between(1, 16);
+      if (oddity == 4) stride = std::min<int64_t>(stride, between(1, 5));  // overlaps
+      const int64_t step = oddity == 5 ? 0 : stride + (axis == far_axis ? kFarGap : 0);
+      const int64_t length = step * (shape[axis] - 1) * item;
+      layout.strides[axis] = oddity == 6 ? -step : step;
+      (oddity == 6 ? layout.offset_bytes : reach) += length;
+      if (step != 0) stride *= shape[axis];
+    }
+    case_.buffer_bytes.push_back(layout.offset_bytes + reach + item);
+    case_.inputs.push_back(std::move(layout));
+    return add(NodeKind::Input, type, {}, shape, {number});
+  }
+
+  int draw(const Shape& shape, Type type, int depth) {
+    if (depth == kMaxDepth || size_of(shape) > max_items_) return input(shape, type);
+    const int choice = between(0, shape.empty() ? 2 : 13);
+    const auto operand = [&](const Shape& of) { return draw(of, type, depth + 1); };
+    switch (choice) {
+      case 1:
+        return add(NodeKind::Cast, type, {draw(shape, any_type(), depth + 1)}, shape);
+      case 2:
+      case 3:
+        return add(NodeKind::Map, type, {operand(shape), operand(shape)}, shape, {}, Op::Add);
+      case 4: {
+        const Shape axes = permutation(shape.size());
+        Shape source = shape;
+        for (size_t i = 0; i < axes.size(); ++i) source[axes[i]] = shape[i];
+        return add(NodeKind::Transpose, type, {operand(source)}, shape, axes);
+      }
+      case 5: {
+        Shape source = shape;
+        for (int32_t& extent : source) extent = one_in(2) ? 1 : extent;
+        return add(NodeKind::Broadcast, type, {operand(source)}, shape);
+      }
+      case 6:
+        return add(NodeKind::Reshape, type, {operand(regrouped(shape))}, shape);
+      case 7:
+        return slice(shape, type, depth);
+      case 8:
+        return woven_slices(shape, type);
+      case 9:
+        return concatenation(shape, type, depth);
+      case 10:
+        return overlay(shape, type, depth);
+      case 11:
+      case 12:
+      case 13:
+        return reduction(shape, type, depth);
+      default:
+        return input(shape, type);
+    }
+  }
+
+  // The same items, with two axes merged or one split.
+  Shape regrouped(Shape shape) {
+    const int axis = any_axis(shape);
+    if (axis > 0 && one_in(2)) {
+      shape[axis - 1] *= shape[axis];
+      shape.erase(shape.begin() + axis);
+    } else {
+      const int32_t factor = std::gcd(shape[axis], between(2, 64));
+      shape[axis] /= factor;
+      shape.insert(shape.begin() + axis + between(0, 1), factor);
+    }
+    return shape;
+  }
+
+  int slice(const Shape& shape, Type type, int depth) {
+    const int axis = any_axis(shape);
+    const int step = bytes_.PickValueInArray({1, 2, -1, 3, -2});
+    const int length = (shape[axis] - 1) * std::abs(step);
+    const int before = between(0, 4);
+    Shape source = shape;
+    source[axis] = before + length + between(1, 4);
+    const Shape params = slice_params(shape, axis, before + (step < 0 ? length : 0), step);
+    return add(NodeKind::Slice, type, {draw(source, type, depth + 1)}, shape, params);
+  }
+
+  static Shape slice_params(const Shape& shape, int axis, int start, int step) {
+    Shape params(shape.size(), 0);
+    params.resize(2 * shape.size(), 1);
+    params[axis] = start;
+    params[shape.size() + axis] = step;
+    return params;
+  }
+
+  // x[0::n] + x[1::n] + ..., which kernels read as whole chunks.
+  int woven_slices(const Shape& shape, Type type) {
+    const int axis = any_axis(shape);
+    const int ways = between(2, 4);
+    Shape whole = shape;
+    whole[axis] *= ways;
+    const int source = input(whole, type);
+    int sum = -1;
+    for (int way = 0; way < ways; ++way) {
+      const int part =
+          add(NodeKind::Slice, type, {source}, shape, slice_params(shape, axis, way, ways));
+      sum = way == 0 ? part : add(NodeKind::Map, type, {sum, part}, shape, {}, Op::Add);
+    }
+    return sum;
+  }
+
+  int concatenation(const Shape& shape, Type type, int depth) {
+    const int axis = any_axis(shape);
+    Shape pieces;
+    Shape piece = shape;
+    for (int left = shape[axis], count = between(2, 4); left > 0; left -= piece[axis], --count) {
+      piece[axis] = count == 1 ? left : one_in(3) ? between(1, left) : std::max(1, left / count);
+      pieces.push_back(draw(piece, type, depth + 2 > kMaxDepth ? kMaxDepth : depth + 2));
+    }
+    return add(NodeKind::Concatenate, type, pieces, shape, {axis});
+  }
+
+  // A pad or a slice update.
+  int overlay(const Shape& shape, Type type, int depth) {
+    const int axis = any_axis(shape);
+    const bool pads = one_in(2);
+    const int step = pads ? 1 : between(1, 3);
+    const int start = between(0, shape[axis] - 1);
+    Shape inner = shape;
+    inner[axis] = between(1, static_cast<int>(ceil_div(shape[axis] - start, step)));
+    Shape params = slice_params(shape, axis, start, step);
+    const int top = draw(inner, type, depth + 1);
+    if (!pads) return add(NodeKind::SliceUpdate, type, {input(shape, type), top}, shape, params);
+    params.resize(shape.size());
+    return add(NodeKind::Pad, type, {top, input({}, type)}, shape, params);
+  }
+
+  int reduction(const Shape& shape, Type type, int depth) {
+    const bool finds_index = type == Type::U32 && one_in(4);
+    Shape source = shape;
+    Shape axes;
+    for (int axis = 0; axis < std::ssize(shape); ++axis) {
+      if (shape[axis] != 1 || (finds_index && !axes.empty())) continue;
+      grow(source, axis);
+      axes.push_back(axis);
+    }
+    if (axes.empty()) return input(shape, type);
+    const NodeKind kind = finds_index ? NodeKind::ArgReduce : NodeKind::Reduce;
+    return add(kind, type, {draw(source, type, depth + 1)}, shape, axes, Op::Maximum);
+  }
+
+  FuzzedDataProvider& bytes_;
+  int64_t max_items_;
+  Case case_;
+  int node_count_ = 0;
+};
+
+}  // namespace
+
+Case draw_case(FuzzedDataProvider& bytes) { return Builder(bytes).build(); }
+
+}  // namespace strided::fuzz

@@ -1,0 +1,251 @@
+#include "replay.h"
+
+#include "plan/gpu_launch.h"
+
+namespace strided::fuzz {
+namespace {
+
+uint64_t scramble(uint64_t x) {
+  x = (x ^ x >> 31) * 0x9e3779b97f4a7c15;
+  return (x ^ x >> 29) * 0xd1b54a32d192ed03;
+}
+
+// An element is known by a weighted sum of its addresses.
+uint64_t weight(int operand) { return scramble(operand + 1) | 1; }
+
+uint64_t checksum_of(const Loop& loop, int axis, uint64_t weighted) {
+  if (axis == loop.rank()) return scramble(weighted);
+  uint64_t step = 0;
+  for (int i = 0; i < loop.operand_count(); ++i)
+    step += weight(i) * loop.operand(i).strides_bytes[axis];
+  uint64_t sum = 0;
+  for (int64_t k = 0; k < loop.extents[axis]; ++k)
+    sum += checksum_of(loop, axis + 1, weighted + k * step);
+  return sum;
+}
+
+void replay_rows(Machine& m) {
+  const int run = m.size("kRun");
+  const Index across = m.size("kAcross");
+  const Index down = m.size("kDown");
+  const Row step = m.take(m.operands);
+  const Row outer = m.take(m.size("kOuterRank") * (3 + m.operands));
+  const Index runs = m.take(), rows = m.take(), threads_x = m.take(), threads_y = m.take();
+  const Index groups_y = m.take();
+
+  const auto take_run = [&](Index column, Index row) {
+    Offsets at = m.locate(outer, std::min(row, rows - 1));
+    for (int i = 0; i < m.operands; ++i)
+      at[i] += m.origin[i] + std::min(column, runs - 1) * run * step[i];
+    for (int v = 0; v < run; ++v) {
+      Addresses element;
+      for (int i = 0; i < m.operands; ++i) element[i] = m.item_of_run(i, at, step[i], run, v);
+      if (column >= runs || row >= rows) continue;
+      m.visit(element);
+      for (int i = m.loads; i < m.operands; ++i) m.write(i, element[i]);
+    }
+  };
+  // Each position along an axis is a group, one of a thread's runs, and a thread.
+  const auto positions = [](int64_t groups, Index each, Index pitch, int threads,
+                            Index first_group) {
+    std::vector<Index> all;
+    for (Index k = first_group * each; k < (first_group + groups) * each; ++k) {
+      for (int thread = 0; thread < threads; ++thread) all.push_back(k * pitch + thread);
+    }
+    return all;
+  };
+  const auto [x, y, z] = m.launch.groups;
+  const auto columns = positions(x, across, threads_x, m.launch.threads[0], 0);
+  for (int64_t layer = 0; layer < z; ++layer) {
+    for (const Index row : positions(y, down, threads_y, m.launch.threads[1], layer * groups_y)) {
+      for (const Index column : columns) take_run(column, row);
+    }
+  }
+}
+
+class ReduceReplay {
+ public:
+  explicit ReduceReplay(Machine& machine) : m(machine) {}
+
+  void run() {
+    for (int64_t group = 0; group < m.launch.groups[0]; ++group) {
+      for (int64_t share = 0; share < m.launch.groups[1]; ++share) {
+        for (int thread = 0; thread < m.launch.threads[0]; ++thread)
+          run_thread(group, share, thread);
+      }
+    }
+  }
+
+ private:
+  // As load_block and store_block find item `v` of row `r`, in a block of `count` items a row.
+  int64_t item(int i, const Offsets& run_at, int count, int r, int v) const {
+    const bool across = m.launch.access[i].runs_across;
+    Offsets at = row_at[across ? 0 : r];
+    for (int k = 0; k < m.operands; ++k) at[k] += run_at[k];
+    if (!across) return m.item_of_run(i, at, along_step[i], count, v);
+    at[i] += v * along_step[i];
+    return m.item_of_run(i, at, across_step[i], thread_rows, r);
+  }
+
+  void store(int i, int r, int64_t address) {
+    if (has_row[m.launch.access[i].runs_across ? 0 : r]) m.write(i, address);
+  }
+
+  void take_run(Index run, Index end) {
+    const Offsets run_at = m.locate(reduced, std::min(run, end - 1));
+    for (int r = 0; r < thread_rows; ++r) {
+      for (int v = 0; v < run_items; ++v) {
+        Addresses element;
+        for (int i = 0; i < m.operands; ++i) {
+          const bool varies = i < m.loads ? m.launch.access[i].first_pass > 0 : stores_elements;
+          element[i] = varies ? item(i, run_at, run_items, r, v) : item(i, {}, 1, r, 0);
+          if (i >= m.loads && varies && run < end) store(i, r, element[i]);
+        }
+        if (run < end && has_row[r]) m.visit(element);
+      }
+    }
+  }
+
+  void run_thread(Index group, Index share, Index thread) {
+    const Index lane = thread >> lane_shift & ((Index{1} << lane_bits) - 1);
+    const Index row_thread = (thread >> (lane_shift + lane_bits) << lane_shift) |
+                             (thread & ((Index{1} << lane_shift) - 1));
+    for (int r = 0; r < thread_rows; ++r) {
+      const Index row = group * thread_rows * row_threads +
+                        (rows_adjoin ? row_thread * thread_rows + r : r * row_threads + row_thread);
+      has_row[r] = row < rows;
+      row_at[r] = m.locate(kept, has_row[r] ? row : 0);
+      for (int i = 0; i < m.operands; ++i) row_at[r][i] += m.origin[i];
+    }
+    Index start = share * runs_in_share;
+    const Index end = std::min(start + runs_in_share, runs);
+    do {
+      for (Index b = 0; b < batch; ++b) take_run(start + lane + (b << lane_bits), end);
+      start += batch << lane_bits;
+    } while (!one_batch && start < end);
+    if (stores_elements || lane != 0) return;
+    Offsets share_at{};
+    for (int i = 0; i < m.operands; ++i) share_at[i] = share * share_step[i];
+    for (int r = 0; r < thread_rows; ++r) {
+      for (int i = m.loads; i < m.operands; ++i) store(i, r, item(i, share_at, 1, r, 0));
+    }
+  }
+
+  Machine& m;
+  const int run_items = m.size("kRun"), thread_rows = m.size("kRows");
+  const Index batch = m.size("kBatch");
+  const bool rows_adjoin = m.size("kRowsAdjoin"), one_batch = m.size("kOneBatch");
+  const bool stores_elements = m.size("kStoresElements");
+  // In the order of the arguments.
+  const Row along_step = m.take(m.operands), across_step = m.take(m.operands);
+  const Row share_step = m.take(m.operands);
+  const Row kept = m.take(m.size("kKeptRank") * (3 + m.operands));
+  const Row reduced = m.take(m.size("kReducedRank") * (3 + m.operands));
+  const Index rows = m.take(), runs = m.take(), runs_in_share = m.take();
+  const Index lane_shift = m.take(), lane_bits = m.take(), row_threads = m.take();
+
+  std::vector<Offsets> row_at = std::vector<Offsets>(thread_rows);
+  std::vector<char> has_row = std::vector<char>(thread_rows);
+};
+
+}  // namespace
+
+Machine::Machine(const GpuLaunch& launch, Ledger& ledger)
+    : launch(launch),
+      loads(static_cast<int>(launch.loop.loads.size())),
+      operands(launch.loop.operand_count()),
+      ledger_(ledger),
+      rest_(launch.arguments) {
+  origin = take(operands);
+  take(2 * launch.loop.body.constants.size() + 1);
+}
+
+int Machine::size(std::string_view name) const {
+  const auto found =
+      std::ranges::find(launch.sizes, name, &std::pair<std::string_view, int>::first);
+  require(found != launch.sizes.end(), "a launch has each size that its skeleton names");
+  return found->second;
+}
+
+Row Machine::take(size_t count) {
+  require(count <= rest_.size(), "the arguments are as long as the skeleton's struct");
+  const Row taken = rest_.first(count);
+  rest_ = rest_.subspan(count);
+  return taken;
+}
+
+Index Machine::take_digit(Index& n, Row divisor) const {
+  const auto product = static_cast<unsigned __int128>(wrap(n)) * wrap(divisor[1]);
+  const Index quotient =
+      wrap(static_cast<Index>(product >> (launch.wide ? 64 : 32)) + n) >> divisor[2];
+  const Index digit = wrap(n - quotient * divisor[0]);
+  n = quotient;
+  return digit;
+}
+
+Offsets Machine::locate(Row axes, Index flat) const {
+  Offsets at{};
+  for (const size_t words = 3 + operands; !axes.empty(); axes = axes.subspan(words)) {
+    const Index digit = axes.size() > words ? take_digit(flat, axes) : flat;
+    for (int i = 0; i < operands; ++i) at[i] += digit * axes[3 + i];
+  }
+  return at;
+}
+
+int64_t Machine::touch(int operand, int64_t offset, int64_t bytes) const {
+  const int buffer = launch.loop.operand(operand).buffer;
+  if (buffer == kNoBuffer) return static_cast<uint32_t>(offset);
+  const int64_t address = launch.bound_offsets[operand] + offset;
+  ledger_.touch(buffer, launch.bound_offsets[operand], 1);
+  ledger_.touch(buffer, address, bytes);
+  const Access& access = launch.access[operand];
+  const bool bytewise = access.misaligned && access.ways == 0 && operand < loads;
+  require(bytewise || (address & (access_bytes(bytes) - 1)) == 0, "an access is aligned");
+  return address;
+}
+
+int64_t Machine::item_of_run(int operand, const Offsets& at, Index step, int count, int v) const {
+  const Access& access = launch.access[operand];
+  const int64_t size = item_bytes(launch.loop.operand(operand).type);
+  if (access.scalar) return touch(operand, wrap(origin[operand]), size);
+  if (access.ways == 0) {
+    return touch(operand, wrap(at[operand] + (access.repeated && operand < loads ? 0 : v) * step),
+                 size);
+  }
+  const int leader = operand < loads ? access.leader : operand - access.way;
+  return touch(leader, wrap(at[leader]), count * access.ways * size) +
+         (v * access.ways + access.way) * size;
+}
+
+void Machine::visit(const Addresses& element) {
+  uint64_t weighted = 0;
+  for (int i = 0; i < operands; ++i) weighted += weight(i) * element[i];
+  for (int i = 0; i < loads; ++i) ledger_.use(launch.loop.loads[i].buffer, element[i]);
+  checksum_ += scramble(weighted);
+}
+
+void Machine::write(int operand, int64_t address) {
+  const Operand& store = launch.loop.operand(operand);
+  ledger_.write(store.buffer, address, item_bytes(store.type));
+}
+
+void Machine::finish() const {
+  require(rest_.empty(), "the arguments are no longer than the skeleton's struct");
+  uint64_t first = 0;
+  for (int i = 0; i < operands; ++i) first += weight(i) * launch.loop.operand(i).offset_bytes;
+  require(checksum_ == checksum_of(launch.loop, 0, first), "each element is visited once");
+}
+
+void replay(const GpuLaunch& launch, Ledger& ledger) {
+  Machine machine(launch, ledger);
+  if (launch.skeleton == Skeleton::Rows) {
+    replay_rows(machine);
+  } else if (launch.skeleton == Skeleton::Reduce) {
+    ReduceReplay(machine).run();
+  } else {
+    replay_tiles(machine);
+  }
+  machine.finish();
+}
+
+}  // namespace strided::fuzz
