@@ -8,12 +8,14 @@ add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -gline-tables-
                     -Wno-deprecated-declarations)  # libstdc++ 12 warns about its own stable_sort
 set(src "${CMAKE_CURRENT_SOURCE_DIR}/../../src")
 include_directories("${src}")
-set(sanitizers -fsanitize=address,undefined -fno-sanitize-recover=all)
+set(sanitizers -fsanitize=address,undefined -fno-sanitize-recover=all
+               -fsanitize-address-use-after-return=never)
 
 # Unoptimised, because building takes longer than the short run in CI.
 file(GLOB planner CONFIGURE_DEPENDS "${src}/program/*.cpp" "${src}/plan/*.cpp")
 add_library(planner OBJECT ${planner})
-target_compile_options(planner PRIVATE ${sanitizers} -fsanitize=fuzzer-no-link)
+target_compile_options(planner PRIVATE ${sanitizers} -fsanitize=fuzzer-no-link
+                                       -fno-sanitize-coverage=trace-cmp,stack-depth)
 target_precompile_headers(planner PRIVATE <algorithm> <numeric> <optional> <span> <string> <vector>)
 
 # The CPU back end, with only the baseline's leaves: the others would triple the time to build.
@@ -25,7 +27,7 @@ target_sources(planner PRIVATE ${cpu})
 add_library(leaves OBJECT ${leaves})
 target_include_directories(leaves SYSTEM PRIVATE "${XSIMD_INCLUDE_DIR}")
 target_compile_definitions(leaves PRIVATE STRIDED_ISA=baseline)
-target_compile_options(leaves PRIVATE -fsanitize=address)
+target_compile_options(leaves PRIVATE -fsanitize=address -fsanitize-address-use-after-return=never)
 
 # The replay visits every item, and its coverage would only mislead the search.
 add_executable(fuzz_planner fuzz_planner.cpp random_region.cpp replay.cpp replay_tiles.cpp

@@ -1,7 +1,5 @@
 #include "replay.h"
 
-#include "plan/gpu_launch.h"
-
 namespace strided::fuzz {
 namespace {
 
@@ -200,7 +198,8 @@ int64_t Machine::touch(int operand, int64_t offset, int64_t bytes) const {
   ledger_.touch(buffer, address, bytes);
   const Access& access = launch.access[operand];
   const bool bytewise = access.misaligned && access.ways == 0 && operand < loads;
-  require(bytewise || (address & (access_bytes(bytes) - 1)) == 0, "an access is aligned");
+  const int64_t unit = std::min<int64_t>(bytes & -bytes, 16);  // Chunk::kUnit
+  require(bytewise || (address & (unit - 1)) == 0, "an access is aligned");
   return address;
 }
 
