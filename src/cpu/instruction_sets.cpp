@@ -14,20 +14,25 @@ struct InstructionSet {
 
 std::vector<InstructionSet> detect() {
   std::vector<InstructionSet> sets;
-#define STRIDED_ADD(isa) sets.push_back({#isa, isa::kLeaves})
-#ifdef __x86_64__
+#ifdef STRIDED_HAS_AVX512
   if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512cd") &&
       __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw") &&
       __builtin_cpu_supports("avx512vl")) {
-    STRIDED_ADD(avx512);
+    sets.push_back({"avx512", avx512::kLeaves});
   }
-  // Every processor with both of these has F16C too.
-  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) STRIDED_ADD(avx2);
-  STRIDED_ADD(baseline);
-#else
-  STRIDED_ADD(neon);
 #endif
-#undef STRIDED_ADD
+#ifdef STRIDED_HAS_AVX2
+  // Every processor with both of these has F16C too.
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
+    sets.push_back({"avx2", avx2::kLeaves});
+  }
+#endif
+#ifdef STRIDED_HAS_BASELINE
+  sets.push_back({"baseline", baseline::kLeaves});
+#endif
+#ifdef STRIDED_HAS_NEON
+  sets.push_back({"neon", neon::kLeaves});
+#endif
   return sets;
 }
 

@@ -90,7 +90,8 @@ struct Leaves {
   StepLeaf (*cast)(Type from, Type to);
   StepLeaf (*copy)(int item_bytes);
   StepLeaf (*splat)(int item_bytes);  // makes a chunk of the first item of each line
-  // Folds in[0] into what `out` holds. `total` is the operand's type, or F64 for an F32.
+  // Folds in[0] into what `out` holds. Null if `total` is wider than the operand, and there is no
+  // such leaf; there is always one from F32 to F64 for Add and Multiply.
   StepLeaf (*fold)(Op op, Type operand, Type total, FoldAxis axis);
   const MoveLeaves& moves;
 };

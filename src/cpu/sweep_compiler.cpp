@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cstdlib>
 #include <utility>
 
 #include "cpu/sweep.h"
@@ -6,7 +7,9 @@
 namespace strided::cpu {
 namespace {
 
-constexpr int64_t kSweepPF = 1;
+// Lines this far apart are separate runs to the hardware's prefetcher.
+constexpr int64_t kPageBytes = 4096;
+
 // Steps become instructions over numbered values. Each value's number is that of its view.
 class SweepCompiler {
  public:
@@ -27,11 +30,13 @@ class SweepCompiler {
         if (output.step == step) write(value_of(step), output.place);
       }
       for (const auto& fold : request_.folds) {
-        if (body_.steps[fold.step].args[0] == step) emit_fold(value_of(step), fold);
+        if (body_.steps[fold.step].args[0] == step) emit_fold(fold);
       }
     }
     assign_registers();
-    if (kSweepPF) assign_prefetches();
+    // A bare fold of several runs is faster left to the hardware (layouts benchmark, Zen 3).
+    if (sweep_.code.size() > 1 || sweep_.block.lines == 1 || !folds_separate_runs())
+      assign_prefetches();
     return std::move(sweep_);
   }
 
@@ -64,11 +69,17 @@ class SweepCompiler {
     for (const auto& fold : request_.folds) ++steps_[body_.steps[fold.step].args[0]].uses;
   }
 
-  // Such a step is put off, since its users may be able to read the half type themselves.
+  // Such a step is put off, since its users may be able to read the narrow type themselves.
   [[nodiscard]] bool widens(int index) const {
     const Step& step = body_.steps[index];
-    return !request_.inputs[index] && step.kind == StepKind::Cast &&
-           is_half(body_.steps[step.args[0]].type);
+    if (request_.inputs[index] || step.kind != StepKind::Cast) return false;
+    const Type from = body_.steps[step.args[0]].type;
+    return is_half(from) ||
+           (is_integer(step.type) && item_bytes(step.type) == 4 && item_bytes(from) < 4);
+  }
+
+  [[nodiscard]] int unwidened(int step) const {
+    return widens(step) && steps_[step].value == 0 ? body_.steps[step].args[0] : step;
   }
 
   uint16_t value_of(int step) {
@@ -84,9 +95,6 @@ class SweepCompiler {
     const Step& step = body_.steps[index];
     if (step.kind != StepKind::Map || step.type != Type::F32 || step.arity() > 2) return false;
     std::array<int, 2> sources{step.args[0], step.args[step.arity() - 1]};
-    const auto unwidened = [&](int i) {
-      return widens(i) && steps_[i].value == 0 ? body_.steps[i].args[0] : i;
-    };
     Value shape;
     for (const int source : sources) cover(shape, value_of(unwidened(source)));
     // A broadcast operand is better widened once.
@@ -197,15 +205,19 @@ class SweepCompiler {
     give_stand_in(binding);
   }
 
-  void emit_fold(uint16_t value, const SweepRequest::Fold& fold) {
+  void emit_fold(const SweepRequest::Fold& fold) {
     const Step& step = body_.steps[fold.step];
+    const auto leaf_for = [&](int source) {
+      return leaves_.fold(step.op, body_.steps[source].type, step.type, request_.fold_axis);
+    };
+    const int narrow = unwidened(step.args[0]);
+    const int source = leaf_for(narrow) != nullptr ? narrow : step.args[0];
+    const uint16_t value = value_of(source);
     const uint16_t totals = add_value(shape_of(fold.totals));
     bind(fold.totals, totals);
     const uint16_t identity = add_value({});
     bind({.address = fold.identity, .columns = Columns::Item}, identity);
-    const Type operand = body_.steps[step.args[0]].type;
-    emit(leaves_.fold(step.op, operand, step.type, request_.fold_axis), {totals, {value, identity}},
-         {.each_line = true, .each_column = true});
+    emit(leaf_for(source), {totals, {value, identity}}, {.each_line = true, .each_column = true});
   }
 
   // Gives each register value a slot, and returns the largest item of each slot.
@@ -238,6 +250,13 @@ class SweepCompiler {
                             value.item_bytes);
   }
 
+  [[nodiscard]] bool folds_separate_runs() const {
+    return !request_.folds.empty() &&
+           std::ranges::any_of(sweep_.bindings, [](const Sweep::Binding& binding) {
+             return binding.place.in_operand() && std::abs(binding.place.line_bytes) >= kPageBytes;
+           });
+  }
+
   void assign_registers() {
     const std::vector<Value> slots = assign_slots();
     int64_t live_bytes = 0;
@@ -246,13 +265,7 @@ class SweepCompiler {
       if (binding.place.columns == Columns::Dense) live_bytes += binding.place.item_bytes;
     }
     const bool folds_lines = !request_.folds.empty() && request_.fold_axis == FoldAxis::Lines;
-    const bool reads_apart =
-        std::ranges::any_of(sweep_.bindings, [](const Sweep::Binding& binding) {
-          return binding.place.in_operand() && !binding.is_written &&
-                 std::abs(binding.place.line_bytes) >= 4096;
-        });
-    sweep_.block = choose_block(
-        {request_.plane, live_bytes, !request_.folds.empty(), folds_lines, reads_apart});
+    sweep_.block = choose_block(request_.plane, live_bytes, folds_lines || folds_separate_runs());
 
     Dims offsets;
     offsets.reserve(slots.size());

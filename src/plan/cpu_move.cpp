@@ -191,6 +191,18 @@ std::vector<Move> plan_shuffles(Move move, Axes axes, const MoveOptions& options
     sort_for_walking(over, options);
     const auto length = [](const MoveAxis& axis) { return std::min(axis.extent, kLongLoop); };
     repeated.inner = take(over, std::ranges::max_element(over, {}, length));
+    // Pieces that are interleaved in memory go together, so that it is walked once.
+    const auto step = [&](const MoveAxis& axis) {
+      return std::abs(options.follows_source ? axis.stride.from : axis.stride.to);
+    };
+    while (!over.empty() && step(over[0]) < step(repeated.inner) &&
+           std::ssize(repeated.windows) * over[0].extent <= kMaxTableEntries) {
+      const MoveAxis axis = take(over, over.begin());
+      extend(repeated.windows, axis.extent, [&](Window window, int64_t steps) {
+        advance(window.offset, axis.stride, steps);
+        return window;
+      });
+    }
     repeated.outer = std::move(over);
     return repeated;
   };

@@ -24,20 +24,19 @@ constexpr int64_t kMaxStagedBytes = 256 << 10;
 constexpr int64_t kMaxUncachedBytes = 512 << 10;
 // So that threads can share a loop of middling size.
 constexpr int64_t kMinTiles = 8;
-// Keeps a tile's totals near L1.
-constexpr int64_t kMaxKeptItems = 4096;
+// Keeps a tile's totals in L2.
+constexpr int64_t kMaxKeptItems = 16384;
 // Hides the cost of calling a step.
 constexpr int64_t kMinPlaneItems = 256;
 // Rounding this up to chunks wastes under a quarter.
 constexpr int64_t kMinRaggedWidth = 128;
 // The hardware prefetches this many runs at once, in all faster than it does one, or sixteen.
 constexpr int64_t kLinesInFlight = 8;
-// What a block's values may take: L1.
-constexpr int64_t kLiveBytes = 32 << 10;
+// What a block's values may take: half of L1.
+constexpr int64_t kLiveBytes = 16 << 10;
 // Also how far ahead an operand is prefetched.
 constexpr int64_t kMaxBlockItems = 2048;
 constexpr int64_t kMinBlockItems = 128;
-constexpr int64_t kMapLines = 1;
 
 // An operand, as the search for a tile sees it.
 struct Access {
@@ -147,7 +146,11 @@ std::vector<Access> accesses_of(const Loop& loop, bool streams) {
 bool should_fold_columns(const Loop& loop, const Access& largest) {
   const int64_t kept = loop.kept_size();
   const int64_t reduced = loop.reduced_size();
-  if (largest.axes[0] >= loop.kept_rank) return reduced >= std::min(kChunkItems, kept);
+  if (largest.axes[0] >= loop.kept_rank) {
+    // A row of short runs is staged either way, and then only a long one repays joining its lanes.
+    const bool is_staged = loop.extents[largest.axes[0]] < kChunkItems;
+    return reduced >= std::min(is_staged ? kMinPlaneItems : kChunkItems, kept);
+  }
   return kept < std::min(kChunkItems / 2, reduced);
 }
 
@@ -274,7 +277,6 @@ Tiling choose_tiling(const Loop& loop, const TilingRequest& request) {
     search.fill(0, rank, min_items);
     if (request.uncached && folds_columns && passes == 1)
       search.fill(0, loop.kept_rank, kLinesInFlight);
-    if (request.uncached && !reduces) search.fill(0, rank - 1, kMapLines);
 
     Tiling tiling{
         .kind = kind, .tile = std::move(search).balanced(), .folds_columns = folds_columns};
@@ -284,16 +286,13 @@ Tiling choose_tiling(const Loop& loop, const TilingRequest& request) {
   }
 }
 
-Block choose_block(const BlockRequest& request) {
-  const Block plane = request.plane;
+Block choose_block(Block plane, int64_t live_bytes_per_item, bool wants_lines) {
   const auto fitting =
-      static_cast<uint64_t>(kLiveBytes / std::max<int64_t>(request.live_bytes_per_item, 1));
-  int64_t items = std::clamp<int64_t>(std::bit_floor(fitting), kMinBlockItems, kMaxBlockItems);
+      static_cast<uint64_t>(kLiveBytes / std::max<int64_t>(live_bytes_per_item, 1));
+  const int64_t items =
+      std::clamp<int64_t>(std::bit_floor(fitting), kMinBlockItems, kMaxBlockItems);
 
-  const int64_t min_lines = std::min(
-      plane.lines, request.folds_lines   ? kLinesInFlight
-                   : request.reads_apart ? (request.instructions ? kLinesInFlight : kMapLines)
-                                         : 1);
+  const int64_t min_lines = std::min(plane.lines, wants_lines ? kLinesInFlight : 1);
   const int64_t max_width = round_up(items / min_lines, kChunkItems);
   const int64_t width =
       round_up(ceil_div(plane.width, ceil_div(plane.width, max_width)), kChunkItems);

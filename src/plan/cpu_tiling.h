@@ -47,13 +47,6 @@ struct Block {
   int64_t lines;
   int64_t width;  // a multiple of kChunkItems
 };
-struct BlockRequest {
-  Block plane;
-  int64_t live_bytes_per_item;
-  int instructions;
-  bool folds_lines;
-  bool reads_apart;  // some operand's lines are far apart in memory
-};
-Block choose_block(const BlockRequest& request);
+Block choose_block(Block plane, int64_t live_bytes_per_item, bool wants_lines);
 
 }  // namespace strided::cpu

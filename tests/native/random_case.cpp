@@ -181,7 +181,9 @@ class CaseMaker {
     int operand = convert(input, common_type(input, input));
     if (op == Op::Add && one_in(2)) {
       // Sums of bytes are exact in floats.
-      operand = convert(convert(operand, Type::I8), one_in(4) ? Type::F64 : Type::F32);
+      operand =
+          convert(convert(convert(operand, Type::I8), any_of({Type::I8, Type::F16, Type::BF16})),
+                  one_in(4) ? Type::F64 : Type::F32);
     } else if (op == Op::Add || op == Op::Multiply) {
       operand = convert(operand, any_of({Type::U32, Type::I32, Type::I64}));
     }

@@ -47,9 +47,28 @@ void check_sum(const std::vector<float>& items, int64_t rows, int64_t row_stride
   }
 }
 
+// Bytes are summed in 16 bits for a while, which their extreme values must not overflow.
+void check_byte_sums(Type type, int value) {
+  for (const int64_t length : {255, 256, 287, 5000}) {
+    for (const Dims& strides : {Dims{length, 1}, Dims{1, 64}}) {
+      Case test{.loop = {{64, length}, 1, {{0, type, 0, strides}}, {{1, Type::I32, 0, {4, 0}}}},
+                .buffers = {Buffer(64 * length, static_cast<std::byte>(value)), Buffer(64 * 4)}};
+      test.loop.body = {{{StepKind::Load, type},
+                         {StepKind::Cast, Type::I32},
+                         {StepKind::Reduce, Type::I32, Op::Add, {1}}},
+                        {2}};
+      require(to_items<int32_t>(run_case(test)[1]) ==
+                  std::vector<int32_t>(64, value * static_cast<int>(length)),
+              "a sum of bytes is wrong" + describe(test));
+    }
+  }
+}
+
 }  // namespace
 
 void test_long_sums(const Options& options) {
+  check_byte_sums(Type::U8, 255);
+  check_byte_sums(Type::I8, -128);
   constexpr int64_t kItems = 1 << 20;
   std::mt19937_64 random(options.seed);
   std::vector<float> items(kItems);

@@ -178,10 +178,12 @@ void transpose_units(const Move& move, const MoveCall& call) {
   });
 }
 
+// Steps between visits to the same lines for different lanes.
+constexpr int64_t kStepsInCache = 64;
+
 // kWindows is the number of windows for each lane, which then stay in registers, or 0 for any.
 template <typename Lanes, int kWindows>
 void shuffle(const Move& move, const MoveCall& call) {
-  constexpr int64_t kStepsInCache = 64;  // between visits to the same lines for different lanes
   const int count = kWindows == 0 ? move.windows_per_lane : kWindows;
   const auto [extent, stride] = move.inner;
   const int64_t ahead = call.next_from - call.from;
