@@ -7,7 +7,7 @@ from typing import Any, ParamSpec, TypeVar, overload
 import mlx.core as mx
 
 from ._call import Order, is_row_major
-from ._ext import clock, lower_graph
+from ._ext import clock, lower_graph, node_ids
 from ._trees import arrays_in, with_arrays
 
 __all__ = ["async_eval", "eval", "fuse", "jvp", "vjp"]
@@ -39,10 +39,12 @@ def fuse(fn: Callable[..., Any] | None = None, *, order: Order = "K") -> Callabl
 
     @wraps(fn, updated=())
     def fused(*args: Any, **kwargs: Any) -> Any:
-        since = clock()
-        result = fn(*args, **kwargs)
         # Arguments only end the walk early, so a module's weights are not worth listing.
         arguments = arrays_in((args, kwargs), into_objects=False)
+        since, nodes = clock(), node_ids(arguments)
+        result = fn(*args, **kwargs)
+        if node_ids(arguments) != nodes:  # `x += 1` makes an argument name the function's own work
+            arguments = []
         outputs = lower_graph(arrays_in([result]), arguments, since, row_major)
         return with_arrays(result, iter(outputs)) if row_major else result
 

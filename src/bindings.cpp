@@ -127,6 +127,12 @@ void bind_lowering(nb::module_& m) {
         [](const ArrayList& outputs, const ArrayList& arguments, int64_t since, bool row_major) {
           return lower_graph(outputs, arguments, since, row_major);
         });
+  m.def("node_ids", [](const ArrayList& arrays) {
+    std::vector<std::uintptr_t> ids;
+    ids.reserve(arrays.size());
+    for (const mx::array* array : arrays) ids.push_back(array->id());
+    return ids;
+  });
   m.def("clock", &lowering_clock);
   m.def("multiply_high", &multiply_high);
   m.def("explain", [](const ArrayList& arrays) {

@@ -398,3 +398,17 @@ def test_contiguous_holds_through_a_reshape(view, reshape):
     assert run_ours(result)["kernels"] == 1
     assert is_row_major(result)
     assert_equal(result, to_numpy(reshape(view(x))))
+
+
+def test_work_done_in_place_on_arguments_is_fused():
+    @ms.fuse
+    def step(x, state):
+        x += 1
+        x *= 2
+        state["total"] = state["total"] + x.sum(0)
+        return x, state
+
+    x, state = step(distinct((2, 3)), {"total": distinct((3,))})
+    assert run_ours(x, state["total"])["kernels"] == 2
+    assert x.tolist() == [[2, 4, 6], [8, 10, 12]]
+    assert state["total"].tolist() == [10, 15, 20]
