@@ -94,8 +94,12 @@ std::vector<mx::array> lower_graph(Arrays roots, Arrays arguments, int64_t since
   const int64_t min_bytes = settings.min_bytes;
   History& past = history;
   // Rewriting takes no lock, so another thread's nodes are left alone.
+  int own_stream = -1;
   const auto is_ours = [&](const mx::array& array) {
-    return is_own_stream(array.primitive().stream()) && !past.walked_before(array, since);
+    const mx::Stream& stream = array.primitive().stream();
+    if (stream.index != own_stream && !is_own_stream(stream)) return false;
+    own_stream = stream.index;
+    return !past.walked_before(array, since);
   };
   const auto admit = [&](const mx::array& array) {
     if (!is_ours(array)) return false;

@@ -20,6 +20,7 @@ constexpr int kNodesForEachPiece = 8;
 constexpr int kMaxInputs = kMaxOperands - 2;
 // Inputs this far apart are not checked for being one array, which keeps lowering linear.
 constexpr ptrdiff_t kInputsCompared = 64;
+constexpr size_t kLookAhead = 24;  // nodes
 
 struct State {
   std::optional<Meaning> meaning;  // of a Strided node: its root's
@@ -50,7 +51,9 @@ class Lowering {
     for (const int root : walk.root_vertices) {
       if (root != Walk::kLeaf) states_[root].wants_row_major = row_major;
     }
-    for (const int vertex : walk.order) {
+    for (size_t position = 0; position < walk.order.size(); ++position) {
+      prefetch_after(position);
+      const int vertex = walk.order[position];
       if (!states_[vertex].taken && may_be_root(classify(vertex))) lower_from(vertex);
     }
   }
@@ -61,6 +64,18 @@ class Lowering {
 
  private:
   [[nodiscard]] const mx::array& array(int vertex) const { return *walk_->vertices[vertex].array; }
+
+  void prefetch_after(size_t position) const {
+    const std::vector<int>& order = walk_->order;
+    if (position + 2 * kLookAhead >= order.size()) return;
+    const Walk::Vertex& far = walk_->vertices[order[position + 2 * kLookAhead]];
+    prefetch_node(far.id);
+    __builtin_prefetch(far.array);
+    const int near = order[position + kLookAhead];
+    if (states_[near].taken) return;  // and perhaps freed
+    __builtin_prefetch(&array(near).primitive());
+    for (const mx::array& input : array(near).inputs()) prefetch_node(input.id());
+  }
 
   // Each node is read when it is first needed, and rewritten while it is still in the cache.
   State& classify(int vertex) {

@@ -22,6 +22,8 @@ void Walk::run(Arrays roots, const Rules& rules) {
   const auto meet = [&](const mx::array& array, bool is_root) {
     if (!is_pending(array)) return kLeaf;
     if (!array.siblings().empty() && rules.on_siblings) rules.on_siblings(array, is_root);
+    __builtin_prefetch(array.inputs().data());
+    __builtin_prefetch(&array.primitive());
     const long uses = use_count(array);
     const int next = static_cast<int>(vertices.size());
     const bool may_repeat = uses > 1 || (is_root && roots.size() + rules.stops.size() > 1);
@@ -38,6 +40,7 @@ void Walk::run(Arrays roots, const Rules& rules) {
     const int vertex = stack_.back();
     stack_.pop_back();
     const mx::array& array = *vertices[vertex].array;
+    for (const mx::array& input : array.inputs()) prefetch_node(input.id());
     if (vertices[vertex].entered() || (rules.admit && !rules.admit(array))) continue;
     vertices[vertex].first_edge = static_cast<int>(edges.size());
     vertices[vertex].edge_count = static_cast<int>(array.inputs().size());

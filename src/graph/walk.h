@@ -1,6 +1,7 @@
 // The pending part of a lazy graph, as a flat table. Nothing here recurses.
 #pragma once
 
+#include <bit>
 #include <cstdint>
 #include <functional>
 #include <span>
@@ -14,6 +15,14 @@ namespace mx = mlx::core;
 
 using Arrays = std::span<const mx::array* const>;
 
+// A node spans several cache lines, and a large graph is not in the cache.
+inline void prefetch_node(std::uintptr_t id) {
+  constexpr int kNodeBytes = 384;
+  for (int offset = -16; offset < kNodeBytes; offset += 64) {
+    __builtin_prefetch(std::bit_cast<const char*>(id) + offset);
+  }
+}
+
 // The table points at MLX's own input slots. Copies would change the use counts that it reads.
 class Walk {
  public:
@@ -21,6 +30,7 @@ class Walk {
 
   struct Vertex {
     const mx::array* array;
+    std::uintptr_t id = array->id();
     int first_edge = -1;  // stays -1 if the walk stopped here
     int edge_count = 0;
     long uses = 0;       // MLX's count, when the vertex was last met
