@@ -23,6 +23,9 @@ constexpr int kBusyWaves = 4;       // so that the last wave is a small part of 
 constexpr int kMinRoundsInShare = 2;
 // Partial results stay under 2% of the input, for 8-byte keys and 1-byte items too.
 constexpr int64_t kMinItemsInShare = 512;
+constexpr int64_t kMinBytesInTwoPassShare = 1000;
+// A shorter row is still in the cache when its second pass starts.
+constexpr int64_t kMinRoundsToShift = 4;
 
 class Planner {
  public:
@@ -40,9 +43,14 @@ class Planner {
       }
     }
     GpuLaunch whole = plan_folds(loop, 1);
-    const int64_t shares = shares_for(whole);
+    const bool shift =
+        whole.rounds >= tune("T_SHIFT", kMinRoundsToShift) && has_shiftable_pass(loop);
+    const int64_t shares = shift ? shares_for_two_passes(whole) : shares_for(whole);
     const auto folds = std::ranges::count(loop.body.steps, StepKind::Reduce, &Step::kind);
-    if (shares > 1 && loop.operand_count() + folds <= kMaxOperands) return add_split(loop, shares);
+    if (shares > 1 &&
+        loop.operand_count() + std::max<int64_t>(folds, kMaxPartials) <= kMaxOperands) {
+      return add_split(loop, shares, shift);
+    }
     plan.launches.push_back(std::move(whole));
   }
 
@@ -67,8 +75,7 @@ class Planner {
     const int64_t shares =
         std::min({ceil_div(tune("T_WAVES", kBusyWaves) * limits_.busy_groups, groups),
                   whole.rounds / kMinRoundsInShare, whole.loop.reduced_size() / kMinItemsInShare});
-    // Shares hold whole rounds, so fewer may be needed.
-    return shares < 2 ? 1 : ceil_div(whole.rounds, ceil_div(whole.rounds, shares));
+    return whole_rounds(whole, shares);
   }
 
   void add_map(const Loop& loop) {
@@ -89,59 +96,26 @@ class Planner {
     plan.launches.push_back(plan_rows(loop, limits_, wide));
   }
 
-  // Room for `copies` items for each row of the loop, one copy after another.
-  Operand reserve(const Loop& loop, Type type, int64_t copies) {
-    Operand operand{kScratchBuffer, type, plan.scratch_bytes, Dims(loop.rank())};
-    int64_t bytes = item_bytes(type);
-    for (int axis = loop.kept_rank - 1; axis >= 0; --axis) {
-      operand.strides_bytes[axis] = bytes;
-      bytes *= loop.extents[axis];
+  // A share that two passes read must stay on chip, so it is as short as its partial results allow.
+  [[nodiscard]] int64_t shares_for_two_passes(const GpuLaunch& whole) const {
+    int narrowest = sizeof(float);
+    for (const Operand& load : whole.loop.loads) {
+      if (streams(whole.loop, load)) narrowest = std::min(narrowest, item_bytes(load.type));
     }
-    plan.scratch_bytes += ceil_div(bytes * copies, kMaxAccessBytes) * kMaxAccessBytes;
-    return operand;
+    const int64_t most = whole.loop.reduced_size() * narrowest / kMinBytesInTwoPassShare;
+    return whole_rounds(whole, std::min({most, whole.rounds, limits_.max_groups_yz}));
   }
 
-  // The first pass becomes a launch that folds shares and one that joins them. What follows it is
-  // planned again.
-  void add_split(const Loop& loop, int64_t shares) {
-    const Schedule when = schedule(loop);
-    std::vector<int> folds;
-    for (int i = 0; i < std::ssize(loop.body.steps); ++i) {
-      if (loop.body.steps[i].kind == StepKind::Reduce && when.pass[i] == 1) folds.push_back(i);
-    }
-    const auto storing_folds = [&](int64_t copies) {
-      Loop pass = loop;
-      pass.body.results = folds;
-      pass.stores.clear();
-      for (const int fold : folds)
-        pass.stores.push_back(reserve(loop, loop.body.steps[fold].type, copies));
-      return pass;
-    };
+  // Shares hold whole rounds, so fewer may be needed.
+  static int64_t whole_rounds(const GpuLaunch& whole, int64_t shares) {
+    return shares < 2 ? 1 : ceil_div(whole.rounds, ceil_div(whole.rounds, shares));
+  }
 
-    Loop partial = storing_folds(shares);
-    const bool ends_here = when.passes == 1 && !loop.varies_within_row(loop.stores[0]);
-    Loop join = ends_here ? loop : storing_folds(1);
-    const std::vector<Operand> joined = join.stores;
-    for (auto i = std::ssize(folds) - 1; i >= 0; --i) {
-      Operand partials = partial.stores[i];
-      partials.strides_bytes.back() = loop.kept_size() * item_bytes(partials.type);
-      fold_instead(join, folds[i], partials);
-    }
-    std::fill(join.extents.begin() + join.kept_rank, join.extents.end(), 1);
-    join.extents.back() = shares;
-    prune(partial);
-    prune(join);
-    simplify(join);
-    plan.launches.push_back(plan_folds(partial, shares));
-    plan.launches.push_back(plan_reduce(join, limits_, overrides_.wide_indices));
-    if (ends_here) return;
-
-    Loop rest = loop;
-    for (size_t i = 0; i < folds.size(); ++i) load_instead(rest, folds[i], joined[i]);
-    prune(rest);
-    if (!rest.body.reduces()) rest.kept_rank = rest.rank();
-    simplify(rest);
-    add(rest);
+  void add_split(const Loop& loop, int64_t shares, bool shift) {
+    Split split = split_rows(loop, shares, shift, plan.scratch_bytes);
+    plan.launches.push_back(plan_folds(split.partial, shares));
+    add(split.join);
+    if (split.rest) add(*split.rest);
   }
 
   const DeviceLimits& limits_;

@@ -11,11 +11,9 @@
 #include "plan/device_limits.h"
 #include "plan/kernel_kind.h"
 #include "plan/loop.h"
+#include "plan/shares.h"
 
 namespace strided {
-
-// Holds partial results between the launches of one plan.
-inline constexpr int kScratchBuffer = -2;
 
 // How a kernel moves a run of one operand's items.
 struct Access {

@@ -1,7 +1,6 @@
 #include "plan/rewrite.h"
 
 #include <algorithm>
-#include <utility>
 
 #include "plan/simplify.h"
 
@@ -25,34 +24,25 @@ Operand at_item(Operand operand, const Loop& loop, int64_t item) {
 
 }  // namespace
 
-void prune(Loop& loop) {
+int Editor::load(const Operand& operand) { return loop_.body.add(load_step(loop_, operand)); }
+
+Loop rewrite(const Loop& loop, const Replacement& replacement) {
   const std::vector<bool> needed = loop.body.needed_by(loop.body.results, true);
-  const std::vector<Step> steps = std::exchange(loop.body.steps, {});
-  const std::vector<Operand> loads = std::exchange(loop.loads, {});
-  std::vector<int> renamed(steps.size());
-  for (size_t i = 0; i < steps.size(); ++i) {
-    if (!needed[i]) continue;
-    Step step = steps[i];
+  Loop result = loop;
+  result.body.steps.clear();
+  result.loads.clear();
+  Editor editor(result);
+  std::vector<int> renamed;
+  for (int i = 0; i < std::ssize(loop.body.steps); ++i) {
+    Step step = loop.body.steps[i];
     for (int arg = 0; arg < step.arity(); ++arg) step.args[arg] = renamed[step.args[arg]];
-    renamed[i] =
-        loop.body.add(step.kind == StepKind::Load ? load_step(loop, loads[step.args[0]]) : step);
+    std::optional<int> value = needed[i] ? std::nullopt : std::optional(-1);
+    if (!value && replacement) value = replacement(i, renamed, editor);
+    if (!value && step.kind == StepKind::Load) value = editor.load(loop.loads[step.args[0]]);
+    renamed.push_back(value ? *value : result.body.add(step));
   }
-  for (int& result : loop.body.results) result = renamed[result];
-}
-
-void load_instead(Loop& loop, int step, const Operand& operand) {
-  loop.body.steps[step] = load_step(loop, operand);
-}
-
-void fold_instead(Loop& loop, int step, const Operand& operand) {
-  std::vector<Step>& steps = loop.body.steps;
-  for (Step& other : steps) {
-    for (int arg = 0; arg < other.arity(); ++arg)
-      other.args[arg] += other.args[arg] >= step ? 1 : 0;
-  }
-  for (int& result : loop.body.results) result += result >= step ? 1 : 0;
-  steps[step].args[0] = step;
-  steps.insert(steps.begin() + step, load_step(loop, operand));
+  for (int& step : result.body.results) step = renamed[step];
+  return replacement ? rewrite(result) : result;
 }
 
 std::optional<Loop> unroll_rows(const Loop& loop) {

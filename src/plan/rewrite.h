@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <vector>
 
@@ -9,14 +10,26 @@
 
 namespace strided {
 
-// Drops the steps and the loads that no store needs.
-void prune(Loop& loop);
+// Appends steps to a loop's body, and returns their numbers.
+class Editor {
+ public:
+  explicit Editor(Loop& loop) : loop_(loop) {}
+  int load(const Operand& operand);
+  int constant(Type type, uint64_t bits) { return loop_.body.add_constant(type, bits); }
+  int apply(Op op, int a, int b = 0, int c = 0) { return loop_.body.add_map(op, a, b, c); }
+  int fold(Op op, int value) {
+    return loop_.body.add({StepKind::Reduce, loop_.body.steps[value].type, op, {value}});
+  }
 
-// Makes `step` a load of `operand`. Steps are renumbered only by prune.
-void load_instead(Loop& loop, int step, const Operand& operand);
+ private:
+  Loop& loop_;
+};
 
-// Makes `step` fold a load of `operand`. The later steps move up by one.
-void fold_instead(Loop& loop, int step, const Operand& operand);
+// Gets a step's number, and the new numbers of the steps before it. It may return a step to stand
+// in.
+using Replacement = std::function<std::optional<int>(int, const std::vector<int>&, Editor&)>;
+// The loop with some steps replaced, and without the steps and loads that no store needs.
+Loop rewrite(const Loop& loop, const Replacement& replacement = {});
 
 // The loop as a map with loads and stores for each item of a row. Nothing if that passes the
 // limits of a body.

@@ -27,11 +27,6 @@ int Arithmetic::bitcast(int value, Type type) {
   return type_of(value) == type ? value : body_.add({StepKind::Bitcast, type, {}, {value}});
 }
 
-int Arithmetic::apply(Op op, int a, int b, int c) {
-  const Type type = info(op).has(kCompares) ? Type::U8 : type_of(op == Op::Select ? b : a);
-  return body_.add({StepKind::Map, type, op, {a, b, c}});
-}
-
 int Arithmetic::fold(Op op, int value) {
   return folds_ ? body_.add({StepKind::Reduce, type_of(value), op, {value}}) : value;
 }

@@ -36,7 +36,7 @@ class Arithmetic {
   int usable(int value, Dtype dtype);
   int convert(int value, Type type);
   int bitcast(int value, Type type);
-  int apply(Op op, int a, int b = 0, int c = 0);
+  int apply(Op op, int a, int b = 0, int c = 0) { return body_.add_map(op, a, b, c); }
   int fold(Op op, int value);
   int zero(Type type);
   int is_nonzero(int value);

@@ -79,6 +79,11 @@ int Body::add(const Step& step) {
   return static_cast<int>(position);
 }
 
+int Body::add_map(Op op, int a, int b, int c) {
+  const Type type = info(op).has(kCompares) ? Type::U8 : steps[op == Op::Select ? b : a].type;
+  return add({StepKind::Map, type, op, {a, b, c}});
+}
+
 int Body::add_constant(Type type, uint64_t bits) {
   // Equal constants are not shared: a kernel's text would then depend on their values.
   constants.push_back(bits);

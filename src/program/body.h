@@ -54,6 +54,7 @@ struct Body {
                                             bool through_reductions) const;
   // Appends a step, unless an equal one is there, and returns its number.
   int add(const Step& step);
+  int add_map(Op op, int a, int b = 0, int c = 0);
   int add_constant(Type type, uint64_t bits);
 };
 
