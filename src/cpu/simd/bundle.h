@@ -47,7 +47,6 @@ inline constexpr int kBundleItems = kBatches * Batch::size;
 STRIDED_OPERATOR(Floats, Floats, +)
 STRIDED_OPERATOR(Floats, Floats, -)
 STRIDED_OPERATOR(Floats, Floats, *)
-STRIDED_OPERATOR(Floats, Floats, /)
 STRIDED_OPERATOR(Floats, Floats, &)
 STRIDED_OPERATOR(Floats, Floats, ^)
 STRIDED_OPERATOR(Mask, Floats, <)
@@ -62,7 +61,14 @@ STRIDED_INLINE Floats operator-(const Floats& x) { STRIDED_EACH(Floats, -x.batch
 STRIDED_INLINE Ints operator<<(const Ints& x, int bits) { STRIDED_EACH(Ints, x.batches[i] << bits); }
 STRIDED_INLINE Ints operator>>(const Ints& x, int bits) { STRIDED_EACH(Ints, x.batches[i] >> bits); }
 STRIDED_INLINE Floats magnitude(const Floats& x) { STRIDED_EACH(Floats, xsimd::abs(x.batches[i])); }
+#ifdef __aarch64__
+// On arm64 xsimd only refines estimates of these two, which is wrong for infinities and subnormals.
+STRIDED_INLINE Floats operator/(const Floats& a, const Floats& b) { STRIDED_EACH(Floats, vdivq_f32(a.batches[i], b.batches[i])); }
+STRIDED_INLINE Floats root(const Floats& x) { STRIDED_EACH(Floats, vsqrtq_f32(x.batches[i])); }
+#else
+STRIDED_INLINE Floats operator/(const Floats& a, const Floats& b) { STRIDED_EACH(Floats, a.batches[i] / b.batches[i]); }
 STRIDED_INLINE Floats root(const Floats& x) { STRIDED_EACH(Floats, xsimd::sqrt(x.batches[i])); }
+#endif
 // clang-format on
 
 STRIDED_INLINE Ints bits_of(const Floats& x) {
