@@ -92,7 +92,11 @@ STRIDED_INLINE bool all(const Mask& mask) {
   _Pragma("GCC unroll 4") for (int i = 1; i < kBatches; ++i) joined = joined & mask.batches[i];
   return xsimd::all(joined);
 }
-STRIDED_INLINE bool any(const Mask& mask) {
+STRIDED_INLINE bool any(Mask mask) {
+#ifdef __aarch64__
+  // Else clang compares the lanes' fmaxnm, in which a signalling NaN hides its neighbours.
+  for (auto& batch : mask.batches) asm("" : "+w"(batch.data));
+#endif
   auto joined = mask.batches[0];
   _Pragma("GCC unroll 4") for (int i = 1; i < kBatches; ++i) joined = joined | mask.batches[i];
   return xsimd::any(joined);
