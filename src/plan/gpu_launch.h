@@ -6,7 +6,6 @@
 #include <span>
 
 #include "plan/gpu_plan.h"
-#include "plan/tune.h"
 
 namespace strided {
 

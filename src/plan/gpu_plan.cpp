@@ -36,15 +36,14 @@ class Planner {
     if (!loop.body.reduces()) return add_map(loop);
     if (loop.kept_rank > 0 && loop.reduced_size() <= kMaxUnrolledRowForTiles) {
       const std::optional<Loop> map = unroll_rows(loop);
-      if (map && (loop.reduced_size() <= tune("T_UNROLL", kMaxUnrolledRow) || wants_tiles(*map))) {
+      if (map && (loop.reduced_size() <= kMaxUnrolledRow || wants_tiles(*map))) {
         add_map(*map);
         plan.launches.back().detail += ", each reduced row written out";
         return;
       }
     }
     GpuLaunch whole = plan_folds(loop, 1);
-    const bool shift =
-        whole.rounds >= tune("T_SHIFT", kMinRoundsToShift) && has_shiftable_pass(loop);
+    const bool shift = whole.rounds >= kMinRoundsToShift && has_shiftable_pass(loop);
     const int64_t shares = shift ? shares_for_two_passes(whole) : shares_for(whole);
     const auto folds = std::ranges::count(loop.body.steps, StepKind::Reduce, &Step::kind);
     if (shares > 1 &&
@@ -73,7 +72,7 @@ class Planner {
     const bool tiled = whole.skeleton == Skeleton::TileFolds;
     if (groups * (tiled ? 1 : kSplitBelowBusy) >= limits_.busy_groups) return 1;
     const int64_t shares =
-        std::min({ceil_div(tune("T_WAVES", kBusyWaves) * limits_.busy_groups, groups),
+        std::min({ceil_div(kBusyWaves * limits_.busy_groups, groups),
                   whole.rounds / kMinRoundsInShare, whole.loop.reduced_size() / kMinItemsInShare});
     return whole_rounds(whole, shares);
   }

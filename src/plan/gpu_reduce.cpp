@@ -17,6 +17,7 @@ constexpr int kMixedRun = 4;  // each way, when operands disagree on the inner a
 constexpr int kMixedLanes = 16;
 constexpr int64_t kMinItemsForOneBatch = int64_t{1} << 18;
 constexpr int kSpreadRows = 4;
+constexpr int kMaxShortBatches = 8;
 constexpr int64_t kMinRunBytes = 64;  // an operand with shorter runs is better staged
 constexpr int64_t kMaxRowForStoreOrder = 32;
 // A loop this small is in the cache. It takes a sector from each row, to have more threadgroups.
@@ -99,9 +100,7 @@ int loads_in_flight(const Shape& shape, bool reused) {
     // A held item takes a whole register.
     if (streams(shape.loop, load)) bytes += items * std::max(item_bytes(load.type), reused ? 4 : 1);
   }
-  const int by_bytes =
-      (reused ? tune("T_HELD", 2 * kBytesInFlight) : tune("T_REDBYTES", kBytesInFlight)) /
-      std::max(bytes, 1);
+  const int by_bytes = (reused ? 2 * kBytesInFlight : kBytesInFlight) / std::max(bytes, 1);
   const int by_code = kMaxUnrolledSteps / (static_cast<int>(shape.loop.body.steps.size()) * items);
   return static_cast<int>(
       std::bit_floor<unsigned>(std::clamp(std::min(by_bytes, by_code), 1, kMaxLoadsInFlight)));
@@ -120,7 +119,7 @@ Shape choose_shape(const Loop& loop, const DeviceLimits& limits) {
 
   // Short rows cannot fill a batch, and a lone column is too narrow, so a thread takes several.
   const int64_t kept = loop.kept_size();
-  const bool is_short = shape.runs <= int64_t{shape.batch} * tune("T_SHORT", 8);
+  const bool is_short = shape.runs <= int64_t{shape.batch} * kMaxShortBatches;
   if (!shape.rows_adjoin && kept >= int64_t{kSpreadRows} * kSimdWidth &&
       (is_short || (any_across && !reused))) {
     shape.rows = std::clamp(shape.batch / 2, 1, kSpreadRows);
@@ -134,7 +133,7 @@ Shape choose_shape(const Loop& loop, const DeviceLimits& limits) {
   const int spare_bits = thread_bits - log2_ceil(ceil_div(kept, shape.rows));
   int wanted_bits = thread_bits;
   if (mixed) {
-    wanted_bits = log2_ceil(tune("T_MIXED", kMixedLanes));
+    wanted_bits = log2_ceil(kMixedLanes);
   } else if (any_across) {
     const int64_t inner = ceil_div(unbroken_items(loop), shape.rows_adjoin ? shape.rows : 1);
     shape.lane_shift = std::min(log2_ceil(inner), simd_bits);

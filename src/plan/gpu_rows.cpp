@@ -29,8 +29,7 @@ int runs_in_flight(const Loop& loop, int run) {
   for (const Operand& load : loop.loads) {
     if (loop.rank() > 0 && load.strides_bytes.back() != 0) bytes += item_bytes(load.type) * run;
   }
-  const int by_bytes =
-      tune("T_ROWBYTES", kBytesInFlight) / std::max(bytes, item_bytes(loop.stores[0].type) * run);
+  const int by_bytes = kBytesInFlight / std::max(bytes, item_bytes(loop.stores[0].type) * run);
   const int by_code = kMaxUnrolledSteps / (static_cast<int>(loop.body.steps.size()) * run);
   return static_cast<int>(
       std::bit_floor<unsigned>(std::clamp(std::min(by_bytes, by_code), 1, kMaxRunsInFlight)));

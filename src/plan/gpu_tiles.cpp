@@ -76,8 +76,8 @@ Order grid_order(const Loop& loop, const Dims& tile, const std::vector<Side>& si
         std::ranges::find_if(side.order, [&](int axis) { return tile[axis] < loop.extents[axis]; });
     if (end == side.order.end()) continue;
     const int64_t count = ceil_div(loop.extents[*end], tile[*end]);
-    priority[*end] = std::min(
-        priority[*end], count * (&side == sides.data() ? 1 : tune("T_NB", kStoreNeighbourBias)));
+    priority[*end] =
+        std::min(priority[*end], count * (&side == sides.data() ? 1 : kStoreNeighbourBias));
   }
   Order order = sides[0].order;
   std::ranges::stable_sort(
@@ -92,9 +92,8 @@ std::vector<Side> sides_of(const Loop& loop, const std::vector<int>& staged) {
   // The fewer results there are, the less their order matters.
   sides[0].weight *= static_cast<int>(std::min<int64_t>(loop.reduced_size() / 2 + 1, kSimdWidth));
   for (const int i : staged) {
-    const int bias = misaligned && !loop.body.reduces() && staged.size() == 1
-                         ? tune("T_MB", kMisalignedStoreBias)
-                         : 1;
+    const int bias =
+        misaligned && !loop.body.reduces() && staged.size() == 1 ? kMisalignedStoreBias : 1;
     sides.push_back({axes_by_stride(loop.loads[i]), item_bytes(loop.loads[i].type) * bias});
   }
   // Room that no operand has a use for goes to the reduced axes.
@@ -161,10 +160,9 @@ std::optional<GpuLaunch> plan_tiles(const Loop& loop, const DeviceLimits& limits
     widest = std::max<int64_t>(widest, item_bytes(loop.loads[i].type));
     staged_bytes += item_bytes(loop.loads[i].type);
   }
-  const int64_t fitting =
-      tune("T_SHARED", limits.shared_bytes) / std::max<int64_t>(staged_bytes, 1);
-  const auto room = static_cast<int64_t>(
-      std::bit_floor<uint64_t>(std::min(tune("T_TILE", kTileBytes) / widest, fitting)));
+  const int64_t fitting = limits.shared_bytes / std::max<int64_t>(staged_bytes, 1);
+  const auto room =
+      static_cast<int64_t>(std::bit_floor<uint64_t>(std::min(kTileBytes / widest, fitting)));
   for (int max_steps = kMaxSweepSteps; max_steps >= 1; max_steps /= 2) {
     for (int64_t capacity = room; capacity >= kSimdWidth; capacity = capacity * 7 / 8) {
       const auto tiling = try_tiling(loop, staged, room, capacity, max_steps, limits.max_threads);

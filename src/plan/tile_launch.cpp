@@ -11,7 +11,7 @@ namespace {
 
 constexpr int kMaxPatchRank = 10;  // 256 threads with 4 items each cover 2^10 items
 constexpr int kGridRankQuantum = 8;
-constexpr int kMaxStageBatch = 16;
+constexpr int kMaxStageBatch = 32;
 constexpr int kPaddingShare = 8;
 constexpr int kGuardBits = 31;
 constexpr int64_t kRealStep = int64_t{1} << kGuardBits;  // the guard bit that spare steps lack
@@ -195,7 +195,7 @@ std::optional<GpuLaunch> launch_tiles(const Loop& loop, const Tiling& tiling,
 
   const int64_t full_steps = tiling.room / limits.max_threads / tiling.sweeps.back().run;
   const int stage_batch = static_cast<int>(
-      std::clamp<int64_t>(full_steps, 1, std::min(tiling.max_steps, tune("T_SB", kMaxStageBatch))));
+      std::clamp<int64_t>(full_steps, 1, std::min(tiling.max_steps, kMaxStageBatch)));
   push_groups(launch, tiling, *guard, shares, share_items);
   const int grid_rank = push_grid(launch, tiling, *guard);
   push_sweep(launch, last, tile, columns, &*guard, tiling.batch, tiling.max_steps);
