@@ -165,13 +165,18 @@ void place_output(const Launch& launch, const std::vector<mx::array>& inputs, mx
 
 }  // namespace
 
-bool runs_on_gpu([[maybe_unused]] const Region& region, [[maybe_unused]] const mx::Stream& stream) {
+bool uses_gpu([[maybe_unused]] const mx::Stream& stream) {
 #ifdef STRIDED_EMULATES_GPU
-  return std::ranges::none_of(region.nodes(),
-                              [](const Node& n) { return n.dtype.type == Type::F64; });
+  return true;
 #else
   return stream.device.type == mx::Device::gpu;
 #endif
+}
+
+// MLX refuses float64 on a real GPU's stream, but not on one that is emulated.
+bool runs_on_gpu(const Region& region, const mx::Stream& stream) {
+  const auto is_double = [](const Node& node) { return node.dtype.type == Type::F64; };
+  return uses_gpu(stream) && std::ranges::none_of(region.nodes(), is_double);
 }
 
 bool may_share(const Region& region, size_t buffer_bytes) {

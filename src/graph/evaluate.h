@@ -15,6 +15,7 @@ namespace mx = mlx::core;
 void evaluate(const CompiledRegion& compiled, const std::vector<mx::array>& inputs,
               mx::array& output, const mx::Stream& stream);
 
+bool uses_gpu(const mx::Stream& stream);
 bool runs_on_gpu(const Region& region, const mx::Stream& stream);
 
 // Whether a buffer of this size may back the region's result without holding much more memory.

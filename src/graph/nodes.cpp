@@ -5,6 +5,7 @@
 #include <typeinfo>
 #include <unordered_map>
 
+#include "graph/evaluate.h"
 #include "graph/internals.h"
 #include "graph/primitive.h"
 #include "mlx/ops.h"
@@ -246,7 +247,9 @@ void read_params(const mx::array& array, NodeKind kind, std::vector<int32_t>& pa
     case NodeKind::Concatenate:
       return params.push_back(as<mx::Concatenate>(array).state());
     case NodeKind::ArgReduce:
-      return params.push_back(as<mx::ArgReduce>(array).state().second);
+      // The CPU is quicker over two passes of narrow steps, with the row in its cache.
+      return add(std::array{as<mx::ArgReduce>(array).state().second,
+                            uses_gpu(array.primitive().stream()) ? 1 : 0});
     case NodeKind::Softmax:
       return params.push_back(as<mx::Softmax>(array).state() ? 1 : 0);
     default:

@@ -9,6 +9,8 @@ namespace {
 // What a thread loads before it uses any of it. With less, an H100 waits on latency; with more,
 // registers limit its threads (`layouts` and `blocks`).
 constexpr int kBytesInFlight = 32;
+// Each thread loads every scalar, which must not outnumber its runs (benchmarks/sparse.py).
+constexpr int kBytesForEachScalar = 8;
 constexpr int kMaxRunsInFlight = 16;
 // Steps times items in one thread. It bounds compile time and code size.
 constexpr int kMaxUnrolledSteps = 1024;
@@ -26,10 +28,13 @@ int widest_item(const Loop& loop, int axis) {
 
 int runs_in_flight(const Loop& loop, int run) {
   int bytes = 0;
+  int scalars = 0;
   for (const Operand& load : loop.loads) {
+    scalars += loop.items(load) == 1 ? 1 : 0;
     if (loop.rank() > 0 && load.strides_bytes.back() != 0) bytes += item_bytes(load.type) * run;
   }
-  const int by_bytes = kBytesInFlight / std::max(bytes, item_bytes(loop.stores[0].type) * run);
+  const int by_bytes = (kBytesInFlight + scalars * kBytesForEachScalar) /
+                       std::max(bytes, item_bytes(loop.stores[0].type) * run);
   const int by_code = kMaxUnrolledSteps / (static_cast<int>(loop.body.steps.size()) * run);
   return static_cast<int>(
       std::bit_floor<unsigned>(std::clamp(std::min(by_bytes, by_code), 1, kMaxRunsInFlight)));

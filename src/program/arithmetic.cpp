@@ -96,12 +96,13 @@ int Arithmetic::order_key(Op op, int value) {
   return apply(Op::Select, apply(Op::NotEqual, value, value), constant(kAllOnes), key);
 }
 
-int Arithmetic::arg_reduce(Op op, int value, int position, Dtype dtype) {
+int Arithmetic::arg_reduce(Op op, int value, int position, Dtype dtype, bool one_pass) {
   value = usable(value, dtype);
-  if (item_bytes(type_of(value)) == 8) {
-    // No room for the position beside the value: find the value, then its first position.
-    const int found = apply(Op::LogicalOr, apply(Op::Equal, value, fold(op, value)),
-                            apply(Op::NotEqual, value, value));
+  // An 8-byte value leaves no room in a key for its position.
+  if (!one_pass || item_bytes(type_of(value)) == 8) {
+    int found = apply(Op::Equal, value, fold(op, value));
+    if (!is_integer(type_of(value)))
+      found = apply(Op::LogicalOr, found, apply(Op::NotEqual, value, value));
     const int nowhere = body_.add_constant(Type::U32, kAllOnes);
     return fold(Op::Minimum, apply(Op::Select, found, position, nowhere));
   }

@@ -24,7 +24,7 @@ class Arithmetic {
   void set_row_length(int64_t length) { folds_ = length > 1; }
   int reduce(Op op, int value, Dtype from, Dtype to);
   int reduce_nothing(Op op, Dtype dtype);
-  int arg_reduce(Op op, int value, int position, Dtype dtype);
+  int arg_reduce(Op op, int value, int position, Dtype dtype, bool one_pass);
   int softmax(int value, int row_value, Dtype dtype);
   int log_sum_exp(int row_value, Dtype dtype);
 

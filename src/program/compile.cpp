@@ -191,8 +191,9 @@ class PartBuilder {
     const int arg = node.args[0];
     const Node& operand = facts_.nodes[arg];
     const int32_t last_axis = operand.rank() - 1;
-    const bool names_axes = node.kind == NodeKind::Reduce || node.kind == NodeKind::ArgReduce;
-    const Words axes = names_axes ? node.params : Words(&last_axis, 1);
+    Words axes(&last_axis, 1);
+    if (node.kind == NodeKind::Reduce) axes = node.params;
+    if (node.kind == NodeKind::ArgReduce) axes = node.params.first(1);
     int64_t length = 1;
     for (const int axis : axes) length *= operand.shape[axis];
     if (length == 0) return arithmetic_.reduce_nothing(node.op, node.dtype);
@@ -208,7 +209,8 @@ class PartBuilder {
       case NodeKind::Reduce:
         return arithmetic_.reduce(node.op, *item, operand.dtype, node.dtype);
       case NodeKind::ArgReduce:
-        return arithmetic_.arg_reduce(node.op, *item, position(*row, axes[0]), operand.dtype);
+        return arithmetic_.arg_reduce(node.op, *item, position(*row, axes[0]), operand.dtype,
+                                      node.params[1] != 0);
       case NodeKind::Softmax:
         return arithmetic_.softmax(*own_item, *item, node.dtype);
       default:

@@ -39,7 +39,7 @@ enum class NodeKind : uint8_t {
   Pad,          // params: the items added before each axis
   SliceUpdate,  // params: as for Slice
   Reduce,       // params: the axes. A bool result is any (Maximum) or all (Minimum)
-  ArgReduce,    // params: the axis
+  ArgReduce,    // params: the axis, and whether to take one pass over 64-bit keys
   Softmax,      // params: precise
   LogSumExp,
 };
