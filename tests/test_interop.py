@@ -36,6 +36,7 @@ def check_like_dense(imported, values):
 )
 def test_numpy(view):
     check_like_dense(mx.array(view), view)
+    check_like_dense(mx.from_dlpack(view), view)
 
 
 def test_pytorch():

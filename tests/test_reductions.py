@@ -74,7 +74,7 @@ def check(name, view, axis, **options):
     elif name == "logsumexp":
         scale = np.maximum(np.abs(np.max(x, axis, keepdims=keepdims)), 1)
     elif name == "softmax":
-        ulps += np.ptp(x)
+        ulps += np.ptp(x[np.isfinite(x)])
     elif name == "prod":
         ulps += x.size / max(1, got.size)
     elif name in ("max", "min"):
@@ -164,6 +164,34 @@ def test_sliding_windows(shape, strides):
 def test_long_reductions_with_few_outputs(name, shape, axis):
     dtype = "int32" if name == "prod" else "float32"
     assert check(name, sample(name, shape, dtype), axis)["reduce"] >= 1
+
+
+@pytest.mark.parametrize(("shape", "axis"), [((3, 70_001), 1), ((5000, 70), 0), ((200_003,), 0)])
+class TestTwoPassesOverLongRows:
+    """Each share of a row folds around its own mean or maximum, and the shares are then joined."""
+
+    @pytest.mark.parametrize("name", ["var", "std", "logsumexp", "softmax"])
+    def test_far_from_zero(self, name, shape, axis):
+        assert check(name, to_mlx(to_numpy(random(shape)) + 100), axis)["reduce"] >= 1
+
+    @pytest.mark.parametrize("name", ["var", "logsumexp", "softmax"])
+    def test_shares_that_differ(self, name, shape, axis):
+        ramp = np.linspace(-20, 20, shape[axis]).reshape(-1, *[1] * (len(shape) - 1 - axis))
+        assert check(name, to_mlx(to_numpy(random(shape)) + ramp), axis)["reduce"] >= 1
+
+    @pytest.mark.parametrize("masked", [0.2, 0.999])
+    def test_shares_that_hold_only_minus_infinity(self, masked, shape, axis):
+        x = to_numpy(random(shape))
+        np.moveaxis(x, axis, 0)[: int(shape[axis] * masked)] = -np.inf
+        assert check("logsumexp", to_mlx(x), axis)["reduce"] >= 1
+        assert check("softmax", to_mlx(x), axis)["reduce"] >= 1
+
+    def test_infinite_rows(self, shape, axis):
+        x = np.full(shape, -np.inf)
+        assert np.all(to_numpy(ms.logsumexp(to_mlx(x), axis)) == -np.inf)
+        np.moveaxis(x, axis, 0)[[0, -7]] = np.reshape([0, np.inf], (2, *[1] * (len(shape) - 1)))
+        assert np.all(to_numpy(ms.logsumexp(to_mlx(x), axis)) == np.inf)
+        assert np.all(np.isnan(to_numpy(ms.var(to_mlx(x), axis))))
 
 
 @pytest.mark.parametrize("name", [name for name in NAMES if name != "softmax"])
