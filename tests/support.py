@@ -42,7 +42,16 @@ FORMATS = {
 ULP_BOUNDS = {"float16": 0.51, "bfloat16": 0.51, "float32": 4, "float64": 8}
 
 # Stock nodes that move no data.
-VIEWS = {"Broadcast", "ExpandDims", "Slice", "Squeeze", "Transpose", "AsStrided", "Split"}
+VIEWS = {
+    "Broadcast",
+    "ExpandDims",
+    "Slice",
+    "Squeeze",
+    "Transpose",
+    "AsStrided",
+    "Split",
+    "StopGradient",
+}
 
 
 def name_of(dtype):

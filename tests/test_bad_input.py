@@ -123,3 +123,9 @@ def test_fuse_checks_its_arguments():
 def test_a_bad_thread_count():
     with pytest.raises(ValueError, match="at least 1, got 0"):
         ms.set_num_threads(0)
+
+
+def test_a_negative_extent():
+    wrapped = mx.broadcast_to(distinct(()), (2**31 - 1,))[::2]  # MLX overflows in the slice
+    with pytest.raises(ValueError, match="no negative extent"):
+        ms.abs(wrapped)

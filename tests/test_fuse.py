@@ -17,6 +17,7 @@ from support import (
     distinct,
     extra_bytes,
     is_row_major,
+    output_of,
     random,
     ready,
     run_ours,
@@ -412,3 +413,41 @@ def test_work_done_in_place_on_arguments_is_fused():
     assert run_ours(x, state["total"])["kernels"] == 2
     assert x.tolist() == [[2, 4, 6], [8, 10, 12]]
     assert state["total"].tolist() == [10, 15, 20]
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x * mx.stop_gradient(mx.cumsum(mx.sqrt(x))),
+        lambda x: mx.take(x, mx.stop_gradient(mx.argsort(x))[:2] + 1),
+        lambda x: mx.take(x, mx.stop_gradient(mx.argmin(x, keepdims=True)) * 2),
+    ],
+)
+@pytest.mark.parametrize("batch", [lambda f: f, lambda f: lambda x: mx.vmap(f)(x[None])])
+def test_no_cotangent_at_all_passes_a_stop_gradient(function, batch):
+    x = to_mlx([0.0, 1.0, 4.0])
+    fused = batch(ms.fuse(function))
+    assert ms.explain(fused(x)).regions
+    want = mx.grad(lambda x: function(x).sum())(x)
+    assert mx.isfinite(want).all()
+    assert_close(mx.grad(lambda x: fused(x).sum())(x), want)
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        "mx.concatenate([(x.T + i).reshape(4, 6) * x for i in range(100)])",
+        "mx.concatenate([mx.exp(x[:1] * i) * x for i in range(100)])",
+        "functools.reduce(lambda a, i: mx.concatenate([a, x * i]), range(600), x)",
+    ],
+)
+def test_many_pieces_are_lowered_in_few_attempts(build):
+    source = f"""
+        import functools, mlx.core as mx, mlx_strided as ms
+        x = mx.arange(24.0).reshape(4, 6) / -24
+        result = ms.fuse(lambda: {build})()
+        assert ms.explain(result).regions
+        print(ms._ext.counters()["cached_programs"])
+        assert mx.allclose(result, {build})
+    """
+    assert int(output_of(source, MLX_STRIDED_MIN_BYTES="0")) < 10

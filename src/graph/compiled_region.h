@@ -22,7 +22,7 @@ class CompiledRegion {
 
   explicit CompiledRegion(const RegionCode& code) : region(code), outcome_(compile(region)) {}
 
-  [[nodiscard]] const Obstacle* obstacle() const { return std::get_if<Obstacle>(&outcome_); }
+  [[nodiscard]] const Obstacles* obstacles() const { return std::get_if<Obstacles>(&outcome_); }
   [[nodiscard]] const Program& program() const { return std::get<Program>(outcome_); }
 
   // The last few launches, each under a key that holds all that its plan depended on.
@@ -32,7 +32,7 @@ class CompiledRegion {
   const Region region;
 
  private:
-  const std::variant<Program, Obstacle> outcome_;
+  const std::variant<Program, Obstacles> outcome_;
   mutable std::mutex mutex_;
   mutable std::vector<std::pair<Dims, std::shared_ptr<const Launch>>> launches_;
 };

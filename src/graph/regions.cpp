@@ -9,6 +9,7 @@
 #include "graph/nodes.h"
 #include "graph/primitive.h"
 #include "graph/settings.h"
+#include "mlx/ops.h"
 
 namespace strided {
 namespace {
@@ -17,6 +18,8 @@ namespace {
 // concatenation is its own loop, and brings its own allowance.
 constexpr int kMaxNodes = 128;
 constexpr int kNodesForEachPiece = 8;
+// Only this many nodes bring one: each link of a long chain would otherwise take in all the rest.
+constexpr int kMaxAllowances = 16;
 constexpr int kMaxInputs = kMaxOperands - 2;
 // Inputs this far apart are not checked for being one array, which keeps lowering linear.
 constexpr ptrdiff_t kInputsCompared = 64;
@@ -103,21 +106,24 @@ class Lowering {
       if (!worth_lowering(root)) return;
       write_code(root);
       auto compiled = CompiledRegion::get(code_);
-      const Obstacle* obstacle = compiled->obstacle();
-      if (obstacle == nullptr) return rewrite(root, std::move(compiled));
-      if (obstacle->reason != Obstacle::TooLarge && owners_[obstacle->node] != root) {
-        cut(owners_[obstacle->node], root, static_cast<Boundary>(obstacle->reason));
-      } else if (members_.size() == 1) {
-        return;
-      } else {
-        budget = std::min(budget, static_cast<int>(members_.size())) / 2;
-      }
+      const Obstacles* obstacles = compiled->obstacles();
+      if (obstacles == nullptr) return rewrite(root, std::move(compiled));
+      if (cut(*obstacles, root)) continue;
+      if (members_.size() == 1) return;
+      budget = std::min(budget, static_cast<int>(members_.size())) / 2;
     }
   }
 
-  void cut(int vertex, int root, Boundary reason) {
-    states_[vertex].cut_for_root = root;
-    states_[vertex].boundary = reason;
+  // Makes inputs of the nodes at fault. False if no cut would help.
+  bool cut(const Obstacles& obstacles, int root) {
+    bool any = false;
+    for (const auto [reason, node] : obstacles) {
+      if (reason == Obstacle::TooLarge || owners_[node] == root) continue;
+      states_[owners_[node]].cut_for_root = root;
+      states_[owners_[node]].boundary = static_cast<Boundary>(reason);
+      any = true;
+    }
+    return any;
   }
 
   // Takes in each node all of whose uses are in the region, users before their inputs.
@@ -126,7 +132,7 @@ class Lowering {
     members_.clear();
     frontier_.clear();
     leaves_.clear();
-    const bool first_try = budget == kMaxNodes;
+    int allowances = budget == kMaxNodes ? kMaxAllowances : 0;
     bool piecewise = false;
     int closed = 0;
     for (int vertex = root;;) {
@@ -138,8 +144,8 @@ class Lowering {
       if (state.member) {
         if (is_piecewise(state.meaning->kind)) {
           piecewise = true;
-          budget +=
-              first_try ? kNodesForEachPiece * static_cast<int>(walk_->inputs(vertex).size()) : 0;
+          const auto pieces = static_cast<int>(walk_->inputs(vertex).size());
+          if (allowances-- > 0) budget += kNodesForEachPiece * pieces;
         }
         --budget;
         take(vertex, !piecewise);
@@ -230,7 +236,7 @@ class Lowering {
           reduces(kind) ||
           (info(op).has(kDivides) && is_integer(to_dtype(array(member).dtype()).type));
       if (unsafe_in_mlx || states_[member].strided != nullptr ||
-          static_cast<int64_t>(array(member).nbytes()) >= min_bytes_) {
+          std::cmp_greater_equal(array(member).nbytes(), min_bytes_)) {
         return true;
       }
     }
@@ -316,9 +322,15 @@ class Lowering {
     std::vector<mx::array> inputs;
     inputs.reserve(inputs_.size());
     for (const Input& input : inputs_) {
+      // MLX must still see that no gradient goes to such an input. A cotangent of zeros is not the
+      // same: it turns to NaN at sqrt(0), and a gather refuses one for its indices.
+      const bool stops = compiled->region.gradient_stops_before(input.node);
+      const mx::array& slot = inputs.emplace_back(
+          stops ? mx::stop_gradient(*input.slot, array(root).primitive().stream()) : *input.slot);
       // The slot that the walk points at may be about to go.
-      const mx::array& slot = inputs.emplace_back(*input.slot);
-      if (input.vertex != Walk::kLeaf) walk_->vertices[input.vertex].array = &slot;
+      if (input.vertex != Walk::kLeaf) {
+        walk_->vertices[input.vertex].array = stops ? slot.inputs().data() : &slot;
+      }
     }
     // MLX frees a node that has no inputs far faster than it frees a graph.
     for (size_t i = members_.size() - 1; i > 0; --i) {

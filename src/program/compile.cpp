@@ -260,7 +260,7 @@ bool join(Part& part, const Part& other) {
 
 }  // namespace
 
-std::variant<Program, Obstacle> compile(const Region& region) {
+std::variant<Program, Obstacles> compile(const Region& region) {
   const Facts facts(region);
   Program program;
   // Any final reshape is free: store its operand row-major.
@@ -281,6 +281,7 @@ std::variant<Program, Obstacle> compile(const Region& region) {
 
   size_t edges = 0;
   for (const Node& node : facts.nodes) edges += node.args.size();
+  Obstacles obstacles;
   std::vector<Space> pending{Space::over(program.store_shape)};
   for (size_t parts = 1; !pending.empty();) {
     const Space space = std::move(pending.back());
@@ -294,11 +295,15 @@ std::variant<Program, Obstacle> compile(const Region& region) {
       continue;
     }
     const std::vector<Space>& others = builder.navigator.replacements;
-    if (others.empty()) return builder.obstacle;
+    if (others.empty() || parts + others.size() - 1 > kSpareParts + 2 * edges) {
+      obstacles.push_back(builder.obstacle);
+      if (builder.obstacle.reason == Obstacle::TooLarge) break;
+      continue;
+    }
     parts += others.size() - 1;
-    if (parts > kSpareParts + 2 * edges) return builder.obstacle;
     pending.insert(pending.end(), others.rbegin(), others.rend());
   }
+  if (!obstacles.empty()) return obstacles;
   return program;
 }
 

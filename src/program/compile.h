@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <variant>
+#include <vector>
 
 #include "program/program.h"
 #include "program/region.h"
@@ -22,6 +23,9 @@ struct Obstacle {
   int node;  // which must become an input
 };
 
-std::variant<Program, Obstacle> compile(const Region& region);
+// Each piece may have its own obstacle. Finding them one at a time would take quadratic time.
+using Obstacles = std::vector<Obstacle>;
+
+std::variant<Program, Obstacles> compile(const Region& region);
 
 }  // namespace strided

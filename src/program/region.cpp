@@ -80,6 +80,12 @@ Region::Region(RegionCode code) : code_(std::move(code)) {
         {header.kind, header.op, header.dtype, take(head[1]), take(head[2]), take(head[3])});
     check_shape(nodes_.back());
   }
+  gets_gradient_.resize(nodes_.size());
+  gets_gradient_.back() = true;
+  for (int i = root_number(); i >= 0; --i) {
+    if (!gets_gradient_[i] || nodes_[i].kind == NodeKind::StopGradient) continue;
+    for (const int arg : nodes_[i].args) gets_gradient_[arg] = true;
+  }
 }
 
 bool Region::has(NodeKind kind) const {

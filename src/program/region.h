@@ -82,10 +82,13 @@ class Region {
   [[nodiscard]] const Node& root() const { return nodes_.back(); }
   [[nodiscard]] int root_number() const { return static_cast<int>(nodes_.size()) - 1; }
   [[nodiscard]] bool has(NodeKind kind) const;
+  // Whether a node reaches the root only through a StopGradient.
+  [[nodiscard]] bool gradient_stops_before(int node) const { return !gets_gradient_[node]; }
 
  private:
   RegionCode code_;
   std::vector<Node> nodes_;
+  std::vector<bool> gets_gradient_;
 };
 
 }  // namespace strided
