@@ -202,8 +202,8 @@ INLINE Uniforms load_uniforms(thread const Buffers& buffers, constant Common& co
 
 // The program's steps, generated after this file. It fills the stores of `element`, and `terms`
 // with what each reduction folds. Callers leave unused what they do not need.
-INLINE void compute(thread const Uniforms& uniforms, thread Element& element, thread const Folds& folded,
-                    thread Folds& terms);
+INLINE void compute(thread const Uniforms& uniforms, thread Element& element,
+                    thread const Folds& folded, thread Folds& terms);
 
 INLINE void compute(thread const Uniforms& uniforms, thread Element& element) {
   const Folds none = {};

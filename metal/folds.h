@@ -1,4 +1,5 @@
-// Accumulators, for the kernels that reduce. The generated text gives pass_of, identity and combine.
+// Accumulators, for the kernels that reduce. The generated text gives pass_of, identity and
+// combine.
 
 INLINE Folds identities() {
   Folds folds = {};
@@ -9,7 +10,8 @@ INLINE Folds identities() {
 template <int kPass>
 INLINE void fold_into(thread Folds& total, thread const Folds& terms, bool is_first) {
   UNROLL for (int f = 0; f < kFolds; ++f) {
-    if (pass_of(f) == kPass) total.of[f] = is_first ? terms.of[f] : combine(f, total.of[f], terms.of[f]);
+    if (pass_of(f) == kPass)
+      total.of[f] = is_first ? terms.of[f] : combine(f, total.of[f], terms.of[f]);
   }
 }
 
@@ -32,6 +34,7 @@ INLINE void add_batch(thread Total& total, thread const Folds& batch) {
   UNROLL for (int f = 0; f < kFolds; ++f) {
     if (pass_of(f) != kPass) continue;
     thread Bits& value = total.value.of[f];
-    value = is_float_sum(f) ? add_compensated(value, batch.of[f], total.lost[f]) : combine(f, value, batch.of[f]);
+    value = is_float_sum(f) ? add_compensated(value, batch.of[f], total.lost[f])
+                            : combine(f, value, batch.of[f]);
   }
 }

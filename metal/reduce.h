@@ -55,7 +55,8 @@ INLINE Offsets run_start(constant Arguments& args, thread const Lane& lane,
 // `block` is kRows by kCount elements.
 template <int I, int kCount>
 INLINE void load_block(thread const Buffers& buffers, constant Arguments& args,
-                       thread const Lane& lane, thread const Offsets& run_at, thread Element* block) {
+                       thread const Lane& lane, thread const Offsets& run_at,
+                       thread Element* block) {
   UNROLL for (int i = 0; i < (Operand<I>::kRunsAcross ? kCount : int(kRows)); ++i) {
     const Offsets at = run_start<I>(args, lane, run_at, i);
     if (Operand<I>::kRunsAcross) {
@@ -96,10 +97,10 @@ INLINE void load_batch(thread const Buffers& buffers, constant Arguments& args, 
   UNROLL for (int b = 0; b < kBatch; ++b) {
     const Offsets run_at =
         locate<kReducedRank>(args.reduced, min(run_of(args, lane, start, b), lane.end_run - 1));
-#define LOAD(I)                                                                               \
-  if (Operand<I>::kFirstPass > 0 &&                                                           \
-      (kFirstUse ? Operand<I>::kFirstPass == kPass : Operand<I>::kFirstPass < kPass)) {       \
-    load_block<I, kRun>(buffers, args, lane, run_at, lane.batch[b][0]);                       \
+#define LOAD(I)                                                                         \
+  if (Operand<I>::kFirstPass > 0 &&                                                     \
+      (kFirstUse ? Operand<I>::kFirstPass == kPass : Operand<I>::kFirstPass < kPass)) { \
+    load_block<I, kRun>(buffers, args, lane, run_at, lane.batch[b][0]);                 \
   }
     EACH_LOAD(LOAD)
   }
@@ -109,12 +110,12 @@ template <int kPass>
 INLINE void fetch_batch(thread const Buffers& buffers, constant Arguments& args, thread Lane& lane,
                         Index start) {
   load_batch<kPass, true>(buffers, args, lane, start);
-  const bool still_held = kOneBatch || lane.end_run - lane.first_run <= Index(kBatch) << args.lane_bits;
+  const bool still_held = kOneBatch || lane.end_run - lane.first_run <= Index(kBatch)
+                                                                            << args.lane_bits;
   if (kPass > 1 && !still_held) load_batch<kPass, false>(buffers, args, lane, start);
 }
 
-INLINE void compute_item(thread Lane& lane, int b, int r, int v,
-                         thread Folds& terms) {
+INLINE void compute_item(thread Lane& lane, int b, int r, int v, thread Folds& terms) {
   thread Element& element = lane.batch[b][r][v];
 #define SPREAD(I) \
   if (Operand<I>::kFirstPass == 0) element.of[I] = lane.once[r].of[I];
@@ -128,7 +129,8 @@ INLINE Bits exchange(int f, Bits value, uint distance) {
   return Bits(ulong(simd_shuffle_xor(uint(ulong(value) >> 32), ushort(distance))) << 32 | lower);
 }
 
-INLINE void join_lanes(constant Arguments& args, thread Lane& lane, int f, threadgroup Bits* storage) {
+INLINE void join_lanes(constant Arguments& args, thread Lane& lane, int f,
+                       threadgroup Bits* storage) {
   const uint first = 1u << uint(args.lane_shift);
   const uint end = first << uint(args.lane_bits);
   uint distance = first;
@@ -191,7 +193,8 @@ INLINE void fold_pass(thread const Buffers& buffers, constant Arguments& args, t
   }
 }
 
-INLINE void store_elements(thread const Buffers& buffers, constant Arguments& args, thread Lane& lane) {
+INLINE void store_elements(thread const Buffers& buffers, constant Arguments& args,
+                           thread Lane& lane) {
   Index start = lane.first_run;
   do {
     fetch_batch<kPasses + 1>(buffers, args, lane, start);
@@ -212,7 +215,8 @@ INLINE void store_elements(thread const Buffers& buffers, constant Arguments& ar
 INLINE void store_rows(thread const Buffers& buffers, constant Arguments& args, thread Lane& lane,
                        Index share) {
   Folds unused;
-  UNROLL for (int r = 0; r < kRows; ++r) compute(lane.uniforms, lane.once[r], lane.folded[r], unused);
+  UNROLL for (int r = 0; r < kRows; ++r)
+      compute(lane.uniforms, lane.once[r], lane.folded[r], unused);
   Offsets share_at;
   UNROLL for (int i = 0; i < kOperands; ++i) share_at.of[i] = share * args.share_step[i];
 #define STORE_ROWS(I) store_block<I, 1>(buffers, args, lane, share_at, lane.once);
@@ -234,7 +238,8 @@ INLINE void run_kernel(thread const Buffers& buffers, constant Arguments& args, 
       (place.x >> (shift + uint(args.lane_bits)) << shift) | (place.x & ((1u << shift) - 1));
   const Index first_row = Index(group.x) * kRows * args.row_threads;
   UNROLL for (int r = 0; r < kRows; ++r) {
-    const Index row = first_row + (kRowsAdjoin ? row_thread * kRows + r : r * args.row_threads + row_thread);
+    const Index row =
+        first_row + (kRowsAdjoin ? row_thread * kRows + r : r * args.row_threads + row_thread);
     lane.has_row[r] = row < args.rows;
     lane.row_at[r] = locate<kKeptRank>(args.kept, lane.has_row[r] ? row : 0);
     UNROLL for (int i = 0; i < kOperands; ++i) lane.row_at[r].of[i] += args.common.origin[i];

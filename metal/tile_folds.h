@@ -6,8 +6,9 @@
 
 INLINE uint item_of(uint thread_index, int v) { return v * kThreads + thread_index; }
 
-INLINE void fold_tile(thread const Buffers& buffers, constant Arguments& args, threadgroup uchar* storage,
-                      thread const Uniforms& uniforms, thread const Places& own, thread Total* totals) {
+INLINE void fold_tile(thread const Buffers& buffers, constant Arguments& args,
+                      threadgroup uchar* storage, thread const Uniforms& uniforms,
+                      thread const Places& own, thread Total* totals) {
   const Folds none = {};
   ROLLED for (uint first = 0; first < uint(args.last.steps); first += kBatch) {
     Element items[kBatch][kRun];
@@ -62,7 +63,8 @@ INLINE void run_kernel(thread const Buffers& buffers, constant Arguments& args, 
   ROLLED for (Index tile = min(first, end - 1); tile < end; ++tile) {
     Index origin[kFinalColumns];
     find_tile(args, kept_tile * args.reduced_tiles + tile, origin);
-    if (tile > first) threadgroup_barrier(mem_flags::mem_threadgroup);  // the last tile has been read
+    if (tile > first)
+      threadgroup_barrier(mem_flags::mem_threadgroup);  // the last tile has been read
     stage_tile(buffers, args, origin, place.x, storage);
     UNROLL for (int v = 0; v < kRun; ++v) {
       UNROLL for (int i = 0; i < kFinalColumns; ++i) own.of[v][i] = in_patch.of[v][i] + origin[i];
@@ -70,13 +72,15 @@ INLINE void run_kernel(thread const Buffers& buffers, constant Arguments& args, 
     threadgroup_barrier(mem_flags::mem_threadgroup);
     if (tile >= first) fold_tile(buffers, args, storage, uniforms, own, totals);
   }
-  UNROLL for (int f = 0; f < kFolds; ++f) join_copies(args, place.x, f, totals, (threadgroup Bits*)storage);
+  UNROLL for (int f = 0; f < kFolds; ++f)
+      join_copies(args, place.x, f, totals, (threadgroup Bits*)storage);
 
   Element rows[kRun] = {};
 #define LOAD_FOR_ROW(I) load_direct<I>(buffers, own, args.last.step[0], rows);
   EACH_DIRECT_LOAD(LOAD_FOR_ROW)
   UNROLL for (int v = 0; v < kRun; ++v) {
-    if (item_of(place.x, v) >= args.kept_items || !passes(own.of[v][kGuard], args.kept_guard_bits)) continue;
+    if (item_of(place.x, v) >= args.kept_items || !passes(own.of[v][kGuard], args.kept_guard_bits))
+      continue;
     Folds unused;
     compute(uniforms, rows[v], totals[v].value, unused);
 #define STORE(I) store_item<I>(buffers, own.of[v][I] + group.y * args.share_step[I], rows[v].of[I]);

@@ -63,10 +63,12 @@ INLINE void place_in_patch(constant Sweep<kColumns>& sweep, Index item, thread I
 
 // Spreads a column of the tile over all banks, as padding would, but for rows of any length.
 template <int I>
-INLINE threadgroup uchar* in_tile(constant Arguments& args, threadgroup uchar* storage, uint offset) {
+INLINE threadgroup uchar* in_tile(constant Arguments& args, threadgroup uchar* storage,
+                                  uint offset) {
   const uint shift = uint(args.stages[Operand<I>::kStage].swizzle_shift);
   const uint banks = Operand<I>::kBytes == 8 ? 0x78 : 0x7c;
-  return storage + Operand<I>::kTileStart + (Operand<I>::kIsSwizzled ? offset ^ (offset >> shift & banks) : offset);
+  return storage + Operand<I>::kTileStart +
+         (Operand<I>::kIsSwizzled ? offset ^ (offset >> shift & banks) : offset);
 }
 
 template <int kBytes>
@@ -126,7 +128,8 @@ INLINE void load_direct(thread const Buffers& buffers, thread const Places& own,
     at.of[I] = own.of[0][I] + step[I];
     load_run<I, kRun, 1>(buffers, at, 0, run);
   } else {
-    UNROLL for (int v = 0; v < kRun; ++v) run[v].of[I] = load_item<I>(buffers, own.of[v][I] + step[I]);
+    UNROLL for (int v = 0; v < kRun; ++v) run[v].of[I] =
+        load_item<I>(buffers, own.of[v][I] + step[I]);
   }
 }
 
@@ -154,16 +157,17 @@ INLINE void find_tile(constant Arguments& args, Index tile, thread Index* origin
 }
 
 // Leaves 0 as the origin of each staged load.
-INLINE void stage_tile(thread const Buffers& buffers, constant Arguments& args, thread Index* origin,
-                       uint thread_index, threadgroup uchar* storage) {
+INLINE void stage_tile(thread const Buffers& buffers, constant Arguments& args,
+                       thread Index* origin, uint thread_index, threadgroup uchar* storage) {
 #define STAGE(I)                                                  \
   stage_load<I>(buffers, args, origin[I], thread_index, storage); \
   origin[I] = 0;
   EACH_STAGED_LOAD(STAGE)
 }
 
-INLINE void load_step(thread const Buffers& buffers, constant Arguments& args, threadgroup uchar* storage,
-                      thread const Places& own, constant Index* step, thread Element* run) {
+INLINE void load_step(thread const Buffers& buffers, constant Arguments& args,
+                      threadgroup uchar* storage, thread const Places& own, constant Index* step,
+                      thread Element* run) {
 #define LOAD_DIRECT(I) load_direct<I>(buffers, own, step, run);
   EACH_DIRECT_LOAD(LOAD_DIRECT)
 #define LOAD_STAGED(I) load_staged<I>(args, storage, own, step, run);

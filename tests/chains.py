@@ -3,12 +3,19 @@
 import math
 from typing import NamedTuple
 
+from hypothesis import settings
 from hypothesis import strategies as st
+from support import ON_GPU
 
 MAX_ELEMENTS = 20_000
 
 extents = st.sampled_from([2, 3, 1, 4, 6, 8, 17, 33])
 shapes = st.lists(extents, min_size=1, max_size=4).filter(lambda s: math.prod(s) < 5000).map(tuple)
+
+
+def examples(count):
+    """On a GPU each new program costs a compile of about 0.1 s, so fewer are drawn."""
+    return settings(max_examples=count // 6 if ON_GPU else count)
 
 
 class Step(NamedTuple):

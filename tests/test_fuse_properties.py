@@ -2,8 +2,8 @@
 
 import mlx.core as mx
 import numpy as np
-from chains import Step, draw_step, shapes
-from hypothesis import given, note, settings
+from chains import Step, draw_step, examples, shapes
+from hypothesis import given, note
 from hypothesis import strategies as st
 from support import assert_close, counted, is_row_major, random, to_numpy
 
@@ -27,7 +27,7 @@ def draw_chain(data, x):
     return chain, want * 2
 
 
-@settings(max_examples=200)
+@examples(200)
 @given(st.data(), shapes, st.sampled_from("KC"))
 def test_values(data, shape, order):
     x = random(shape[::-1]).T
@@ -40,7 +40,7 @@ def test_values(data, shape, order):
     assert order == "K" or is_row_major(got)
 
 
-@settings(max_examples=100)
+@examples(100)
 @given(st.data(), shapes, st.booleans())
 def test_gradients(data, shape, fuse_outside):
     x = random(shape)
@@ -58,7 +58,7 @@ def test_gradients(data, shape, fuse_outside):
         assert_close(got[1], gradient(chain)(x)[1], 1e-4)
 
 
-@settings(max_examples=50)
+@examples(50)
 @given(st.data(), shapes)
 def test_vmap(data, shape):
     batch = random((3, *shape))
@@ -68,7 +68,7 @@ def test_vmap(data, shape):
     assert_close(got, mx.stack([chain(x) for x in batch]), 1e-4)
 
 
-@settings(max_examples=150)
+@examples(150)
 @given(st.data(), shapes, st.sampled_from("KC"))
 def test_graphs_that_share_values(data, shape, order):
     """Each value is a step on an earlier one, plus another of the same size if there is one."""

@@ -270,7 +270,7 @@ class SweepCompiler {
     Dims offsets;
     offsets.reserve(slots.size());
     for (const Value& slot : slots) offsets.push_back(reserve(slot));
-    for (uint16_t view = 1; view < std::ssize(values_); ++view) {
+    for (size_t view = 1; view < values_.size(); ++view) {
       if (values_[view].in_register)
         sweep_.registers.push_back(layout(view, offsets[values_[view].slot]));
     }

@@ -28,6 +28,7 @@ void separate_divmod(const mx::array& array) {
   if (may_be_on_a_tape(array)) return;
   const mx::Stream stream = array.primitive().stream();
   const std::vector<mx::array> outputs = array.outputs();
+  // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): `become` replaces them.
   const std::vector<mx::array> inputs = array.inputs();
   become(outputs[0], mx::floor_divide(inputs[0], inputs[1], stream));
   become(outputs[1], mx::remainder(inputs[0], inputs[1], stream));
