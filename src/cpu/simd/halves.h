@@ -87,7 +87,9 @@ struct Float16 {
     const Words magnitude = (bits & 0x7fff) << 13;
     // The product moves the exponent, and normalises subnormals.
     const auto finite = Words(Singles(magnitude) * 0x1p112F);
-    return Singles(finite | (Words(magnitude >= 0x0f800000) & 0x7f800000) |
+    // The hardware makes a NaN quiet. MLX's own is signalling, which pow(1, nan) would show.
+    const Words quiet = Words(magnitude > 0x0f800000) & 0x00400000;
+    return Singles(finite | quiet | (Words(magnitude >= 0x0f800000) & 0x7f800000) |
                    ((bits & 0x8000) << 16));
 #endif
   }
