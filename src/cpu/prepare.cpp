@@ -9,8 +9,8 @@ namespace strided::cpu {
 namespace {
 
 // A loop that moves this much leaves little of its result in cache (permutes benchmark, on an EPYC
-// with 32 MiB of L3).
-constexpr int64_t kMinUncachedBytes = 24 << 20;
+// whose L3 is shared with other machines).
+constexpr int64_t kMinUncachedBytes = 12 << 20;
 constexpr int64_t kMinStreamedBytes = 4 << 20;  // of its result
 // Bytes that can be moved in the time of one step on one item (EPYC, AVX2).
 constexpr int64_t kCostlyStepWork = 16;

@@ -1,5 +1,6 @@
 // Shares a kernel's tiles out among threads.
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <cstring>
 #include <thread>
@@ -13,6 +14,7 @@ namespace {
 
 // With less work than this, a thread costs more to call than it saves (permutes benchmark, EPYC).
 constexpr int64_t kMinWorkPerThread = 256 << 10;
+constexpr int kMaxStretches = 32;
 
 // A job is one segment of the rows of one kept tile. In a phase, every job runs some passes.
 struct Phase {
@@ -23,7 +25,10 @@ struct Phase {
   int last_pass;
   int64_t segments;
   int threads = 1;
-  std::atomic<int64_t> next_job = 0;
+  // Each thread starts on a stretch of its own, the same from one op to the next: cores may not
+  // share a cache. Then it helps with the others.
+  int stretches = 1;
+  std::array<std::atomic<int64_t>, kMaxStretches> taken{};
 
   [[nodiscard]] int64_t jobs() const { return kernel.grid.kept_tiles() * segments; }
   // Where a segment leaves `totals`. The first segment's become the joined ones.
@@ -60,24 +65,32 @@ class Worker {
     }
   }
 
-  void take_jobs() {
-    const int64_t jobs = phase_.jobs();
-    bool started = false;
-    for (int64_t first = phase_.next_job; first < jobs; first = phase_.next_job) {
-      // Long stretches keep memory in order, and short ones at the end even out the finish.
-      const int64_t count = phase_.threads == 1 ? jobs : ceil_div(jobs - first, 2 * phase_.threads);
-      if (!phase_.next_job.compare_exchange_weak(first, first + count)) continue;
-      if (!std::exchange(started, true)) {
-        enter(0, 0);
-        run_sweep(kernel_.uniform_steps, {}, workspace_);
-      }
-      for (int64_t job = first; job < first + count; ++job)
-        run_job(job / phase_.segments, job % phase_.segments);
+  void take_jobs(int home) {
+    const int64_t length = ceil_div(phase_.jobs(), phase_.stretches);
+    for (int i = 0; i < phase_.stretches; ++i) {
+      const int stretch = (home + i) % phase_.stretches;
+      const int64_t start = stretch * length;
+      take_stretch(phase_.taken[stretch], start, std::min(length, phase_.jobs() - start));
     }
     if (kernel_.streams) kernel_.leaves->finish_stream(workspace_.stream);
   }
 
  private:
+  void take_stretch(std::atomic<int64_t>& taken, int64_t start, int64_t jobs) {
+    for (int64_t first = taken; first < jobs; first = taken) {
+      // Long runs keep memory in order, and short ones at the end even out the finish.
+      const int64_t count = phase_.threads == 1 ? jobs : ceil_div(jobs - first, 3);
+      if (!taken.compare_exchange_weak(first, first + count)) continue;
+      if (!std::exchange(started_, true)) {
+        enter(0, 0);
+        run_sweep(kernel_.uniform_steps, {}, workspace_);
+      }
+      for (int64_t job = start + first; job < start + first + count; ++job) {
+        run_job(job / phase_.segments, job % phase_.segments);
+      }
+    }
+  }
+
   void enter(int64_t index, int64_t next_index) {
     if (index == indices_[1 - current_]) current_ = 1 - current_;
     const auto locate = [&](int slot, int64_t wanted) {
@@ -134,6 +147,7 @@ class Worker {
   }
 
   Phase& phase_;
+  bool started_ = false;
   const Kernel& kernel_;
   Workspace workspace_;
   // The tile in hand and the next, which is then not located twice.
@@ -145,15 +159,19 @@ class Worker {
 void run_phase(Phase& phase, int64_t work) {
   phase.threads = static_cast<int>(
       std::clamp<int64_t>(std::min(work / kMinWorkPerThread, phase.jobs()), 1, thread_count()));
+  phase.stretches = std::min(phase.threads, kMaxStretches);
   struct Call {
     Phase& phase;
     std::thread::id caller = std::this_thread::get_id();
   } call{phase};
   const auto work_on = [](void* context) noexcept {
     const auto& [shared, caller] = *static_cast<Call*>(context);
-    std::byte* scratch =
-        caller == std::this_thread::get_id() ? shared.caller_scratch : thread_scratch();
-    if (scratch != nullptr) Worker(shared, scratch).take_jobs();
+    if (caller == std::this_thread::get_id())
+      return Worker(shared, shared.caller_scratch).take_jobs(0);
+    static std::atomic<int> helpers = 0;
+    thread_local const int number = helpers++;
+    const int home = 1 + number % std::max(1, shared.stretches - 1);
+    if (std::byte* scratch = thread_scratch()) Worker(shared, scratch).take_jobs(home);
   };
   share_work(phase.threads - 1, work_on, &call);
 }

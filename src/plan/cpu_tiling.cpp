@@ -19,9 +19,9 @@ constexpr int64_t kLongFoldedRunBytes = 16384;
 constexpr int64_t kStreamDiscount = 2;
 // Of one operand. It hides the cost of finding a tile.
 constexpr int64_t kMinTileBytes = 16 << 10;
-// Half of L2; but out of cache, long runs matter more than that.
-constexpr int64_t kMaxStagedBytes = 256 << 10;
-constexpr int64_t kMaxUncachedBytes = 512 << 10;
+// Well inside L2 (permutes benchmark); but out of cache, long runs matter more than that.
+constexpr int64_t kMaxStagedBytes = 64 << 10;
+constexpr int64_t kMaxUncachedBytes = 256 << 10;
 // So that threads can share a loop of middling size.
 constexpr int64_t kMinTiles = 8;
 // Keeps a tile's totals in L2.
