@@ -19,7 +19,7 @@ constexpr int64_t kLongFoldedRunBytes = 16384;
 constexpr int64_t kStreamDiscount = 2;
 // Of one operand. It hides the cost of finding a tile.
 constexpr int64_t kMinTileBytes = 16 << 10;
-// Well inside L2 (permutes benchmark); but out of cache, long runs matter more than that.
+// Well inside L2 (permutes benchmark). Out of cache, or for a row of several passes, half of L2.
 constexpr int64_t kMaxStagedBytes = 64 << 10;
 constexpr int64_t kMaxUncachedBytes = 256 << 10;
 // So that threads can share a loop of middling size.
@@ -235,7 +235,7 @@ bool Tiling::has_dense_lines(const Operand& operand, const Dims& loop_extents) c
 Tiling choose_tiling(const Loop& loop, const TilingRequest& request) {
   const int passes = request.passes;
   const int squeeze = request.squeeze;
-  const int64_t max_bytes = request.uncached && passes <= 1 ? kMaxUncachedBytes : kMaxStagedBytes;
+  const int64_t max_bytes = request.uncached || passes > 1 ? kMaxUncachedBytes : kMaxStagedBytes;
   const bool reduces = loop.body.reduces();
   const int rank = loop.rank();
   std::vector<Access> accesses = accesses_of(loop, request.streams);
