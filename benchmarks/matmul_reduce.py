@@ -34,7 +34,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--ops", nargs="+", default=["max", "logsumexp"])
     parser.add_argument("--shapes", nargs="+", type=int, default=[0, 1], choices=[0, 1])
-    parser.add_argument("--panel-kib", nargs="+", type=int, default=[default_kib])
+    parser.add_argument(
+        "--panel-kib", nargs="+", type=int, default=[default_kib], help="unused on CUDA"
+    )
     parser.add_argument("--forward-only", action="store_true")
     options = parser.parse_args()
     print(machine.header(), end="\n\n")

@@ -54,6 +54,30 @@ INLINE ushort to_bf16(float x) {
 }
 #endif
 
+#if __CUDA_ARCH__ >= 800
+#define DIALECT_HAS_TF32
+INLINE uint to_tf32(float x) {
+  uint bits;
+  asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(x));
+  return bits;
+}
+
+// A SIMD group adds a product of 16 by 16 and 16 by 8 TF32 items to its sums. Lane 4g + t gives a
+// quarter of column g, and of rows g and g + 8 with their items alternating. It has columns 2t and
+// 2t + 1 of those rows' sums.
+INLINE void multiply_block(float* upper_sums, float* lower_sums, uint4 front, uint4 back,
+                           uint4 column) {
+  UNROLL for (int half = 0; half < 2; ++half) {
+    const uint4 rows = half ? back : front;
+    asm("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, "
+        "{%8, %9}, {%0, %1, %2, %3};"
+        : "+f"(upper_sums[0]), "+f"(upper_sums[1]), "+f"(lower_sums[0]), "+f"(lower_sums[1])
+        : "r"(rows.x), "r"(rows.y), "r"(rows.z), "r"(rows.w), "r"(half ? column.z : column.x),
+          "r"(half ? column.w : column.y));
+  }
+}
+#endif
+
 // Within 1 ULP, for x in [1, 2].
 INLINE float rough_reciprocal(float x) {
   float reciprocal;

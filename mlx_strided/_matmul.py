@@ -3,10 +3,11 @@
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
-from typing import Literal, cast
+from typing import Literal, TypeVar, cast
 
 import mlx.core as mx
 
+from . import _product
 from . import _reductions as reductions
 from ._accumulate import HALF_TYPES, check_broadcasts
 from ._call import Operand, Stream, call, on_stream
@@ -14,6 +15,8 @@ from ._ext import lower_call
 from ._panels import Panels, Window, multiply, narrowed, paced, slices
 
 __all__ = ["matmul_reduce"]
+
+_Result = TypeVar("_Result")
 
 _JOINS = {"sum": mx.add, "max": mx.maximum, "min": mx.minimum, "logsumexp": mx.logaddexp}
 _EXTREMA = {"argmax": "max", "argmin": "min"}
@@ -121,16 +124,29 @@ def _sum(a: mx.array, b: mx.array, *bias: mx.array) -> mx.array:
     return total
 
 
+def _on_this_stream(function: Callable[..., _Result]) -> Callable[..., _Result]:
+    """A transform calls `function` later, when the default stream may be another."""
+    stream = mx.default_stream(mx.default_device())
+
+    def pinned(*arguments: object) -> _Result:
+        with mx.stream(stream):
+            return function(*arguments)
+
+    return pinned
+
+
 def _reduce(op: str, *operands: mx.array) -> mx.array:
     a, b, *bias = operands
     if op == "sum":
         return call(_sum, "K", *operands)
     if a.shape[-1] == 0:  # the product is all zeros, as with one inner element that is 0
         operands = (a.sum(-1, keepdims=True), b.sum(-2, keepdims=True), *bias)
+    has_kernel = _product.has_kernel(a.shape[-1])
+    forward = _on_this_stream(partial(_product.forward if has_kernel else _forward, op))
     if op in _EXTREMA:
-        return _forward(op, *map(mx.stop_gradient, operands))
-    reduce = mx.custom_function(partial(_forward, op))
-    reduce.vjp(partial(_backward, op))
+        return forward(*map(mx.stop_gradient, operands))
+    reduce = mx.custom_function(forward)
+    reduce.vjp(_on_this_stream(partial(_product.backward if has_kernel else _backward, op)))
     return cast("mx.array", reduce(*operands))
 
 
@@ -197,7 +213,7 @@ def matmul_reduce(
     with on_stream(stream):
         operands = [x[(None,) * (rank - x.ndim)] for x in (a, b, bias) if x is not None]
         if axis % rank == rank - 2:
-            operands = [x.swapaxes(-1, -2) for x in (operands[1], operands[0], *operands[2:])]
+            operands = _product.transposed(*operands)
         if 0 in shape:
             result = mx.full(
                 kept, _IDENTITIES.get(op, 0), mx.uint32 if op in _EXTREMA else mx.float32

@@ -15,6 +15,7 @@
 #include "graph/lower.h"
 #include "graph/nodes.h"
 #include "graph/primitive.h"
+#include "graph/product.h"
 #include "graph/settings.h"
 #include "mlx/version.h"
 
@@ -135,6 +136,7 @@ void bind_lowering(nb::module_& m) {
   });
   m.def("clock", &lowering_clock);
   m.def("multiply_high", &multiply_high);
+  m.def("product_node", &product_node);
   m.def("explain", [](const ArrayList& arrays) {
     nb::list nodes;
     for (const NodeReport& report : explain(arrays)) nodes.append(to_dict(report));

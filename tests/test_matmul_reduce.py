@@ -12,6 +12,7 @@ from support import (
     counted,
     cpu_only,
     extra_bytes,
+    gpu_only,
     random,
     ready,
     to_mlx,
@@ -19,7 +20,7 @@ from support import (
 )
 
 import mlx_strided as ms
-from mlx_strided import _panels
+from mlx_strided import _ext, _panels
 
 DIFFERENTIABLE = ["sum", "max", "min", "logsumexp"]
 OPS = [*DIFFERENTIABLE, "argmax", "argmin"]
@@ -97,6 +98,28 @@ def test_transforms(transform, small_panels):
     assert_close(got, transform(lambda a, b: mx.logsumexp(a @ b, -1))(a, b), 2e-3)
 
 
+def test_a_gradient_stays_on_the_stream_of_the_call():
+    a, b = operands(SHAPES[0][:2])
+    gradient = mx.grad(lambda a, s: ms.matmul_reduce(a, b, "logsumexp", -1, stream=s).sum())
+    stream = mx.default_stream(mx.default_device())
+    with mx.stream(mx.new_stream(mx.cpu)):
+        got = gradient(a, stream)
+    assert_equal(got, gradient(a, None))
+
+
+@pytest.mark.parametrize("op", ["max", "logsumexp"])
+def test_derivatives_of_a_vmap_and_of_a_gradient(op):
+    def derivatives(f):
+        each = mx.vmap(mx.grad(lambda a, b: mx.square(f(a, b)).sum()), (None, 0))
+        both = mx.grad(lambda a, b: mx.vmap(f, (None, 0))(a, b).sum(), (0, 1))
+        second = mx.grad(lambda a, b: mx.square(each(a, b)).sum(), (0, 1))
+        return [each(a, b), *both(a, b), *second(a, b)]
+
+    a, b = operands([(9, 20), (2, 20, 11)])
+    got = derivatives(lambda a, b: ms.matmul_reduce(a, b, op, -1))
+    assert_close(got, derivatives(lambda a, b: getattr(mx, op)(a @ b, -1)), 2e-3)
+
+
 @pytest.mark.parametrize("op", ["logsumexp", "argmax"])
 def test_panels_from_mlx_give_the_same(op, small_panels):
     a, b, bias = operands(SHAPES[2])
@@ -138,7 +161,30 @@ def test_empty_axes(op):
     assert_close(ms.matmul_reduce(a[:, :0], b[:0], op, -1, bias=bias), want)
 
 
-@cpu_only
+@gpu_only
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize("op", ["min", "logsumexp"])
+@pytest.mark.parametrize(
+    "shapes",
+    [[(700, 36), (36, 1100), (1100,)], [(2, 1, 130, 7), (3, 7, 261), (2, 3, 130, 261)]],
+    ids=["panels", "batched"],
+)
+def test_the_kernel_across_tiles_and_panels(shapes, op, dtype):
+    def results(f, *arrays):
+        value, gradients = mx.vjp(f, arrays, [mx.ones(f(*arrays).shape, arrays[0].dtype)])
+        return [*value, *gradients]
+
+    a, b, bias = operands(shapes, dtype)
+    for left in (a, ready(mx.contiguous(a))):
+        got = results(lambda a, b, c: ms.matmul_reduce(a, b, op, -1, bias=c), left, b, bias)
+        assert "Matmul" not in [node.name for node in ms.explain(got).nodes]
+        with mx.stream(mx.cpu):
+            exact = (x.astype(mx.float32) for x in (a, b, bias))
+            want = results(lambda a, b, c: getattr(mx, op)(a @ b + c, -1), *exact)
+        assert_close(got, [to_numpy(x) for x in want], 2e-3 if dtype == "float32" else 2**-7)
+
+
+@pytest.mark.skipif(_ext.backend() == "emulator", reason="too large for the emulator")
 @pytest.mark.parametrize("op", ["sum", "max", "logsumexp"])
 def test_the_product_is_not_held(op):
     a, b = random((4096, 16)), random((16, 16384))

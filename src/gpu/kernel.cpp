@@ -36,28 +36,10 @@ namespace {
 constinit std::atomic<int64_t> built = 0;
 
 Pipeline pipeline_for(const GpuLaunch& launch, const mx::Stream& stream) {
-  struct Cache {
-    std::mutex mutex;
-    std::unordered_map<std::string, Pipeline> pipelines;
-  };
-  static auto* cache = new Cache;
   const Specialisation pieces = specialise(launch, dialect());
-  std::string key =
-      std::to_string(stream.device.index) + pieces.declarations + pieces.steps + pieces.entry_point;
-  const std::lock_guard lock(cache->mutex);
-  if (const auto found = cache->pipelines.find(key); found != cache->pipelines.end())
-    return found->second;
-  try {
-    const Pipeline pipeline = build(kernel_source(launch, pieces, dialect()), stream);
-    ++built;
-    return cache->pipelines.emplace(std::move(key), pipeline).first->second;
-  } catch (const std::runtime_error& error) {
-    throw std::runtime_error(
-        "[mlx_strided] the device's compiler rejected a kernel. Please report this; until it is "
-        "fixed, "
-        "MLX_STRIDED_DISABLE=1 leaves all ops to MLX.\n" +
-        std::string(error.what()));
-  }
+  return cached_pipeline(
+      pieces.declarations + pieces.steps + pieces.entry_point,
+      [&] { return kernel_source(launch, pieces, dialect()); }, stream);
 }
 
 template <typename Index>
@@ -92,6 +74,35 @@ mx::array make_scratch(int64_t bytes, const mx::Stream& stream) {
 
 }  // namespace
 
+Pipeline cached_pipeline(const std::string& identity, const std::function<std::string()>& source,
+                         const mx::Stream& stream) {
+  struct Cache {
+    std::mutex mutex;
+    std::unordered_map<std::string, Pipeline> pipelines;
+  };
+  static auto* cache = new Cache;
+  std::string key = std::to_string(stream.device.index) + identity;
+  const std::lock_guard lock(cache->mutex);
+  if (const auto found = cache->pipelines.find(key); found != cache->pipelines.end())
+    return found->second;
+  try {
+    const Pipeline pipeline = build(source(), stream);
+    ++built;
+    return cache->pipelines.emplace(std::move(key), pipeline).first->second;
+  } catch (const std::runtime_error& error) {
+    throw std::runtime_error(
+        "[mlx_strided] the device's compiler rejected a kernel. Please report this; until it is "
+        "fixed, "
+        "MLX_STRIDED_DISABLE=1 leaves all ops to MLX.\n" +
+        std::string(error.what()));
+  }
+}
+
+std::runtime_error too_few_threads() {
+  return std::runtime_error(
+      "[mlx_strided] a pipeline must allow 32 threads in a group, got fewer.");
+}
+
 std::shared_ptr<const Kernel> prepare(const Loop& loop, const Overrides& overrides,
                                       const mx::Stream& stream) {
   // A pipeline that needs many registers may allow fewer threads than the device does.
@@ -104,10 +115,7 @@ std::shared_ptr<const Kernel> prepare(const Loop& loop, const Overrides& overrid
       fits = fits && planned.threads[0] * planned.threads[1] <= pipeline.max_threads;
     }
     if (fits) return kernel;
-    if (allowed.max_threads == kSimdWidth) {
-      throw std::runtime_error(
-          "[mlx_strided] a pipeline must allow 32 threads in a group, got fewer.");
-    }
+    if (allowed.max_threads == kSimdWidth) throw too_few_threads();
   }
 }
 

@@ -2,10 +2,14 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <span>
+#include <stdexcept>
+#include <string>
 #include <vector>
 
+#include "gpu/device.h"
 #include "mlx/array.h"
 #include "mlx/stream.h"
 #include "plan/kernel_kind.h"
@@ -29,6 +33,11 @@ PlanSummary summarize(const Loop& loop, const Overrides& overrides, const mx::St
 // Buffers are numbered as the inputs, then the output.
 void run(std::span<const std::shared_ptr<const Kernel>> kernels,
          const std::vector<mx::array>& inputs, const mx::array& output, const mx::Stream& stream);
+
+// Builds `source()` the first time that it meets `identity`.
+Pipeline cached_pipeline(const std::string& identity, const std::function<std::string()>& source,
+                         const mx::Stream& stream);
+std::runtime_error too_few_threads();
 
 int64_t pipelines_built();
 

@@ -199,15 +199,8 @@ std::string entry_point(const GpuLaunch& launch, Dialect dialect) {
     buffers << "  buffers." << (loads ? "loads[" : "stores[") << (loads ? i : i - loop.loads.size())
             << "] = b" << slot++ << ";\n";
   }
-  if (metal) {
-    text << "    constant Arguments& args [[buffer(" << slot << ")]],\n"
-         << "    uint3 group [[threadgroup_position_in_grid]],\n"
-         << "    uint3 place [[thread_position_in_threadgroup]]) {\n  threadgroup";
-  } else {
-    text << "    const __grid_constant__ Arguments args) {\n"
-         << "  const uint3 group = blockIdx, place = threadIdx;\n  __shared__";
-  }
-  text << " uint4 storage[" << std::max<int64_t>(1, ceil_div(launch.shared_bytes, 16)) << "];\n"
+  text << entry_point_middle(slot, dialect) << " uint4 storage["
+       << std::max<int64_t>(1, ceil_div(launch.shared_bytes, 16)) << "];\n"
        << "  Buffers buffers = {};\n"
        << buffers.str()
        << "  run_kernel(buffers, args, group, place, (threadgroup uchar*)storage);\n}\n";
@@ -215,6 +208,19 @@ std::string entry_point(const GpuLaunch& launch, Dialect dialect) {
 }
 
 }  // namespace
+
+std::string entry_point_middle(int slot, Dialect dialect) {
+  Text text;
+  if (dialect == Dialect::Metal) {
+    text << "    constant Arguments& args [[buffer(" << slot << ")]],\n"
+         << "    uint3 group [[threadgroup_position_in_grid]],\n"
+         << "    uint3 place [[thread_position_in_threadgroup]]) {\n  threadgroup";
+  } else {
+    text << "    const __grid_constant__ Arguments args) {\n"
+         << "  const uint3 group = blockIdx, place = threadIdx;\n  __shared__";
+  }
+  return text.str();
+}
 
 Specialisation specialise(const GpuLaunch& launch, Dialect dialect) {
   return {declarations(launch), steps(launch), entry_point(launch, dialect)};

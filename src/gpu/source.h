@@ -19,4 +19,8 @@ Specialisation specialise(const GpuLaunch& launch, Dialect dialect);
 
 std::string kernel_source(const GpuLaunch& launch, const Specialisation& pieces, Dialect dialect);
 
+// From an entry point's arguments, in `slot`, to the address space of its threadgroup memory. It
+// names `args`, `group` and `place`.
+std::string entry_point_middle(int slot, Dialect dialect);
+
 }  // namespace strided::gpu

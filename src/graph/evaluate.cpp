@@ -37,24 +37,6 @@ constexpr size_t kProbedBytes = size_t{1} << 30;
 constexpr size_t kHugePageBytes = size_t{2} << 20;
 constexpr size_t kBuffersCompared = 64;
 
-// as_strided checks nothing. Reaching past a slice is allowed, as in MLX; past the buffer is not.
-void check_bounds(const mx::array& array, size_t buffer_bytes) {
-  __int128 begin = array.offset();
-  __int128 end = begin + array.itemsize();
-  for (size_t axis = 0; axis < array.ndim(); ++axis) {
-    const __int128 reach =
-        __int128{array.strides()[axis]} * (array.shape()[axis] - 1) * array.itemsize();
-    (reach < 0 ? begin : end) += reach;
-  }
-  if (begin >= 0 && end <= buffer_bytes) return;
-  using mx::operator<<;
-  std::ostringstream message;
-  message << "[mlx_strided] a view must stay inside its buffer of " << buffer_bytes
-          << " bytes, got shape " << array.shape() << " and strides " << array.strides()
-          << " at byte " << array.offset() << ".";
-  throw std::runtime_error(message.str());
-}
-
 int buffer_number(const std::vector<mx::array>& inputs, size_t i) {
   for (size_t earlier = i - std::min(i, kBuffersCompared); earlier < i; ++earlier) {
     if (inputs[earlier].data_shared_ptr() == inputs[i].data_shared_ptr()) {
@@ -164,6 +146,23 @@ void place_output(const Launch& launch, const std::vector<mx::array>& inputs, mx
 }
 
 }  // namespace
+
+void check_bounds(const mx::array& array, size_t buffer_bytes) {
+  __int128 begin = array.offset();
+  __int128 end = begin + array.itemsize();
+  for (size_t axis = 0; axis < array.ndim(); ++axis) {
+    const __int128 reach =
+        __int128{array.strides()[axis]} * (array.shape()[axis] - 1) * array.itemsize();
+    (reach < 0 ? begin : end) += reach;
+  }
+  if (begin >= 0 && end <= buffer_bytes) return;
+  using mx::operator<<;
+  std::ostringstream message;
+  message << "[mlx_strided] a view must stay inside its buffer of " << buffer_bytes
+          << " bytes, got shape " << array.shape() << " and strides " << array.strides()
+          << " at byte " << array.offset() << ".";
+  throw std::runtime_error(message.str());
+}
 
 bool uses_gpu([[maybe_unused]] const mx::Stream& stream) {
 #ifdef STRIDED_EMULATES_GPU

@@ -24,4 +24,7 @@ bool may_share(const Region& region, size_t buffer_bytes);
 // Whether the calling thread can evaluate on this stream.
 bool is_own_stream(const mx::Stream& stream);
 
+// as_strided checks nothing. Reaching past a slice is allowed, as in MLX; past the buffer is not.
+void check_bounds(const mx::array& array, size_t buffer_bytes);
+
 }  // namespace strided

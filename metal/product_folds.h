@@ -1,0 +1,144 @@
+// What becomes of the tiles of product.h. A fold leaves a few partial results for each row, and a
+// second kernel joins them.
+
+// A minimum is the maximum of the negated items. `extra` is the position of `value`, or the bits of
+// the sum of exp(item - shift_for(value)).
+struct Partial {
+  float value;
+  uint extra;
+};
+
+INLINE float lowest() { return as_type<float>(0xff800000u); }
+INLINE float neutral() { return kSums ? 0.0f : lowest(); }
+INLINE float shift_for(float largest) { return isfinite(largest) ? largest : 0.0f; }
+INLINE float exp_of(float x) { return precise::exp2(x * 1.44269504f); }
+INLINE bool beats(float x, float best) { return !(x <= best) && best == best; }
+INLINE Partial no_items(uint position) { return Partial{neutral(), kLocates ? position : 0u}; }
+
+INLINE float sum_at(Partial partial, float shift) {
+  return as_type<float>(partial.extra) * exp_of(partial.value - shift);
+}
+
+INLINE Partial join(Partial a, Partial b) {
+  if (kSums) return Partial{a.value + b.value, 0u};
+  if (kLocates) {
+    const bool first = a.extra < b.extra ? !beats(b.value, a.value) : beats(a.value, b.value);
+    return Partial{first ? a.value : b.value, first ? a.extra : b.extra};
+  }
+  const float largest = maximum(a.value, b.value);
+  if (!kSumsExps) return Partial{largest, 0u};
+  const float shift = shift_for(largest);
+  return Partial{largest, as_type<uint>(sum_at(a, shift) + sum_at(b, shift))};
+}
+
+INLINE Partial join_lanes(Partial partial, int lanes) {
+  UNROLL for (int mask = 1; mask < lanes; mask *= 2) {
+    const uint value = simd_shuffle_xor(as_type<uint>(partial.value), ushort(mask));
+    const uint extra = simd_shuffle_xor(partial.extra, ushort(mask));
+    partial = join(partial, Partial{as_type<float>(value), extra});
+  }
+  return partial;
+}
+
+INLINE uint lane_column(uint first, int c) { return first + c / 2 * 8 + c % 2; }
+
+INLINE Partial fold_row(Partial before, thread const float* items, uint first_column) {
+  Partial after = before;
+  UNROLL for (int c = 0; c < kLaneColumns; ++c) {
+    if (kSums) {
+      after.value += items[c];
+    } else if (kLocates) {
+      if (beats(items[c], after.value)) after = Partial{items[c], lane_column(first_column, c)};
+    } else if (kSumsExps) {  // the sum keeps a NaN
+      after.value = items[c] > after.value ? items[c] : after.value;
+    } else {
+      after.value = maximum(items[c], after.value);
+    }
+  }
+  if (!kSumsExps) return after;
+  const float shift = shift_for(after.value);
+  float sum = sum_at(before, shift);
+  UNROLL for (int c = 0; c < kLaneColumns; ++c) sum += exp_of(items[c] - shift);
+  return Partial{after.value, as_type<uint>(sum)};
+}
+
+// One SIMD group for each row. The partial results are operand kA, with `columns` in a row.
+INLINE void join_partials(constant Arguments& args, const device uchar* partials, device uchar* out,
+                          uint group, uint id) {
+  const long row = long(group) * (kThreads / 32) + id / 32;
+  Partial total = no_items(~0u);
+  for (long part = id % 32; row < args.rows && part < args.columns; part += 32) {
+    const uint2 bits = ((const device uint2*)partials)[row * args.columns + part];
+    total = join(total, Partial{as_type<float>(bits.x), bits.y});
+  }
+  total = join_lanes(total, 32);
+  if (row >= args.rows || id % 32 != 0) return;
+  float value = kNegates ? -total.value : total.value;
+  if (kSumsExps) value = shift_for(value) + precise::log(as_type<float>(total.extra));
+  ((device uint*)out)[row] = kLocates ? total.extra : as_type<uint>(value);
+}
+
+struct Terms {
+  const device uchar* bias;
+  const device uchar* target;
+  const device uchar* scale;
+};
+
+INLINE float finished(constant Arguments& args, Terms terms, float x, uint row, uint column) {
+  if (Operand<kBias>::kIsGiven) x += load_item<kBias>(args, terms.bias, row, column);
+  if (!Operand<kTarget>::kIsGiven) return kNegates ? -x : x;
+  const float target = load_item<kTarget>(args, terms.target, row, column);
+  const float weight = kWeighsByExp ? exp_of(x - target) : x == target ? 1.0f : 0.0f;
+  return weight * load_item<kScale>(args, terms.scale, row, column);
+}
+
+// Neighbouring groups take the same columns, so that they find `b` in the cache.
+INLINE void run_tiles(constant Arguments& args, const device uchar* a, const device uchar* b,
+                      Terms terms, device uchar* out, uint group, uint id,
+                      threadgroup uint4* stages) {
+  const uint rows = uint(args.rows), columns = uint(args.columns);
+  const uint row_tiles = (rows + kTileRows - 1) / kTileRows;
+  const uint tile_row = group % row_tiles * kTileRows;
+  const uint split = group / row_tiles % uint(args.splits);
+  const uint matrix = group / row_tiles / uint(args.splits);
+  a += batch_offset<kA>(args, matrix);
+  b += batch_offset<kB>(args, matrix);
+  terms.bias += batch_offset<kBias>(args, matrix);
+  terms.target += batch_offset<kTarget>(args, matrix);
+  terms.scale += batch_offset<kScale>(args, matrix);
+  out += batch_offset<kOut>(args, matrix);
+
+  const uint first_row = tile_row + id / 32 / kWarpsAcross * kWarpRows + id % 32 / 4;
+  const uint across = id / 32 % kWarpsAcross;
+  const uint indent = across * kWarpColumns + id % 4 * 2;
+  const uint span = uint(args.tiles_per_group) * kTileColumns;
+  const uint begin = split * span, end = min(begin + span, columns);
+  Partial partials[kLaneRows];
+  UNROLL for (int r = 0; r < kLaneRows; ++r) partials[r] = no_items(begin + indent);
+
+  ROLLED for (uint tile_column = begin; tile_column < end; tile_column += kTileColumns) {
+    Sums sums = {};
+    multiply_tile(sums, args, a, b, tile_row, tile_column, id, stages);
+    UNROLL for (int r = 0; r < kLaneRows; ++r) {
+      const uint row = first_row + 8 * r;
+      UNROLL for (int c = 0; c < kLaneColumns; ++c) {
+        const uint column = lane_column(tile_column + indent, c);
+        // An item may be its own bias, so a thread that stores reads no other's.
+        if (!kFolds && (row >= rows || column >= columns)) continue;
+        const float x =
+            finished(args, terms, sums.of[r][c], min(row, rows - 1), min(column, columns - 1));
+        if (!kFolds) store_item(out + item_offset<kOut>(args, row, column), x);
+        sums.of[r][c] = column < columns ? x : neutral();
+      }
+      if (kFolds) partials[r] = fold_row(partials[r], sums.of[r], tile_column + indent);
+    }
+  }
+  if (!kFolds) return;
+  UNROLL for (int r = 0; r < kLaneRows; ++r) {
+    const Partial total = join_lanes(partials[r], 4);
+    const uint row = first_row + 8 * r;
+    if (row >= rows || id % 4 != 0) continue;
+    *(device uint2*)(out + item_offset<kOut>(args, row, split * kWarpsAcross + across)) =
+        uint2{as_type<uint>(total.value), total.extra};
+  }
+}

@@ -1,0 +1,278 @@
+#include "graph/product.h"
+
+#include <algorithm>
+#include <array>
+#include <stdexcept>
+
+#include "gpu/device.h"
+#include "gpu/product_kernel.h"
+#include "graph/evaluate.h"
+#include "graph/settings.h"
+#include "mlx/ops.h"
+#include "mlx/primitives.h"
+#include "mlx/transforms.h"
+#include "mlx/utils.h"
+
+namespace strided {
+namespace {
+
+using Arrays = std::vector<mx::array>;
+using gpu::Fold;
+using gpu::Matrices;
+using gpu::Weight;
+
+// In the order of their enums.
+constexpr std::array kFoldNames{"items", "sum", "max", "min", "argmax", "argmin", "logsumexp"};
+constexpr std::array kWeightNames{"none", "exp", "equal"};
+
+// A gradient holds one panel of float32 items, and at most as many sums. A panel is this share of
+// the product, within these bounds: a smaller one does not outlast its launch.
+constexpr int64_t kPanelsInProduct = 48;
+constexpr int64_t kFewestPanelItems = int64_t{1} << 18;
+constexpr int64_t kMostPanelItems = int64_t{1} << 24;
+// Panels are tall, since the second product has groups only for rows. This is their least width.
+constexpr int kPanelColumns = 512;
+// A multiple of every tile's sides.
+constexpr int kPanelGrain = 128;
+
+struct Job {
+  Fold fold;
+  Weight weight;
+  bool is_gradient;
+
+  bool operator==(const Job&) const = default;
+  [[nodiscard]] bool has_bias(const Arrays& inputs) const {
+    return inputs.size() == (weight == Weight::None ? 3 : 5);
+  }
+};
+
+mx::array make_node(const Job& job, const Arrays& inputs, const mx::Stream& stream);
+
+mx::Shape product_shape(const Arrays& inputs) {
+  mx::Shape shape = inputs[0].shape();
+  for (const mx::array& input : inputs) {
+    for (size_t axis = 0; axis + 2 < shape.size(); ++axis) {
+      shape[axis] = std::max(shape[axis], input.shape()[axis]);
+    }
+  }
+  shape.back() = inputs[1].shape(-1);
+  return shape;
+}
+
+mx::Shape result_shape(const Job& job, const Arrays& inputs) {
+  if (job.is_gradient) return inputs[0].shape();
+  mx::Shape shape = product_shape(inputs);
+  if (job.fold != Fold::None) shape.back() = 1;
+  return shape;
+}
+
+mx::Shape with_last(mx::Shape shape, int extent) {
+  shape.back() = extent;
+  return shape;
+}
+
+// The batch axes over which `a` is broadcast are summed, so a panel takes one place on each.
+mx::Shape panel_shape(const mx::Shape& whole, const mx::Shape& a) {
+  int64_t items = 1;
+  for (const int extent : whole) items *= extent;
+  items = std::clamp(items / kPanelsInProduct, kFewestPanelItems, kMostPanelItems);
+  const auto fit = [](int extent, int64_t room, int64_t grain) {
+    return static_cast<int>(std::min<int64_t>(extent, std::max(grain, room / grain * grain)));
+  };
+  mx::Shape panel = whole;
+  const int width = std::max(a.back(), std::min(whole.back(), kPanelColumns));
+  int64_t rows = 1;
+  for (int axis = static_cast<int>(whole.size()) - 2; axis >= 0; --axis) {
+    panel[axis] = fit(a[axis], items / width / rows,
+                      rows == 1 && axis + 2 == std::ssize(a) ? kPanelGrain : 1);
+    rows *= panel[axis];
+  }
+  panel.back() = fit(whole.back(), items / rows, kPanelGrain);
+  return panel;
+}
+
+// Moves `start` to the next panel along `axes`. After the last, it is back at the first.
+bool advance(mx::Shape& start, const std::vector<size_t>& axes, const mx::Shape& panel,
+             const mx::Shape& whole) {
+  for (const size_t axis : axes) {
+    const bool fits = whole[axis] - start[axis] > panel[axis];
+    start[axis] = fits ? start[axis] + panel[axis] : 0;
+    if (fits) return true;
+  }
+  return false;
+}
+
+gpu::Product panel_at(const gpu::Product& whole, const mx::Shape& start, const mx::Shape& panel) {
+  gpu::Product part = whole;
+  for (size_t axis = 0; axis < start.size(); ++axis) {
+    part.shape[axis] = std::min(panel[axis], whole.shape[axis] - start[axis]);
+  }
+  mx::Shape top = start;
+  top.end()[-2] = 0;
+  part.a = whole.a.from(with_last(start, 0));
+  part.b = whole.b.from(top);
+  for (Matrices* term : {&part.bias, &part.target, &part.scale}) *term = term->from(start);
+  return part;
+}
+
+// All panels go through one buffer. As nodes of the graph, MLX would keep dozens alive at once.
+void encode_gradient(const gpu::Product& whole, const mx::array& out, const mx::Stream& stream) {
+  const mx::Shape panel = panel_shape(whole.shape, out.shape());
+  std::vector<size_t> kept;
+  std::vector<size_t> summed;
+  for (size_t axis = 0; axis < panel.size(); ++axis) {
+    (axis + 1 < panel.size() && out.shape()[axis] > 1 ? kept : summed).push_back(axis);
+  }
+  Arrays scratch{{panel, mx::float32, nullptr, {}},
+                 {with_last(panel, whole.inner), mx::float32, nullptr, {}}};
+  for (mx::array& array : scratch) gpu::allocate(array, stream);
+  Matrices items = Matrices::of(scratch[0]);
+  Matrices sums = Matrices::of(scratch[1]);
+  items.reused = sums.reused = true;
+
+  mx::Shape start(panel.size(), 0);
+  do {
+    const Matrices block = Matrices::of(out).from(start);
+    for (bool first = true, more = true; more; first = false) {
+      const gpu::Product part = panel_at(whole, start, panel);
+      more = advance(start, summed, panel, whole.shape);
+      gpu::store_product(part, items, stream);
+      gpu::store_product({with_last(part.shape, whole.inner), part.shape.back(), items,
+                          part.b.transposed(), first ? Matrices{} : sums},
+                         more ? sums : block, stream);
+    }
+  } while (advance(start, kept, panel, whole.shape));
+  for (const mx::array& array : scratch) gpu::keep_alive(array, stream);
+}
+
+// The same in MLX's ops, which hold the product, for derivatives that have no kernel.
+mx::array spelt_out(const Job& job, const Arrays& inputs, const mx::Stream& s) {
+  const mx::array b = mx::astype(inputs[1], mx::float32, s);
+  mx::array x = mx::matmul(mx::astype(inputs[0], mx::float32, s), b, s);
+  if (job.has_bias(inputs)) x = mx::add(x, inputs[2], s);
+  if (job.weight == Weight::Exp) x = mx::exp(mx::subtract(x, inputs.end()[-2], s), s);
+  if (job.weight == Weight::Equal) {  // only the kernel gives the target's very bits
+    Arrays fixed;
+    for (const mx::array& input : inputs) fixed.push_back(mx::stop_gradient(input, s));
+    fixed.back() = mx::ones(fixed.back().shape(), s);
+    x = make_node({Fold::None, Weight::Equal, false}, fixed, s);
+  }
+  if (job.weight != Weight::None) x = mx::multiply(x, inputs.back(), s);
+  if (job.fold == Fold::Sum) return mx::sum(x, -1, true, s);
+  if (job.fold == Fold::Max) return mx::max(x, -1, true, s);
+  if (job.fold == Fold::Min) return mx::min(x, -1, true, s);
+  if (job.fold == Fold::LogSumExp) return mx::logsumexp(x, -1, true, s);
+  if (!job.is_gradient) return x;
+  x = mx::matmul(x, mx::swapaxes(b, -1, -2, s), s);
+  for (int axis = 0; axis < std::ssize(x.shape()); ++axis) {
+    if (inputs[0].shape(axis) == 1) x = mx::sum(x, axis, true, s);
+  }
+  return mx::astype(x, inputs[0].dtype(), s);
+}
+
+Arrays chosen(const Arrays& arrays, const std::vector<int>& numbers) {
+  Arrays some;
+  for (const int number : numbers) some.push_back(arrays[number]);
+  return some;
+}
+
+class StridedProduct final : public mx::Primitive {
+ public:
+  StridedProduct(const mx::Stream& stream, const Job& job) : Primitive(stream), job_(job) {}
+
+  [[nodiscard]] const char* name() const override { return "StridedProduct"; }
+  [[nodiscard]] bool is_equivalent(const mx::Primitive& other) const override {
+    return job_ == static_cast<const StridedProduct&>(other).job_;
+  }
+  std::vector<mx::Shape> output_shapes(const Arrays& inputs) override {
+    return {result_shape(job_, inputs)};
+  }
+
+  // Only the emulator's build makes this node on a CPU stream.
+  void eval_cpu(const Arrays& inputs, Arrays& outputs) override { eval_gpu(inputs, outputs); }
+
+  void eval_gpu(const Arrays& inputs, Arrays& outputs) override {
+    for (const mx::array& input : inputs) check_bounds(input, input.buffer_size());
+    gpu::Product product{product_shape(inputs), inputs[0].shape(-1), Matrices::of(inputs[0]),
+                         Matrices::of(inputs[1])};
+    if (job_.has_bias(inputs)) product.bias = Matrices::of(inputs[2]);
+    product.weight = job_.weight;
+    if (job_.weight != Weight::None) {
+      product.target = Matrices::of(inputs.end()[-2]);
+      product.scale = Matrices::of(inputs.back());
+    }
+    mx::array& out = outputs[0];
+    gpu::allocate(out, stream());
+    ++counters.launches[static_cast<int>(KernelKind::Reduce)];
+    if (job_.is_gradient) {
+      encode_gradient(product, out, stream());
+    } else if (job_.fold == Fold::None) {
+      gpu::store_product(product, Matrices::of(out), stream());
+    } else {
+      gpu::fold_product(product, job_.fold, out, stream());
+    }
+  }
+
+  Arrays vjp(const Arrays& primals, const Arrays& cotangents, const std::vector<int>& argnums,
+             const Arrays& /*outputs*/) override {
+    return mx::vjp(function_of(primals, argnums), chosen(primals, argnums), cotangents).second;
+  }
+
+  Arrays jvp(const Arrays& primals, const Arrays& tangents,
+             const std::vector<int>& argnums) override {
+    return mx::jvp(function_of(primals, argnums), chosen(primals, argnums), tangents).second;
+  }
+
+  std::pair<Arrays, std::vector<int>> vmap(const Arrays& inputs,
+                                           const std::vector<int>& axes) override {
+    Arrays stacked;
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      stacked.push_back(axes[i] < 0 ? mx::expand_dims(inputs[i], 0, stream())
+                                    : mx::moveaxis(inputs[i], axes[i], 0, stream()));
+    }
+    mx::Shape each = stacked[0].shape();  // a gradient is not summed over the new axis
+    each[0] = product_shape(stacked)[0];
+    stacked[0] = mx::broadcast_to(stacked[0], each, stream());
+    return {{make_node(job_, stacked, stream())}, {0}};
+  }
+
+ private:
+  [[nodiscard]] std::function<Arrays(const Arrays&)> function_of(const Arrays& primals,
+                                                                 const std::vector<int>& argnums) {
+    return [this, &primals, &argnums](const Arrays& varied) {
+      Arrays inputs = primals;
+      for (size_t i = 0; i < argnums.size(); ++i) inputs[argnums[i]] = varied[i];
+      return Arrays{spelt_out(job_, inputs, stream())};
+    };
+  }
+
+  Job job_;
+};
+
+mx::array make_node(const Job& job, const Arrays& inputs, const mx::Stream& stream) {
+  const bool locates = job.fold == Fold::ArgMax || job.fold == Fold::ArgMin;
+  const mx::Dtype folded = locates ? mx::uint32 : mx::float32;
+  return {result_shape(job, inputs), job.is_gradient ? inputs[0].dtype() : folded,
+          std::make_shared<StridedProduct>(stream, job), inputs};
+}
+
+template <typename Enum>
+Enum named(const auto& names, const std::string& name) {
+  const auto found = std::find(names.begin(), names.end(), name);
+  if (found == names.end()) {
+    throw std::invalid_argument("[product_node] a name must be known, got '" + name + "'.");
+  }
+  return static_cast<Enum>(found - names.begin());
+}
+
+}  // namespace
+
+mx::array product_node(const std::string& result, const std::string& weight,
+                       const std::vector<mx::array>& operands) {
+  const bool is_gradient = result == "gradient";
+  const Job job{is_gradient ? Fold::None : named<Fold>(kFoldNames, result),
+                named<Weight>(kWeightNames, weight), is_gradient};
+  return make_node(job, operands, mx::default_stream(mx::default_device()));
+}
+
+}  // namespace strided
