@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 from support import (
     MIB,
-    ON_GPU,
     active_bytes,
     assert_equal,
     counted,
@@ -16,9 +15,6 @@ from support import (
 )
 
 import mlx_strided as ms
-from mlx_strided import _ext
-
-donates = pytest.mark.skipif(ON_GPU and _ext.backend() == "cuda", reason="CUDA cannot donate")
 
 
 @pytest.fixture(scope="module")
@@ -51,7 +47,6 @@ def test_reductions_do_not_copy_their_input(cube, name, axis, dtype):
     assert extra_bytes(lambda: getattr(ms, name)(view, axis)) < MIB
 
 
-@donates
 @pytest.mark.parametrize("transposed", [False, True])
 def test_a_chain_reuses_one_buffer(transposed):
     x = ready(mx.ones((1024, 1024)))
