@@ -72,9 +72,14 @@ void test_pool(const Options& options) {
 // Another thread keeps the pool busy, so the fork may come at any point of its work.
 void test_fork(const Options&) {
   std::atomic<bool> stop = false;
+  std::atomic<bool> started = false;
   std::thread busy([&] {
+    all_threads_arrive();
+    started = true;
     while (!stop) cpu::share_work(kThreads - 1, [](void*) noexcept {}, nullptr);
   });
+  // GCC's ASan does not guard its own locks against a fork, and a thread holds them as it starts.
+  while (!started) std::this_thread::yield();
   int failures = 0;
   for (int i = 0; i < 10; ++i) {
     const pid_t child = fork();
