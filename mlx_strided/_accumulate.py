@@ -51,10 +51,12 @@ def total_from(reduce: Op, join: Op) -> Op:
         total = reduce(a, axis, keepdims, stream=stream)
         check_broadcasts(reduce.__name__, "initial", initial, "result", total.shape)
         result = join(total, initial, stream=stream)
-        if a.dtype not in HALF_TYPES:
+        if result.dtype == total.dtype and result.dtype not in HALF_TYPES:
             return result
-        # The total must not be rounded to a half on its way to a wider accumulator.
-        total = reduce(a.astype(mx.float32, stream=stream), axis, keepdims, stream=stream)
+        # The total must not wrap or be rounded on its way to a wider accumulator. Real values stay
+        # real, since MLX would compute a complex total.
+        wide = mx.float32 if result.dtype in (*HALF_TYPES, mx.complex64) else result.dtype
+        total = reduce(a.astype(wide, stream=stream), axis, keepdims, stream=stream)
         return join(total, initial, stream=stream).astype(result.dtype, stream=stream)
 
     return build

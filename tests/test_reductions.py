@@ -248,6 +248,26 @@ def test_initial_is_a_running_accumulator(name, join):
         assert_equal(got, join(join.reduce(to_numpy(x), 0, np.int32), to_numpy(initial)))
 
 
+@pytest.mark.parametrize(
+    ("name", "values", "dtype", "initial", "initial_dtype", "want"),
+    [
+        ("sum", [2**30] * 4, "int32", 1, "int64", 2**32 + 1),
+        ("sum", [2**31] * 4, "uint32", -1, "int32", 2**33 - 1),
+        ("sum", [2**30] * 4, "int32", 0.0, None, 2**32),
+        ("sum", [2**30] * 4, "int32", 0.0, "bfloat16", 2**32),
+        ("sum", [2**30] * 4, "int32", 1j, None, 2**32 + 1j),
+        ("prod", [128] * 5, "uint8", 3, "uint64", 3 * 2**35),
+        ("prod", [-1024] * 5, "int16", 0.5, None, -(2**49)),
+        pytest.param("sum", [1e8, 1, 1], "float32", 1, "float64", 10**8 + 3, marks=cpu_only),
+    ],
+)
+def test_a_wider_initial_widens_the_whole_total(name, values, dtype, initial, initial_dtype, want):
+    initial = to_mlx(initial, initial_dtype) if initial_dtype else initial
+    got = getattr(ms, name)(to_mlx(values, dtype), initial=initial)
+    assert [kernel.kind for kernel in ms.explain(got).kernels] == ["reduce"]
+    assert got.item() == want
+
+
 def test_half_totals_are_rounded_once():
     ones = to_mlx(np.ones(100_001), "float16")
     assert ms.sum(ones, initial=to_mlx(1.0)).item() == 100_002  # a float32 accumulator
