@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import mlx.core as mx
 
-from ._ext import multiply_high
+from ._ext import enabled, multiply_high
 
 
 def scalar(value: int) -> mx.array:
@@ -22,9 +22,12 @@ def divide(n: mx.array, divisor: int, dtype: mx.Dtype = mx.uint64) -> tuple[mx.a
     """
     if divisor <= 1:
         return n, n & scalar(0)
-    bits = (divisor - 1).bit_length()
-    multiplier = mx.broadcast_to(scalar(-(-(2 ** (63 + bits)) // divisor)), n.shape)
-    quotient = multiply_high(n, multiplier, n) >> scalar(bits - 1)
+    if enabled():
+        bits = (divisor - 1).bit_length()
+        multiplier = mx.broadcast_to(scalar(-(-(2 ** (63 + bits)) // divisor)), n.shape)
+        quotient = multiply_high(n, multiplier, n) >> scalar(bits - 1)
+    else:  # MLX has no node for the high half of a product
+        quotient = n // scalar(divisor)
     # The low bits of a difference need only the low bits of its terms, and those multiply faster.
     step = scalar(divisor) if dtype.size == 8 else mx.array(divisor, mx.uint32)
     return quotient, n.astype(step.dtype) - quotient.astype(step.dtype) * step
@@ -56,6 +59,10 @@ def unravel(flat: mx.array, shape: Sequence[int], dtype: mx.Dtype) -> list[mx.ar
 
 def wrap(column: mx.array, extent: int) -> mx.array:
     """`column` modulo `extent`."""
+    if column.dtype == mx.uint64:  # too large for `divide`, so its last bit is taken in afterwards
+        _, remainder = divide(column >> 1, extent)
+        remainder = (remainder << 1) | (column & 1)
+        return mx.where(remainder < scalar(extent), remainder, remainder - scalar(extent))
     signed = column.astype(mx.int64)
     negative = signed < 0
     magnitude = mx.where(negative, ~signed, signed).astype(mx.uint64)

@@ -5,7 +5,7 @@ A lazy kernel cannot raise, so an entry that lies outside its shape becomes -1 t
 
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Literal, TypeAlias
 
 import mlx.core as mx
@@ -60,6 +60,8 @@ def _solved(op: str, shape: tuple[int, ...], new_shape: Shape) -> tuple[int, ...
     given, size = _extents(op, new_shape), math.prod(shape)
     if given.count(-1) > 1:
         raise ValueError(f"[{op}] new_shape may hold one -1, got {given}.")
+    if min(given, default=0) < -1:
+        raise ValueError(f"[{op}] but for one -1, extents must not be negative, got {given}.")
     known = math.prod(extent for extent in given if extent != -1)
     if -1 in given and (known == 0 or size % known):
         raise ValueError(f"[{op}] cannot solve the -1 in {given} for the size {size} of {shape}.")
@@ -128,15 +130,18 @@ def ravel_multi_index(
     """
     op = "ravel_multi_index"
     shape, direction = _checked_shape(op, dims), _slowest_first(op, order)
-    modes = [mode] * len(shape) if isinstance(mode, str) else list(mode)
+    if isinstance(mode, str) or not isinstance(mode, Iterable):
+        modes = [mode] * len(shape)
+    else:
+        modes = list(mode)
     if len(modes) != len(shape) or any(name not in tuple(_MODES) for name in modes):
         raise ValueError(
             f'[{op}] mode must be "raise", "wrap" or "clip", or {len(shape)} of them, got {mode!r}.'
         )
-    if len(multi_index) != len(shape):
+    count = len(multi_index) if getattr(multi_index, "ndim", 1) else "an array of rank 0"
+    if count != len(shape):
         raise ValueError(
-            f"[{op}] multi_index must hold {len(shape)} arrays for the shape {shape}, "
-            f"got {len(multi_index)}."
+            f"[{op}] multi_index must hold {len(shape)} arrays for the shape {shape}, got {count}."
         )
 
     def build() -> mx.array:

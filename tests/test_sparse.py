@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
-from support import assert_equal, ready, run_ours, to_mlx
+from support import INTEGERS, assert_equal, ready, run_ours, to_mlx
 
 import mlx_strided as ms
 
@@ -99,9 +99,36 @@ def test_modes(mode, order):
     columns = np.arange(-20, 20)[:, None, None], np.arange(-9, 9)[:, None], np.arange(-2, 3)
     got = ms.ravel_multi_index([to_mlx(c, "int32") for c in columns], (7, 4, 1), mode, order)
     assert_equal(got, np.ravel_multi_index(columns, (7, 4, 1), mode, order))
-    extremes = [-(2**63), 2**63 - 1]
-    got = ms.ravel_multi_index([mx.array(extremes, mx.int64)], 1000, "wrap")
-    assert got.tolist() == [n % 1000 for n in extremes]
+
+
+@pytest.mark.parametrize("dtype", INTEGERS)
+@pytest.mark.parametrize("extent", [1, 2, 7, 1000, 2**32 + 1, 2**63 - 1, 2**63])
+def test_the_extremes_of_every_dtype(dtype, extent):
+    info = np.iinfo(dtype)
+    values = [info.min, info.min + 1, info.max // 2, info.max // 2 + 1, info.max - 1, info.max]
+    column = to_mlx(np.array(values, dtype), dtype)
+    for mode, want in {
+        "wrap": [n % extent for n in values],
+        "clip": [min(max(n, 0), extent - 1) for n in values],
+        "raise": [n if 0 <= n < extent else -1 for n in values],
+    }.items():
+        got = ms.ravel_multi_index([column], extent, mode)
+        assert run_ours(got)["kernels"] == 1
+        assert got.tolist() == want
+
+
+@pytest.mark.parametrize(("shape", "new_shape"), RESHAPES)
+def test_disabled_builds_only_stock_nodes(shape, new_shape):
+    def results(indices):
+        flat = ms.ravel_multi_index(indices.T, shape, "wrap")
+        moved, _ = ms.sparse_reshape(indices, shape, new_shape)
+        return [flat, moved, *ms.unravel_index(flat, new_shape)]
+
+    indices = to_mlx(entries(shape), "int64")
+    with ms.disabled():
+        stock = results(indices)
+    assert not ms.explain(stock).regions
+    assert [x.tolist() for x in stock] == [x.tolist() for x in results(indices)]
 
 
 @pytest.mark.parametrize("dtype", ["int32", "int64"])
@@ -146,6 +173,7 @@ def test_many_axes():
         (lambda i: ms.sparse_reshape(i, (4, 6), (5, -1)), "the -1 in (5, -1) for the size 24"),
         (lambda i: ms.sparse_reshape(i, (4, 0), (0, -1)), "cannot solve the -1 in (0, -1)"),
         (lambda i: ms.sparse_reshape(i, (4, 6), (-4, -6)), "negative, got (-4, -6)"),
+        (lambda i: ms.sparse_reshape(i, (4, 6), (-2, -1)), "negative, got (-2, -1)"),
         (lambda i: ms.sparse_reshape(i, (2**32, 2**31 + 1), -1), "at most 2^63 elements"),
         (lambda i: ms.sparse_reshape(i * 1.0, (4, 6), 24), "integers, got mlx.core.float32"),
         (
@@ -158,6 +186,8 @@ def test_many_axes():
             "must hold 2 arrays for the shape (4, 6), got 5",
         ),
         (lambda i: ms.ravel_multi_index(i.T, (4, 6), "mirror"), "got 'mirror'"),
+        (lambda i: ms.ravel_multi_index(i.T, (4, 6), None), "got None"),
+        (lambda i: ms.ravel_multi_index(i[0, 0], 4), "got an array of rank 0"),
         (lambda i: ms.ravel_multi_index(i.T, (4, 6), ["wrap"]), "or 2 of them, got ['wrap']"),
         (lambda i: ms.ravel_multi_index(i.T * 1.0, (4, 6)), "must be integers"),
         (lambda i: ms.unravel_index(i, (4, 6), "K"), 'order must be "C" or "F"'),
