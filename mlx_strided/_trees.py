@@ -1,7 +1,8 @@
 """Arrays inside nested lists, tuples, dicts and dataclasses."""
 
 import copy
-from collections.abc import Iterable, Iterator
+import operator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import mlx.core as mx
@@ -30,20 +31,29 @@ def arrays_in(trees: Iterable[Any], *, into_objects: bool = True) -> list[mx.arr
 
 
 def with_arrays(tree: Any, arrays: Iterator[mx.array]) -> Any:
-    """A copy of `tree` that holds `arrays` in place of those that `arrays_in` finds."""
+    """`tree` with `arrays` in place of those that `arrays_in` finds.
+
+    A container that holds an array is copied, and any other is returned as it is.
+    """
     if isinstance(tree, mx.array):
         return next(arrays)
+    items: Iterable[tuple[Any, Any]]
+    assign: Callable[[Any, Any, Any], None] = operator.setitem
     if isinstance(tree, (list, tuple)):
-        make = getattr(tree, "_make", type(tree))  # a named tuple takes its fields one by one
-        return make([with_arrays(item, arrays) for item in tree])
-    if isinstance(tree, dict):
-        result = copy.copy(tree)
-        for key, value in tree.items():
-            result[key] = with_arrays(value, arrays)
+        items = enumerate(tree)
+    elif isinstance(tree, dict):
+        items = tree.items()
+    else:
+        items = ((name, getattr(tree, name, None)) for name in _fields(tree))
+        assign = object.__setattr__  # the class may be frozen
+    changes = {key: new for key, old in items if (new := with_arrays(old, arrays)) is not old}
+    if not changes:
+        return tree
+    if isinstance(tree, tuple):  # by way of `tuple`, since a subclass may take other arguments
+        result = tuple.__new__(type(tree), [changes.get(i, old) for i, old in enumerate(tree)])
+        getattr(result, "__dict__", {}).update(getattr(tree, "__dict__", {}))
         return result
-    if names := _fields(tree):
-        result = copy.copy(tree)
-        for name in names:  # by way of `object`, since the class may be frozen
-            object.__setattr__(result, name, with_arrays(getattr(tree, name, None), arrays))
-        return result
-    return tree
+    result = copy.copy(tree)
+    for key, value in changes.items():
+        assign(result, key, value)
+    return result
