@@ -4,7 +4,7 @@ import argparse
 
 import mlx.core as mx
 
-from . import __version__
+from . import __version__, _ext
 from ._cli import bench, check
 
 
@@ -18,6 +18,8 @@ def main() -> int:
         command.set_defaults(run=module.run, error=command.error)
     bench.add_arguments(commands.choices["bench"])
     options = parser.parse_args()
+    if not _ext.enabled():
+        options.error("MLX_STRIDED_DISABLE must be unset or 0, or only stock MLX would run")
     if options.cpu:
         mx.set_default_device(mx.cpu)
     return int(options.run(options))

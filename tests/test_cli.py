@@ -53,6 +53,25 @@ def test_bench_plots(command, tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("name", "message"),
+    [("chart.docx", "got .docx"), ("missing/chart.png", "folder that exists"), ("", "a file in")],
+)
+def test_a_chart_that_cannot_be_written_is_refused_first(command, tmp_path, name, message):
+    pytest.importorskip("matplotlib")
+    status, text = command(f"bench --shape 64,64 --plot {tmp_path / name}")
+    assert status == 2
+    assert message in text
+    assert "of copy" not in text
+
+
+@pytest.mark.parametrize("name", ["bench", "check"])
+def test_commands_refuse_to_judge_stock_mlx(name):
+    done = run_python("-m", "mlx_strided", name, MLX_STRIDED_DISABLE="1")
+    assert done.returncode == 2
+    assert "MLX_STRIDED_DISABLE must be unset or 0" in done.stderr
+
+
+@pytest.mark.parametrize(
     ("line", "message"),
     [
         ("", "required: command"),

@@ -1,7 +1,6 @@
 """Time ops on views, beside stock MLX and a dense copy."""
 
 import argparse
-import importlib.util
 import json
 import math
 from collections.abc import Callable
@@ -15,7 +14,7 @@ from tqdm import tqdm
 import mlx_strided as ms
 
 from .. import _ext
-from . import machine
+from . import chart, machine
 from .timing import copy_seconds, sample, seconds
 
 _DTYPES = (
@@ -120,24 +119,6 @@ def _table(results: list[Result]) -> str:
     return "\n".join(lines)
 
 
-def _plot(results: list[Result], path: Path) -> None:
-    from matplotlib.figure import Figure
-
-    figure = Figure(figsize=(8, 1.5 + 0.45 * len(results)), layout="constrained")
-    axes, rows = figure.subplots(), range(len(results))
-    for label, shift, shares in [
-        ("mlx-strided", -0.2, [r.copy_seconds / r.strided_seconds for r in results]),
-        ("stock MLX", 0.2, [r.copy_seconds / r.mlx_seconds for r in results]),
-    ]:
-        axes.barh([row + shift for row in rows], shares, 0.4, label=label)
-    axes.axvline(1, color="gray", linewidth=1)
-    axes.set_yticks(rows, [result.name for result in results])
-    axes.invert_yaxis()
-    axes.set(xlabel="share of the speed of a dense copy", title=machine.describe()["device"])
-    figure.legend(loc="outside lower center", ncols=2)
-    figure.savefig(path)
-
-
 def integers(text: str) -> tuple[int, ...]:
     return tuple(int(part) for part in text.split(","))
 
@@ -175,10 +156,8 @@ def _chosen_cases(options: argparse.Namespace) -> list[Case]:
 
 def run(options: argparse.Namespace) -> int:
     cases = _chosen_cases(options)
-    if options.plot and not importlib.util.find_spec("matplotlib"):
-        options.error("--plot needs matplotlib: run `pip install matplotlib`")
-    if options.plot and not options.plot.parent.is_dir():
-        options.error(f"--plot needs a folder that exists, got {options.plot.parent}")
+    if options.plot and (problem := chart.why_not(options.plot)):
+        options.error(f"--plot needs {problem}")
     machine.reuse_freed_buffers()
     _ext.override(options.kernel, False)
     results = [_measure(case) for case in tqdm(cases, unit="case", leave=False, disable=None)]
@@ -189,5 +168,9 @@ def run(options: argparse.Namespace) -> int:
             f"{machine.header()}\n\n{_table(results)}\n\nResults are row-major, in reused memory."
         )
     if options.plot:
-        _plot(results, options.plot)
+        shares = {
+            "mlx-strided": [r.copy_seconds / r.strided_seconds for r in results],
+            "stock MLX": [r.copy_seconds / r.mlx_seconds for r in results],
+        }
+        chart.draw(options.plot, [r.name for r in results], shares)
     return 0
