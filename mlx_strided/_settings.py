@@ -30,8 +30,7 @@ def get_num_threads() -> int:
 def set_num_threads(count: int) -> None:
     """Sets how many threads a CPU kernel may use, for the whole process. No value depends on it.
 
-    The default is `MLX_STRIDED_NUM_THREADS`, or else the CPUs that the process may run on.
+    `count` is from 1 to 1024. The default is `MLX_STRIDED_NUM_THREADS`, or else the CPUs that the
+    process may run on.
     """
-    if count < 1:
-        raise ValueError(f"[set_num_threads] count must be at least 1, got {count}.")
     _ext.set_thread_count(count)

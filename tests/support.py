@@ -179,6 +179,10 @@ def run_ours(*arrays):
     return counts
 
 
+def assert_still_usable():
+    assert ms.sum(ms.negative(distinct((3, 4)).T)).item() == -66
+
+
 def is_row_major(array):
     return memoryview(array.view(mx.uint16) if array.dtype == mx.bfloat16 else array).c_contiguous
 

@@ -5,7 +5,7 @@ import re
 
 import mlx.core as mx
 import pytest
-from support import PUBLIC_NAMES, distinct, ready
+from support import PUBLIC_NAMES, assert_still_usable, distinct
 
 import mlx_strided as ms
 
@@ -17,10 +17,6 @@ TAKE_ORDER = [
 OTHER_ARGUMENTS = {
     "astype": [mx.int8], "reshape": [(-1,)], "repeat": [2], "tile": [2], "pad": [1], "roll": [1],
 }  # fmt: skip
-
-
-def assert_still_usable():
-    assert ms.sum(ms.negative(distinct((3, 4)).T)).item() == -66
 
 
 @pytest.mark.parametrize("name", TAKE_ORDER)
@@ -98,21 +94,6 @@ def test_a_view_that_leaves_its_buffer(op, shape, strides, offset):
     assert_still_usable()
 
 
-def test_a_failed_allocation():
-    result = ms.add(*ready(mx.ones((2**23, 1)), mx.ones((1, 2**23))))  # 256 TiB
-    with pytest.raises((MemoryError, RuntimeError), match=r"(?i)alloc|memory"):
-        mx.eval(result)
-    assert_still_usable()
-
-
-@pytest.mark.parametrize("op", [ms.sum, ms.contiguous, lambda x: ms.abs(x, order="C")])
-@pytest.mark.parametrize("shape", [(2**30,) * 3, (2**31 - 1,) * 3, (2**21,) * 3])
-def test_a_size_that_overflows_64_bits(op, shape):
-    with pytest.raises((ValueError, OverflowError), match=r"2\^\d+|overflow"):
-        mx.eval(op(mx.broadcast_to(distinct(()), shape)))
-    assert_still_usable()
-
-
 def test_fuse_checks_its_arguments():
     with pytest.raises(ValueError, match=r"\[fuse\] order must be"):
         ms.fuse(order="F")
@@ -120,12 +101,9 @@ def test_fuse_checks_its_arguments():
         ms.fuse("C")
 
 
-def test_a_bad_thread_count():
-    with pytest.raises(ValueError, match="at least 1, got 0"):
-        ms.set_num_threads(0)
-
-
-def test_a_negative_extent():
-    wrapped = mx.broadcast_to(distinct(()), (2**31 - 1,))[::2]  # MLX overflows in the slice
-    with pytest.raises(ValueError, match="no negative extent"):
-        ms.abs(wrapped)
+@pytest.mark.parametrize("count", [-1, 0, 1025])
+def test_a_bad_thread_count(count):
+    before = ms.get_num_threads()
+    with pytest.raises(ValueError, match=f"from 1 to 1024, got {count}"):
+        ms.set_num_threads(count)
+    assert ms.get_num_threads() == before

@@ -96,5 +96,5 @@ def test_100_000_changing_shapes():
     assert late["regions"] - early["regions"] == 75_000
     assert active_bytes() <= active + MIB
     assert peak_resident_bytes() < resident + 32 * MIB
-    assert late["cached_programs"] < 10_000
+    assert late["cached_programs"] <= 2048
     assert late["compiled"] - early["compiled"] <= 10 * ON_GPU
