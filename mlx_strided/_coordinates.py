@@ -77,5 +77,5 @@ def clip(column: mx.array, extent: int) -> mx.array:
 
 def marked(columns: Sequence[mx.array], valid: mx.array, dtype: mx.Dtype) -> list[mx.array]:
     """The columns as `dtype`, with -1 in each entry that is not valid."""
-    mark = mx.array(-1, dtype)
-    return [mx.where(valid, column.astype(dtype), mark) for column in columns]
+    mark = valid.astype(dtype) - 1  # widens the flags once, where `where` would for each column
+    return [column.astype(dtype) | mark for column in columns]
