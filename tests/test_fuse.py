@@ -56,7 +56,7 @@ def test_a_block_is_one_kernel(block, dtype, order):
 
 @each_block
 def test_a_block_has_no_temporary(block):
-    args = ready(*map(mx.ones, blocks.SHAPES[block](400)), [])[:-1]
+    args = ready([mx.ones(shape) for shape in blocks.SHAPES[block](400)])
     assert extra_bytes(lambda: ms.fuse(block, order="C")(*args)) < MIB
 
 

@@ -46,6 +46,17 @@ def test_pytorch():
         check_like_dense(mx.from_dlpack(view), view.numpy())
 
 
+@pytest.mark.parametrize("dtype", ["bool", "uint8", "int16", "int64", "float16", "bfloat16"])
+def test_pytorch_dtypes(dtype):
+    torch = pytest.importorskip("torch")
+    view = torch.from_numpy(abs(VALUES) * 9).to(getattr(torch, dtype)).permute(2, 0, 1)[1::2, :, 3:]
+    imported = ready(mx.from_dlpack(view))
+    copy, largest = ms.contiguous(imported), ms.max(imported, 1)
+    assert run_ours(copy, largest)["kernels"] == 2
+    assert_equal(copy, view.double().numpy())
+    assert_equal(largest, view.double().numpy().max(1))
+
+
 def test_files(tmp_path):
     np.save(tmp_path / "fortran.npy", np.asfortranarray(VALUES))
     check_like_dense(mx.load(tmp_path / "fortran.npy"), VALUES)

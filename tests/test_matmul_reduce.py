@@ -40,7 +40,7 @@ def small_panels(monkeypatch):
 def operands(shapes, dtype="float32"):
     """Eighths: their products are exact in any precision that a matmul may use, and often tie."""
     values = [np.round(to_numpy(random(s[::-1], seed=i)) * 4) / 8 for i, s in enumerate(shapes)]
-    return ready(*(to_mlx(v, dtype).T for v in values), [])[:-1]
+    return ready([to_mlx(v, dtype).T for v in values])
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])

@@ -77,7 +77,9 @@ def test_ctrl_c_leaves_the_package_usable():
 
 
 @cpu_only
-@pytest.mark.parametrize("before", ["pass", "work().item()"])
+@pytest.mark.parametrize(
+    "before", ["pass", "work().item()", "mx.async_eval([work() for _ in range(8)])"]
+)
 def test_fork(before):
     # The thread of a stream does not survive a fork, so even stock MLX needs a new one.
     source = f"""
@@ -94,11 +96,14 @@ def test_fork(before):
 
 
 @cpu_only
-@pytest.mark.parametrize("method", ["spawn", "forkserver"])
-def test_multiprocessing(method):
+@pytest.mark.parametrize(
+    ("method", "before"),
+    [("spawn", "work().item()"), ("forkserver", "work().item()"), ("fork", "work()")],
+)
+def test_multiprocessing(method, before):
     source = f"""
         import multiprocessing
-        work().item()
+        {before}
         task = "__import__('mlx_strided').sum(__import__('mlx').core.ones(2**22)).item()"
         with multiprocessing.get_context({method!r}).Pool(2) as pool:
             print(pool.map(eval, [task] * 2))
