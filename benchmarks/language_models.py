@@ -4,6 +4,7 @@ import argparse
 import importlib
 import time
 from collections.abc import Callable
+from statistics import median
 
 import mlx.core as mx
 from mlx import nn
@@ -15,6 +16,9 @@ from mlx_strided._cli import machine
 
 MODELS = ["llama", "phi3", "gemma2", "gpt2", "qwen3_moe", "mamba"]
 VOCABULARY = 256
+MOST_PREFILLS = 41
+PREFILL_SECONDS = 0.3
+TOKENS_IN_TURN = 5
 
 
 def make_model(name: str, width: int, layers: int) -> nn.Module:
@@ -37,21 +41,60 @@ def make_model(name: str, width: int, layers: int) -> nn.Module:
     return model
 
 
-def generate(
-    model: nn.Module, forward: Callable[..., mx.array], prompt: mx.array, tokens: int
-) -> tuple[float, float, int]:
-    """Seconds of prefill, seconds for each token, and kernels compiled after the fifth token."""
-    cache, start = make_prompt_cache(model), time.perf_counter()
-    token = forward(prompt, cache=cache)[:, -1:].argmax(-1)
-    mx.eval(token)
-    prefilled, compiled = time.perf_counter(), 0
-    for step in range(tokens):
-        token = forward(token, cache=cache).argmax(-1)
-        mx.eval(token)
-        if step < 5:
-            compiled = _ext.counters()["compiled"]
-    decoding = (time.perf_counter() - prefilled) / tokens
-    return prefilled - start, decoding, _ext.counters()["compiled"] - compiled
+class Generation:
+    """Greedy decoding with a KV cache, and the seconds that each step took."""
+
+    def __init__(self, model: nn.Module, forward: Callable[..., mx.array], prompt: mx.array):
+        self.forward, self.cache, self.tokens = forward, make_prompt_cache(model), prompt
+        self.building: list[float] = []
+        self.whole: list[float] = []
+
+    def run(self, steps: int) -> None:
+        """The first step of all is the prefill."""
+        for _ in range(steps):
+            start = time.perf_counter()
+            self.tokens = self.forward(self.tokens, cache=self.cache)[:, -1:].argmax(-1)
+            self.building.append(time.perf_counter() - start)
+            mx.eval(self.tokens)
+            self.whole.append(time.perf_counter() - start)
+
+
+def in_turns(pair: list[Generation], turn: int) -> list[Generation]:
+    """Neither way is always the first to meet a new shape."""
+    return pair[:: -1 if turn % 2 else 1]
+
+
+def report(name: str, model: nn.Module, prompt: mx.array, tokens: int) -> None:
+    prefills: list[list[float]] = []
+    start = time.perf_counter()
+    for turn in range(MOST_PREFILLS):
+        pair = [Generation(model, forward, prompt) for forward in (model, ms.fuse(model))]
+        for way in in_turns(pair, turn):
+            way.run(1)
+        if turn == 0:  # which compiled kernels
+            start = time.perf_counter()
+            continue
+        prefills.append([way.whole[0] for way in pair])
+        if time.perf_counter() - start > PREFILL_SECONDS and turn >= 2:
+            break
+
+    # The caches keep growing, so that no length of one is met twice.
+    for way in pair:
+        way.run(TOKENS_IN_TURN)
+    before = _ext.counters()
+    for turn in range(tokens // TOKENS_IN_TURN):
+        for way in in_turns(pair, turn):
+            way.run(TOKENS_IN_TURN)
+    after, warm = _ext.counters(), 1 + TOKENS_IN_TURN
+
+    line = f"{name:10}"
+    for times in (zip(*prefills, strict=True), (way.whole[warm:] for way in pair)):
+        stock, fused = (median(each) * 1e3 for each in times)
+        line += f"{stock:12.3f}{fused:9.3f}{fused / stock:6.2f}"
+    stock, fused = (median(way.building[warm:]) * 1e3 for way in pair)
+    regions = (after["regions"] - before["regions"]) / len(pair[1].whole[warm:])
+    late = after["compiled"] - before["compiled"]
+    print(f"{line}{stock:12.3f}{fused:7.3f}{regions:9.0f}{late:14}", flush=True)
 
 
 def main() -> None:
@@ -59,23 +102,17 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--models", nargs="+", default=MODELS, choices=MODELS)
     parser.add_argument("--width", type=int, default=512 if gpu else 64)
+    parser.add_argument("--layers", type=int, default=4)
     parser.add_argument("--prompt", type=int, default=512 if gpu else 128)
-    parser.add_argument("--tokens", type=int, default=200 if gpu else 50)
+    parser.add_argument("--tokens", type=int, default=200)
     options = parser.parse_args()
     prompt = mx.random.randint(0, VOCABULARY, (1, options.prompt))
     print(machine.header(), end="\n\n")
-    print("ms          prefill: MLX   fused  a token: MLX   fused  late kernels")
+    print(f"{'median ms':10}{'prefill':>27}{'a token':>27}{'building its graph':>19}")
+    print(f"{'':10}{'MLX    fused ratio':>27}{'MLX    fused ratio':>27}{'MLX  fused':>19}", end="")
+    print("  regions  late kernels")
     for name in options.models:
-        model = make_model(name, options.width, layers=4)
-        rounds = [
-            [generate(model, f, prompt, options.tokens) for f in (model, ms.fuse(model))]
-            for _ in range(3)
-        ]
-        stock, fused = ([min(r[way][i] for r in rounds) * 1e3 for i in (0, 1)] for way in (0, 1))
-        print(
-            f"{name:10}{stock[0]:14.2f}{fused[0]:8.2f}{stock[1]:14.3f}{fused[1]:8.3f}{rounds[0][1][2]:14}",
-            flush=True,
-        )
+        report(name, make_model(name, options.width, options.layers), prompt, options.tokens)
 
 
 if __name__ == "__main__":

@@ -55,5 +55,8 @@ def test_gradients(name):
 @pytest.mark.skipif(not ON_GPU, reason="only a GPU compiles kernels")
 def test_decoding_stops_compiling():
     model = make_model("llama")
-    _, _, late_kernels = benchmark["generate"](model, ms.fuse(model), mx.array(TOKENS), 200)
-    assert late_kernels == 0
+    generation = benchmark["Generation"](model, ms.fuse(model), mx.array(TOKENS))
+    generation.run(6)
+    with counted() as counts:
+        generation.run(195)
+    assert counts["compiled"] == 0
