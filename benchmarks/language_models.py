@@ -44,7 +44,9 @@ def make_model(name: str, width: int, layers: int) -> nn.Module:
 class Generation:
     """Greedy decoding with a KV cache, and the seconds that each step took."""
 
-    def __init__(self, model: nn.Module, forward: Callable[..., mx.array], prompt: mx.array):
+    def __init__(
+        self, model: nn.Module, forward: Callable[..., mx.array], prompt: mx.array
+    ) -> None:
         self.forward, self.cache, self.tokens = forward, make_prompt_cache(model), prompt
         self.building: list[float] = []
         self.whole: list[float] = []

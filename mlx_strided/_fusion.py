@@ -45,7 +45,7 @@ def fuse(fn: Callable[..., Any] | None = None, *, order: Order = "K") -> Callabl
         result = fn(*args, **kwargs)
         if node_ids(arguments) != nodes:  # `x += 1` makes an argument name the function's own work
             arguments = []
-        outputs = lower_graph(arrays_in([result]), arguments, since, row_major)
+        outputs = lower_graph(arrays_in(result), arguments, since, row_major)
         return with_arrays(result, iter(outputs)) if row_major else result
 
     return fused

@@ -7,27 +7,12 @@ from typing import Any
 
 import mlx.core as mx
 
+from ._ext import arrays_in as arrays_in
+
 
 def _fields(tree: object) -> Iterable[str]:
     # What dataclasses.fields reads; that module would add 10 ms to the import.
     return getattr(type(tree), "__dataclass_fields__", ())
-
-
-def arrays_in(trees: Iterable[Any], *, into_objects: bool = True) -> list[mx.array]:
-    """The arrays in `trees`, depth first. Objects are dataclasses, and dicts such as modules."""
-    found = []
-    for tree in trees:
-        if isinstance(tree, mx.array):
-            found.append(tree)
-        elif isinstance(tree, (list, tuple)):
-            found += arrays_in(tree, into_objects=into_objects)
-        elif isinstance(tree, dict):
-            if into_objects or type(tree) is dict:
-                found += arrays_in(tree.values(), into_objects=into_objects)
-        elif into_objects and (names := _fields(tree)):
-            values = (getattr(tree, name, None) for name in names)
-            found += arrays_in(values)
-    return found
 
 
 def with_arrays(tree: Any, arrays: Iterator[mx.array]) -> Any:

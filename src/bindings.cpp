@@ -7,6 +7,7 @@
 #include <nanobind/stl/vector.h>
 
 #include <array>
+#include <memory>
 #include <stdexcept>
 
 #include "cpu/kernel.h"
@@ -27,6 +28,36 @@ namespace {
 
 // Pointers to the Python objects' own handles: copies would count as further uses.
 using ArrayList = std::vector<const mx::array*>;
+
+void collect_arrays(nb::handle tree, bool into_objects, nb::list& found) {
+  if (nb::isinstance<mx::array>(tree)) return found.append(tree);
+  nb::object children;
+  if (PyList_Check(tree.ptr()) || PyTuple_Check(tree.ptr())) {
+    children = nb::borrow(tree);
+  } else if (into_objects ? PyDict_Check(tree.ptr()) : PyDict_CheckExact(tree.ptr())) {
+    children = tree.attr("values")();
+  } else if (into_objects) {
+    nb::list fields;
+    for (const nb::handle name : nb::getattr(tree.type(), "__dataclass_fields__", nb::tuple())) {
+      fields.append(nb::getattr(tree, name, nb::none()));
+    }
+    children = fields;
+  } else {
+    return;
+  }
+  if (Py_EnterRecursiveCall(" in a tree of arrays") != 0) throw nb::python_error();
+  const std::unique_ptr<void, void (*)(void*)> leave(&found,
+                                                     [](void*) { Py_LeaveRecursiveCall(); });
+  for (const nb::handle child : children) collect_arrays(child, into_objects, found);
+}
+
+// Depth first. Objects are dataclasses, and dicts such as modules. In Python, this would cost a
+// good part of what lowering a small model's step does.
+nb::list arrays_in(nb::handle tree, bool into_objects) {
+  nb::list found;
+  collect_arrays(tree, into_objects, found);
+  return found;
+}
 
 nb::dict to_dict(const NodeReport& report) {
   nb::dict node;
@@ -128,6 +159,7 @@ void bind_lowering(nb::module_& m) {
         [](const ArrayList& outputs, const ArrayList& arguments, int64_t since, bool row_major) {
           return lower_graph(outputs, arguments, since, row_major);
         });
+  m.def("arrays_in", &arrays_in, "tree"_a.none(), "into_objects"_a = true);
   m.def("node_ids", [](const ArrayList& arrays) {
     std::vector<std::uintptr_t> ids;
     ids.reserve(arrays.size());

@@ -282,6 +282,57 @@ def test_tiny_regions_are_left_to_mlx_unless_it_would_go_wrong(default_min_bytes
     assert ms.fuse(lambda x: x // -1)(x).tolist() == [-(2**31), -4]
 
 
+@pytest.mark.parametrize(
+    ("function", "taken"),
+    [
+        (lambda x: x * 2 + 1, True),
+        (lambda x: nn.silu(x) * x, True),
+        (lambda x: mx.concatenate([x, -x]), True),
+        (nn.silu, False),
+        (lambda x: x.T.reshape(-1) + 1, False),
+        (lambda x: mx.concatenate([x, x[:1]]), False),
+        (lambda x: mx.pad(x, 1) + 1, False),
+        (lambda x: mx.add(*mx.split((x @ x.T).reshape(-1), 2)), False),
+    ],
+)
+def test_a_tiny_region_is_taken_if_that_saves_launches(default_min_bytes, function, taken):
+    _ext.set_min_bytes(default_min_bytes)
+    x = random((4, 5))
+    got, want = ms.fuse(function)(x), function(x)
+    names = [[node.name for node in ms.explain(each).nodes] for each in (got, want)]
+    assert names[0] == (["Strided"] if taken else names[1])
+    assert_close(got, want)
+
+
+def test_a_large_lone_op_is_taken(default_min_bytes):
+    _ext.set_min_bytes(default_min_bytes)
+    assert replaced(ms.fuse(lambda x: x + 1)(ready(mx.ones((MIB,))))) == ["Broadcast", "Add"]
+
+
+def test_a_tiny_compiled_integer_division_is_taken(default_min_bytes):
+    _ext.set_min_bytes(default_min_bytes)
+    f = ms.fuse(mx.compile(lambda x, y: x % y + 1))
+    got = f(to_mlx([-(2**31), 7], "int32"), to_mlx([-1, 4], "int32"))
+    assert run_ours(got)["kernels"] == 1
+    assert got.tolist() == [1, 4]
+
+
+def test_a_compiled_callee_may_broadcast_its_operands():
+    f = mx.compile(lambda a, b: (a * 2 + b).astype(mx.float16), shapeless=True)
+    for first, second in [((3, 1), (4,)), ((1, 5), (2, 1)), ((2, 6), (6,))]:
+        a, b = distinct(first), distinct(second)
+        got = ms.fuse(f)(a, b)
+        assert not stock_work(got)
+        assert_equal(got, to_numpy(a) * 2 + to_numpy(b))
+
+
+def test_a_tree_that_holds_itself_raises():
+    tree = [distinct((2,))]
+    tree.append(tree)
+    with pytest.raises(RecursionError):
+        ms.eval(tree)
+
+
 def test_another_stream_is_a_boundary():
     other = mx.new_stream(mx.default_device())
     got = ms.fuse(lambda x: mx.abs(mx.subtract(x * 2, 9, stream=other)) + 1)(distinct((3, 4)))

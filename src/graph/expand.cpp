@@ -1,7 +1,5 @@
 #include "graph/expand.h"
 
-#include <unordered_map>
-
 #include "graph/internals.h"
 #include "graph/nodes.h"
 #include "mlx/ops.h"
@@ -34,11 +32,14 @@ void separate_divmod(const mx::array& array) {
   become(outputs[1], mx::remainder(inputs[0], inputs[1], stream));
 }
 
-void separate_split(const mx::array& array) {
+void separate_split(const mx::array& array, const CostRule& cost) {
   const auto pieces = static_cast<long>(array.siblings().size()) + 1;
   const mx::array& whole = array.inputs()[0];
   // A tape that lists the pieces holds `whole` too.
-  if (!is_pending(whole) || use_count(whole) != pieces || !meaning_of(whole)) return;
+  if (!is_pending(whole) || use_count(whole) != pieces) return;
+  const Summary summary = summarize(whole);
+  if (summary.form == Summary::Opaque || summary.form == Summary::Lowered) return;
+  if (!writes_memory(summary.meaning.kind) && !cost.is_large(summary)) return;
   const int axis = static_cast<const mx::Split&>(array.primitive()).state().second;
   const std::vector<mx::array> outputs = array.outputs();
   std::vector<mx::array> slices;
@@ -53,51 +54,12 @@ void separate_split(const mx::array& array) {
   for (size_t i = 0; i < outputs.size(); ++i) become(outputs[i], slices[i]);
 }
 
-// A shapeless tape holds stale shapes, so each entry is built again from its real operands.
-std::optional<mx::array> run_entry(const mx::array& entry, const std::vector<mx::array>& args,
-                                   const mx::Stream& stream) {
-  if (stock_name(entry.primitive()) == "Broadcast") {
-    return args.size() == 1 ? mx::broadcast_to(args[0], entry.shape(), stream)
-                            : mx::broadcast_arrays(args, stream)[0];
-  }
-  const std::optional<Meaning> meaning = meaning_of(entry);
-  if (meaning && meaning->kind == NodeKind::Map) return apply(meaning->op, args, stream);
-  if (meaning && meaning->kind == NodeKind::Cast) return mx::astype(args[0], entry.dtype(), stream);
-  return std::nullopt;
-}
-
 }  // namespace
 
-void separate_siblings(const mx::array& array) {
+void separate_siblings(const mx::array& array, const CostRule& cost) {
   const std::string_view name = stock_name(array.primitive());
   if (name == "DivMod" && array.dtype() != mx::complex64) separate_divmod(array);
-  if (name == "Split") separate_split(array);
-}
-
-void inline_compiled(const mx::array& array) {
-  if (!array.siblings().empty() || stock_name(array.primitive()) != "Compiled") return;
-  const auto& compiled = static_cast<const mx::Compiled&>(array.primitive());
-  std::unordered_map<std::uintptr_t, mx::array> values;
-  for (size_t i = 0; i < array.inputs().size(); ++i) {
-    values.emplace(inputs_of(compiled)[i].id(), array.inputs()[i]);
-  }
-  for (const mx::array& entry : tape_of(compiled)) {
-    if (!entry.has_primitive()) return;
-    std::vector<mx::array> args;
-    for (const mx::array& input : entry.inputs()) {
-      const auto found = values.find(input.id());
-      if (found == values.end()) return;
-      args.push_back(found->second);
-    }
-    std::optional<mx::array> value = run_entry(entry, args, array.primitive().stream());
-    if (!value) return;
-    values.emplace(entry.id(), std::move(*value));
-  }
-  const mx::array& result = values.at(outputs_of(compiled)[0].id());
-  const auto is_result = [&](const mx::array& input) { return input.id() == result.id(); };
-  if (result.shape() == array.shape() && std::ranges::none_of(array.inputs(), is_result)) {
-    become(array, result);
-  }
+  if (name == "Split") separate_split(array, cost);
 }
 
 }  // namespace strided

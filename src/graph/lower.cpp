@@ -1,7 +1,6 @@
 #include "graph/lower.h"
 
 #include <memory>
-#include <unordered_map>
 
 #include "graph/evaluate.h"
 #include "graph/expand.h"
@@ -20,15 +19,21 @@ class History {
   int64_t clock = 1;
 
   [[nodiscard]] bool walked_before(const mx::array& array, int64_t since) const {
-    if (entries_.empty() || since == 0) return false;
-    const auto found = entries_.find(array.id());
-    return found != entries_.end() && found->second.time < since;
+    if (since == 0) return false;
+    const int number = numbers_.find(array.id());
+    return number != IdMap::kAbsent && entries_[number].time < since;
   }
 
   void record(const mx::array& array) {
-    entries_.try_emplace(array.id(), Entry{weak_reference(array), clock});
+    const auto next = static_cast<int>(entries_.size());
+    if (numbers_.insert(array.id(), next) != next) return;
+    entries_.push_back({weak_reference(array), array.id(), clock});
     if (entries_.size() < prune_at_) return;
-    std::erase_if(entries_, [](const auto& entry) { return entry.second.array.expired(); });
+    std::erase_if(entries_, [](const Entry& entry) { return entry.array.expired(); });
+    numbers_.clear();
+    for (int number = 0; number < std::ssize(entries_); ++number) {
+      numbers_.insert(entries_[number].id, number);
+    }
     prune_at_ = 2 * entries_.size() + kFirstPrune;
   }
 
@@ -36,11 +41,15 @@ class History {
   static constexpr size_t kFirstPrune = 64;
   struct Entry {
     std::weak_ptr<void> array;
+    std::uintptr_t id;
     int64_t time;
   };
-  std::unordered_map<std::uintptr_t, Entry> entries_;
+  std::vector<Entry> entries_;
+  IdMap numbers_;
   size_t prune_at_ = kFirstPrune;
 };
+
+constexpr CostRule kAnySize(0);
 
 thread_local History history;
 thread_local Walk reused_walk;  // allocation would be most of the cost of lowering one op
@@ -62,8 +71,8 @@ mx::array row_major_copy(const mx::array& array) {
 }
 
 // Lowers the walked graph, if there is one, and returns the roots.
-std::vector<mx::array> finish(Arrays roots, Walk* walk, int64_t min_bytes, bool row_major) {
-  if (walk != nullptr) lower_regions(*walk, min_bytes, row_major);
+std::vector<mx::array> finish(Arrays roots, Walk* walk, const CostRule& cost, bool row_major) {
+  if (walk != nullptr) lower_regions(*walk, cost, row_major);
   std::vector<mx::array> results;
   results.reserve(roots.size());
   std::vector<size_t> to_copy;
@@ -80,18 +89,18 @@ std::vector<mx::array> finish(Arrays roots, Walk* walk, int64_t min_bytes, bool 
 }  // namespace
 
 std::vector<mx::array> lower_call(Arrays roots, bool row_major) {
-  if (!may_lower()) return finish(roots, nullptr, 0, row_major);
+  if (!may_lower()) return finish(roots, nullptr, kAnySize, row_major);
   const auto on_siblings = [](const mx::array& array, bool is_root) {
-    if (is_root || is_own_stream(array.primitive().stream())) separate_siblings(array);
+    if (is_root || is_own_stream(array.primitive().stream())) separate_siblings(array, kAnySize);
   };
   Walk& walk = reused_walk;
   walk.run(roots, {.fresh_only = true, .on_siblings = on_siblings});
-  return finish(roots, &walk, 0, row_major);
+  return finish(roots, &walk, kAnySize, row_major);
 }
 
 std::vector<mx::array> lower_graph(Arrays roots, Arrays arguments, int64_t since, bool row_major) {
-  if (!may_lower()) return finish(roots, nullptr, 0, row_major);
-  const int64_t min_bytes = settings.min_bytes;
+  if (!may_lower()) return finish(roots, nullptr, kAnySize, row_major);
+  const CostRule cost(settings.min_bytes);
   History& past = history;
   // Rewriting takes no lock, so another thread's nodes are left alone.
   int own_stream = -1;
@@ -101,16 +110,12 @@ std::vector<mx::array> lower_graph(Arrays roots, Arrays arguments, int64_t since
     own_stream = stream.index;
     return !past.walked_before(array, since);
   };
-  const auto admit = [&](const mx::array& array) {
-    if (!is_ours(array)) return false;
-    if (static_cast<int64_t>(array.nbytes()) >= min_bytes) inline_compiled(array);
-    return true;
-  };
   const auto on_siblings = [&](const mx::array& array, bool /*is_root*/) {
-    if (is_ours(array)) separate_siblings(array);
+    if (is_ours(array)) separate_siblings(array, cost);
   };
   Walk& walk = reused_walk;
-  walk.run(roots, {.stops = arguments, .admit = admit, .on_siblings = on_siblings});
+  walk.run(roots,
+           {.stops = arguments, .admit = std::ref(is_ours), .on_siblings = std::ref(on_siblings)});
   if (since != 0) {
     for (const Walk::Vertex& vertex : walk.vertices) {
       if (vertex.entered() && vertex.uses > vertex.references) past.record(*vertex.array);
@@ -122,7 +127,7 @@ std::vector<mx::array> lower_graph(Arrays roots, Arrays arguments, int64_t since
     }
   }
   ++past.clock;
-  return finish(roots, &walk, min_bytes, row_major);
+  return finish(roots, &walk, cost, row_major);
 }
 
 int64_t lowering_clock() { return history.clock; }

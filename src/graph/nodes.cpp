@@ -191,10 +191,15 @@ mx::Dtype to_mlx(Dtype dtype) {
 }
 
 std::string_view stock_name(const mx::Primitive& primitive) {
-  const std::type_info& type = typeid(primitive);
-  if (!std::string_view(type.name()).starts_with("N3mlx4core")) return {};
+  if (!std::string_view(typeid(primitive).name()).starts_with("N3mlx4core")) return {};
   // Its own name() lists its tape.
-  return type == typeid(mx::Compiled) ? "Compiled" : primitive.name();
+  return as_compiled(primitive) != nullptr ? "Compiled" : primitive.name();
+}
+
+const mx::Compiled* as_compiled(const mx::Primitive& primitive) {
+  // There is one copy of the name, in libmlx, so its text need not be compared.
+  const bool same = typeid(primitive).name() == typeid(mx::Compiled).name();
+  return same ? static_cast<const mx::Compiled*>(&primitive) : nullptr;
 }
 
 std::optional<Meaning> meaning_of(const mx::array& array) {
@@ -215,6 +220,14 @@ std::optional<Meaning> meaning_of(const mx::array& array) {
     meaning.op = highest ? Op::Maximum : Op::Minimum;
   }
   return meaning;
+}
+
+std::optional<Meaning> meaning_on_tape(const mx::array& entry) {
+  const Meaning* const found = entry.has_primitive() ? look_up(entry.primitive()) : nullptr;
+  if (found == nullptr) return std::nullopt;
+  if (found->kind == NodeKind::Broadcast) return *found;
+  const bool elementwise = found->kind == NodeKind::Map || found->kind == NodeKind::Cast;
+  return elementwise ? meaning_of(entry) : std::nullopt;
 }
 
 void read_params(const mx::array& array, NodeKind kind, std::vector<int32_t>& params) {

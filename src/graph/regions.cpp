@@ -2,14 +2,11 @@
 
 #include <algorithm>
 #include <functional>
-#include <optional>
+#include <limits>
 #include <utility>
 
-#include "graph/internals.h"
-#include "graph/nodes.h"
 #include "graph/primitive.h"
-#include "graph/settings.h"
-#include "mlx/ops.h"
+#include "graph/region_writer.h"
 
 namespace strided {
 namespace {
@@ -21,31 +18,28 @@ constexpr int kNodesForEachPiece = 8;
 // Only this many nodes bring one: each link of a long chain would otherwise take in all the rest.
 constexpr int kMaxAllowances = 16;
 constexpr int kMaxInputs = kMaxOperands - 2;
-// Inputs this far apart are not checked for being one array, which keeps lowering linear.
-constexpr ptrdiff_t kInputsCompared = 64;
 constexpr size_t kLookAhead = 24;  // nodes
 
+// A smaller graph is still in the cache after the walk.
+constexpr size_t kFewestPrefetched = 1024;  // nodes
+
 struct State {
-  std::optional<Meaning> meaning;  // of a Strided node: its root's
-  const Strided* strided = nullptr;
   int position = 0;  // in the walk's order
-  bool classified = false;
+  int cut_for_root = -1;
   bool taken = false;
   bool wants_row_major = false;
-  int cut_for_root = -1;
   // The rest hold for one attempt at growing a region.
-  int attempt = -1;
-  int references = 0;
   bool member = false;
   Boundary boundary{};
-  int node = 0;
+  int attempt = -1;
+  int references = 0;
 };
 
 class Lowering {
  public:
-  void run(Walk& walk, int64_t min_bytes, bool row_major) {
+  void run(Walk& walk, const CostRule& cost, bool row_major) {
     walk_ = &walk;
-    min_bytes_ = min_bytes;
+    cost_ = &cost;
     attempt_ = 0;
     states_.assign(walk.vertices.size(), {});
     for (int position = 0; position < std::ssize(walk.order); ++position) {
@@ -55,9 +49,9 @@ class Lowering {
       if (root != Walk::kLeaf) states_[root].wants_row_major = row_major;
     }
     for (size_t position = 0; position < walk.order.size(); ++position) {
-      prefetch_after(position);
+      if (walk.order.size() >= kFewestPrefetched) prefetch_after(position);
       const int vertex = walk.order[position];
-      if (!states_[vertex].taken && may_be_root(classify(vertex))) lower_from(vertex);
+      if (!states_[vertex].taken && may_be_root(vertex)) lower_from(vertex);
     }
   }
 
@@ -67,8 +61,11 @@ class Lowering {
 
  private:
   [[nodiscard]] const mx::array& array(int vertex) const { return *walk_->vertices[vertex].array; }
+  [[nodiscard]] Summary& summary(int vertex) const { return walk_->vertices[vertex].summary; }
+  [[nodiscard]] NodeKind kind(int vertex) const { return summary(vertex).meaning.kind; }
+  [[nodiscard]] bool is_opaque(int vertex) const { return summary(vertex).form == Summary::Opaque; }
 
-  void prefetch_after(size_t position) const {
+  [[gnu::always_inline]] void prefetch_after(size_t position) const {
     const std::vector<int>& order = walk_->order;
     if (position + 2 * kLookAhead >= order.size()) return;
     const Walk::Vertex& far = walk_->vertices[order[position + 2 * kLookAhead]];
@@ -77,37 +74,38 @@ class Lowering {
     const int near = order[position + kLookAhead];
     if (states_[near].taken) return;  // and perhaps freed
     __builtin_prefetch(&array(near).primitive());
-    for (const mx::array& input : array(near).inputs()) prefetch_node(input.id());
-  }
-
-  // Each node is read when it is first needed, and rewritten while it is still in the cache.
-  State& classify(int vertex) {
-    State& state = states_[vertex];
-    if (std::exchange(state.classified, true)) return state;
-    state.strided = Strided::of(array(vertex));
-    state.meaning = state.strided != nullptr ? Meaning{state.strided->region().root().kind}
-                                             : meaning_of(array(vertex));
-    return state;
+    __builtin_prefetch(array(near).inputs().data());
+    const int nearest = order[position + kLookAhead / 2];
+    if (states_[nearest].taken) return;
+    const mx::array* slot = array(nearest).inputs().data();
+    for (const int input : walk_->inputs(nearest)) {
+      if (!is_entered(input)) prefetch_node(slot->id());
+      ++slot;
+    }
   }
 
   // mx::vjp looks for a StopGradient among the outputs, so one is never replaced.
-  static bool may_be_root(const State& state) {
-    return state.meaning && state.meaning->kind != NodeKind::StopGradient &&
-           (state.meaning->kind >= NodeKind::Squeeze || state.wants_row_major);
+  [[nodiscard]] bool may_be_root(int vertex) const {
+    return !is_opaque(vertex) && kind(vertex) != NodeKind::StopGradient &&
+           (kind(vertex) >= NodeKind::Squeeze || states_[vertex].wants_row_major);
   }
 
   void lower_from(int root) {
     for (int budget = kMaxNodes;;) {
       grow(root, budget);
       if (drop_updates_of_inputs()) {
-        if (!states_[root].meaning) return;
+        if (is_opaque(root)) return;
         continue;
       }
-      if (!worth_lowering(root)) return;
-      write_code(root);
-      auto compiled = CompiledRegion::get(code_);
+      const size_t most_kernels = kernels_worth_launching(root);
+      if (most_kernels == 0) return leave_to_mlx();
+      auto compiled =
+          CompiledRegion::get(writer_.write(*walk_, members_, states_[root].wants_row_major));
       const Obstacles* obstacles = compiled->obstacles();
-      if (obstacles == nullptr) return rewrite(root, std::move(compiled));
+      if (obstacles == nullptr) {
+        if (compiled->program().parts.size() > most_kernels) return leave_to_mlx();
+        return rewrite(root, std::move(compiled));
+      }
       if (cut(*obstacles, root)) continue;
       if (members_.size() == 1) return;
       budget = std::min(budget, static_cast<int>(members_.size())) / 2;
@@ -118,9 +116,10 @@ class Lowering {
   bool cut(const Obstacles& obstacles, int root) {
     bool any = false;
     for (const auto [reason, node] : obstacles) {
-      if (reason == Obstacle::TooLarge || owners_[node] == root) continue;
-      states_[owners_[node]].cut_for_root = root;
-      states_[owners_[node]].boundary = static_cast<Boundary>(reason);
+      const int owner = writer_.owner(node);
+      if (reason == Obstacle::TooLarge || owner == root) continue;
+      states_[owner].cut_for_root = root;
+      states_[owner].boundary = static_cast<Boundary>(reason);
       any = true;
     }
     return any;
@@ -136,13 +135,13 @@ class Lowering {
     bool piecewise = false;
     int closed = 0;
     for (int vertex = root;;) {
-      State& state = classify(vertex);
-      const bool widens = array(vertex).inputs().size() > 1;
+      State& state = states_[vertex];
+      const bool widens = walk_->inputs(vertex).size() > 1;
       const bool full = !piecewise && widens &&
                         closed + std::ssize(frontier_) + std::ssize(leaves_) + 2 > kMaxInputs;
       state.member = vertex == root || can_join(vertex, root, budget <= 0 || full);
       if (state.member) {
-        if (is_piecewise(state.meaning->kind)) {
+        if (is_piecewise(kind(vertex))) {
           piecewise = true;
           const auto pieces = static_cast<int>(walk_->inputs(vertex).size());
           if (allowances-- > 0) budget += kNodesForEachPiece * pieces;
@@ -162,11 +161,11 @@ class Lowering {
   bool can_join(int vertex, int root, bool full) {
     State& state = states_[vertex];
     if (state.cut_for_root == root) return false;
-    if (!state.meaning) {
+    if (is_opaque(vertex)) {
       state.boundary = Boundary::Unsupported;
-    } else if (state.references != use_count(array(vertex))) {
+    } else if (state.references != walk_->vertices[vertex].uses) {
       state.boundary = Boundary::Shared;
-    } else if (array(vertex).primitive().stream() != array(root).primitive().stream()) {
+    } else if (summary(vertex).stream != summary(root).stream) {
       state.boundary = Boundary::OtherStream;
     } else if (full) {
       state.boundary = Boundary::TooLarge;
@@ -179,11 +178,13 @@ class Lowering {
   void take(int vertex, bool count_leaves) {
     states_[vertex].attempt = attempt_;
     members_.push_back(vertex);
-    const mx::array* slot = array(vertex).inputs().data();
-    for (const int input : walk_->inputs(vertex)) {
-      const std::uintptr_t id = (slot++)->id();
+    const std::span<const int> inputs = walk_->inputs(vertex);
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      const int input = inputs[i];
       if (!is_entered(input)) {
-        if (count_leaves && std::ranges::find(leaves_, id) == leaves_.end()) leaves_.push_back(id);
+        if (!count_leaves) continue;
+        const std::uintptr_t id = array(vertex).inputs()[i].id();
+        if (std::ranges::find(leaves_, id) == leaves_.end()) leaves_.push_back(id);
         continue;
       }
       State& state = states_[input];
@@ -209,175 +210,74 @@ class Lowering {
   bool drop_updates_of_inputs() {
     bool dropped = false;
     for (auto member = members_.rbegin(); member != members_.rend(); ++member) {
-      State& state = states_[*member];
-      if (state.strided != nullptr || state.meaning->kind != NodeKind::SliceUpdate) continue;
-      const int base = walk_->inputs(*member)[0];
-      if (is_member(base) && states_[base].meaning && writes_memory(states_[base].meaning->kind))
+      if (summary(*member).form != Summary::Stock || kind(*member) != NodeKind::SliceUpdate)
         continue;
-      state.meaning.reset();
+      const int base = walk_->inputs(*member)[0];
+      if (is_member(base) && !is_opaque(base) && writes_memory(kind(base))) continue;
+      summary(*member).form = Summary::Opaque;
       dropped = true;
     }
     return dropped;
   }
 
-  bool worth_lowering(int root) {
-    State& root_state = states_[root];
-    if (root_state.strided != nullptr && members_.size() == 1) {
-      if (ends_row_major(root_state.strided->region().root())) root_state.wants_row_major = false;
-      return root_state.wants_row_major;
+  // The most kernels that the region may become and still gain. With none, it is left to MLX.
+  size_t kernels_worth_launching(int root) {
+    constexpr size_t kAny = std::numeric_limits<size_t>::max();
+    bool& wants_row_major = states_[root].wants_row_major;
+    if (summary(root).form == Summary::Lowered && members_.size() == 1) {
+      if (ends_row_major(Strided::of(array(root))->region().root())) wants_row_major = false;
+      return wants_row_major ? kAny : 0;
     }
-    if (root_state.wants_row_major) return true;
-    bool moves_data = false;
+    if (wants_row_major) return kAny;
+    int working_nodes = 0;
+    int launches = 0;
     for (const int member : members_) {
-      const auto [kind, op] = *states_[member].meaning;
-      if (kind < NodeKind::Reshape && states_[member].strided == nullptr) continue;
-      moves_data = true;
-      const bool unsafe_in_mlx =
-          reduces(kind) ||
-          (info(op).has(kDivides) && is_integer(to_dtype(array(member).dtype()).type));
-      if (unsafe_in_mlx || states_[member].strided != nullptr ||
-          std::cmp_greater_equal(array(member).nbytes(), min_bytes_)) {
-        return true;
-      }
+      const Summary& node = summary(member);
+      if (node.form == Summary::Lowered || node.unsafe_in_mlx) return kAny;
+      if (kind(member) >= NodeKind::Reshape && cost_->is_large(node)) return kAny;
+      const int own = stock_launches(kind(member), walk_->vertices[member].edge_count);
+      launches += own;
+      working_nodes += own > 0 ? 1 : 0;
     }
-    for (const int member : members_) states_[member].taken = moves_data;
-    return false;
+    return cost_->counts_launches() && working_nodes > 1 ? launches - 1 : 0;
   }
 
-  static bool ends_row_major(const Node& root) {
-    return root.kind == NodeKind::Contiguous && root.params[0] == 0;
-  }
-
-  int write_node(const Node& node, int owner) {
-    append(code_, node);
-    owners_.push_back(owner);
-    return static_cast<int>(owners_.size()) - 1;
-  }
-
-  int write_input(const mx::array& slot, int vertex) {
-    const auto count = static_cast<int32_t>(inputs_.size());
-    for (ptrdiff_t i = count - 1; i >= 0 && i >= count - kInputsCompared; --i) {
-      if (inputs_[i].slot->id() == slot.id()) return inputs_[i].node;
-    }
-    const Boundary outside = vertex == Walk::kLeaf ? Boundary::Evaluated : Boundary::Argument;
-    boundaries_.push_back(is_entered(vertex) ? states_[vertex].boundary : outside);
-    const int node = write_node(
-        {NodeKind::Input, {}, to_dtype(slot.dtype()), {}, shape_of(slot), {&count, 1}}, vertex);
-    inputs_.push_back({&slot, vertex, node});
-    return node;
-  }
-
-  // Copies in the nodes of a region that was lowered earlier; `args_` holds its inputs.
-  int write_region(const Region& region, int owner) {
-    std::vector<int32_t> renamed;
-    std::vector<int32_t> args;
-    for (Node node : region.nodes()) {
-      args.clear();
-      for (const int arg : node.args) args.push_back(renamed[arg]);
-      node.args = args;
-      renamed.push_back(node.kind == NodeKind::Input ? args_[node.params[0]]
-                                                     : write_node(node, owner));
-    }
-    return renamed.back();
-  }
-
-  void write_code(int root) {
-    code_.clear();
-    owners_.clear();
-    inputs_.clear();
-    boundaries_.clear();
-    Node node{};
-    for (auto member = members_.rbegin(); member != members_.rend(); ++member) {
-      State& state = states_[*member];
-      const mx::array& current = array(*member);
-      args_.clear();
-      const mx::array* slot = current.inputs().data();
-      for (const int input : walk_->inputs(*member)) {
-        args_.push_back(is_member(input) ? states_[input].node : write_input(*slot, input));
-        ++slot;
-      }
-      if (state.strided != nullptr) {
-        node = state.strided->region().root();
-        state.node = write_region(state.strided->region(), *member);
-        continue;
-      }
-      const auto [kind, op] = *state.meaning;
-      read_params(current, kind, params_);
-      node = {kind, op, to_dtype(current.dtype()), args_, shape_of(current), params_};
-      state.node = write_node(node, *member);
-    }
-    if (states_[root].wants_row_major && !ends_row_major(node)) {
-      const int32_t allow_column_major = 0;
-      write_node({NodeKind::Contiguous,
-                  {},
-                  node.dtype,
-                  {&states_[root].node, 1},
-                  node.shape,
-                  {&allow_column_major, 1}},
-                 root);
-    }
+  // No part of the region would fare better, so none is tried again.
+  void leave_to_mlx() {
+    for (const int member : members_) states_[member].taken = true;
   }
 
   void rewrite(int root, std::shared_ptr<const CompiledRegion> compiled) {
-    std::vector<mx::array> inputs;
-    inputs.reserve(inputs_.size());
-    for (const Input& input : inputs_) {
-      // MLX must still see that no gradient goes to such an input. A cotangent of zeros is not the
-      // same: it turns to NaN at sqrt(0), and a gather refuses one for its indices.
-      const bool stops = compiled->region.gradient_stops_before(input.node);
-      const mx::array& slot = inputs.emplace_back(
-          stops ? mx::stop_gradient(*input.slot, array(root).primitive().stream()) : *input.slot);
-      // The slot that the walk points at may be about to go.
-      if (input.vertex != Walk::kLeaf) {
-        walk_->vertices[input.vertex].array = stops ? slot.inputs().data() : &slot;
-      }
+    std::vector<Boundary> boundaries;
+    boundaries.reserve(writer_.inputs().size());
+    for (const RegionWriter::Input& input : writer_.inputs()) {
+      const Boundary outside =
+          input.vertex == Walk::kLeaf ? Boundary::Evaluated : Boundary::Argument;
+      boundaries.push_back(is_entered(input.vertex) ? states_[input.vertex].boundary : outside);
     }
-    // MLX frees a node that has no inputs far faster than it frees a graph.
-    for (size_t i = members_.size() - 1; i > 0; --i) {
-      states_[members_[i]].taken = true;
-      handle(members_[i]).inputs().clear();
-    }
+    for (const int member : members_) states_[member].taken = true;
     states_[root].wants_row_major = false;
-    handle(root).inputs() = std::move(inputs);
-    array(root).primitive_ptr() = std::make_shared<Strided>(array(root).primitive().stream(),
-                                                            std::move(compiled), boundaries_);
-    counters.regions.fetch_add(1, std::memory_order_relaxed);
+    writer_.replace(std::move(compiled), std::move(boundaries));
   }
-
-  // An mx::array is a handle to a shared node, so its constness says nothing about the node.
-  [[nodiscard]] mx::array& handle(int vertex) const {
-    return const_cast<mx::array&>(array(vertex));
-  }
-
-  struct Input {
-    const mx::array* slot;
-    int vertex;
-    int node;
-  };
 
   Walk* walk_ = nullptr;
-  int64_t min_bytes_ = 0;
+  const CostRule* cost_ = nullptr;
   std::vector<State> states_;
+  RegionWriter writer_;
 
   // The attempt in hand. These are members so that their memory is reused.
   int attempt_ = 0;
   std::vector<int> members_;
   std::vector<int> frontier_;  // a heap of positions
   std::vector<std::uintptr_t> leaves_;
-  RegionCode code_;
-  std::vector<int> owners_;  // the vertex that each node of the code came from
-  std::vector<Input> inputs_;
-  std::vector<Boundary> boundaries_;
-  std::vector<int32_t> args_;
-  std::vector<int32_t> params_;
 };
 
 }  // namespace
 
-void lower_regions(Walk& walk, int64_t min_bytes, bool row_major) {
+void lower_regions(Walk& walk, const CostRule& cost, bool row_major) {
   // Reused, because allocation would be most of the cost of lowering one op.
   thread_local Lowering lowering;
-  lowering.run(walk, min_bytes, row_major);
+  lowering.run(walk, cost, row_major);
   for (int& root : walk.root_vertices) {
     if (root != Walk::kLeaf && lowering.still_wants_row_major(root)) root = Walk::kLeaf;
   }

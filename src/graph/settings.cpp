@@ -35,7 +35,7 @@ Overrides Settings::overrides() const {
 
 void read_environment() {
   settings.enabled_by_default = whole_number("MLX_STRIDED_DISABLE", 0) == 0;
-  settings.min_bytes = whole_number("MLX_STRIDED_MIN_BYTES", kDefaultMinBytes);
+  settings.min_bytes = whole_number("MLX_STRIDED_MIN_BYTES", CostRule::kNoThreshold);
 }
 
 bool lowering_enabled() { return enabled_here.value_or(settings.enabled_by_default); }

@@ -5,16 +5,14 @@
 #include <atomic>
 #include <cstdint>
 
+#include "graph/cost.h"
 #include "plan/kernel_kind.h"
 
 namespace strided {
 
-// A region whose arrays are all smaller is left to MLX, by `fuse` and `eval`.
-inline constexpr int64_t kDefaultMinBytes = 4096;
-
 struct Settings {
   std::atomic<bool> enabled_by_default = true;
-  std::atomic<int64_t> min_bytes = kDefaultMinBytes;
+  std::atomic<int64_t> min_bytes = CostRule::kNoThreshold;
   std::atomic<int> forced_map_kind = -1;  // a KernelKind
   std::atomic<bool> wide_indices = false;
 

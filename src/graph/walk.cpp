@@ -1,7 +1,5 @@
 #include "graph/walk.h"
 
-#include <unordered_map>
-
 #include "graph/internals.h"
 #include "graph/nodes.h"
 
@@ -12,41 +10,47 @@ void Walk::run(Arrays roots, const Rules& rules) {
   edges.clear();
   root_vertices.clear();
   stack_.clear();
-  // Only a node with several uses can be met twice, so the others are never hashed.
-  std::unordered_map<std::uintptr_t, int> shared;
+  shared_.clear();
   for (const mx::array* stop : rules.stops) {
-    if (is_pending(*stop) && shared.emplace(stop->id(), vertices.size()).second) {
-      vertices.push_back({stop});
-    }
-  }
-  const auto meet = [&](const mx::array& array, bool is_root) {
-    if (!is_pending(array)) return kLeaf;
-    if (!array.siblings().empty() && rules.on_siblings) rules.on_siblings(array, is_root);
-    __builtin_prefetch(array.inputs().data());
-    __builtin_prefetch(&array.primitive());
-    const long uses = use_count(array);
     const int next = static_cast<int>(vertices.size());
-    const bool may_repeat = uses > 1 || (is_root && roots.size() + rules.stops.size() > 1);
-    const int vertex = may_repeat ? shared.try_emplace(array.id(), next).first->second : next;
-    if (vertex == next) vertices.push_back({&array});
-    vertices[vertex].uses = uses;
-    const int references = ++vertices[vertex].references;
-    if (rules.fresh_only ? references == uses : vertex == next) stack_.push_back(vertex);
-    return vertex;
-  };
-
-  for (const mx::array* root : roots) root_vertices.push_back(meet(*root, true));
+    if (is_pending(*stop) && shared_.insert(stop->id(), next) == next) vertices.push_back({stop});
+  }
+  for (const mx::array* root : roots) root_vertices.push_back(meet(*root, true, rules));
+  // A level at a time, so that the cache misses of its nodes overlap.
   while (!stack_.empty()) {
-    const int vertex = stack_.back();
-    stack_.pop_back();
-    const mx::array& array = *vertices[vertex].array;
-    for (const mx::array& input : array.inputs()) prefetch_node(input.id());
-    if (vertices[vertex].entered() || (rules.admit && !rules.admit(array))) continue;
-    vertices[vertex].first_edge = static_cast<int>(edges.size());
-    vertices[vertex].edge_count = static_cast<int>(array.inputs().size());
-    for (const mx::array& input : array.inputs()) edges.push_back(meet(input, false));
+    slots_.clear();
+    for (const int vertex : stack_) enter(vertex, rules);
+    stack_.clear();
+    for (const mx::array* slot : slots_) edges.push_back(meet(*slot, false, rules));
   }
   sort();
+}
+
+inline int Walk::meet(const mx::array& array, bool is_root, const Rules& rules) {
+  if (!is_pending(array)) return kLeaf;
+  if (!array.siblings().empty() && rules.on_siblings) rules.on_siblings(array, is_root);
+  __builtin_prefetch(array.inputs().data());
+  __builtin_prefetch(&array.primitive());
+  const auto uses = static_cast<int>(use_count(array));
+  const int next = static_cast<int>(vertices.size());
+  // Only a node with several uses can be met twice, so the others are seldom hashed.
+  const int vertex = uses > 1 || is_root ? shared_.insert(array.id(), next) : next;
+  if (vertex == next) vertices.push_back({&array});
+  vertices[vertex].uses = uses;
+  const int references = ++vertices[vertex].references;
+  if (rules.fresh_only ? references == uses : vertex == next) stack_.push_back(vertex);
+  return vertex;
+}
+
+inline void Walk::enter(int number, const Rules& rules) {
+  Vertex& vertex = vertices[number];
+  const mx::array& array = *vertex.array;
+  for (const mx::array& input : array.inputs()) prefetch_node(input.id());
+  if (vertex.entered() || (rules.admit && !rules.admit(array))) return;
+  vertex.summary = summarize(array);
+  vertex.first_edge = static_cast<int>(edges.size() + slots_.size());
+  vertex.edge_count = static_cast<int>(array.inputs().size());
+  for (const mx::array& input : array.inputs()) slots_.push_back(&input);
 }
 
 void Walk::sort() {

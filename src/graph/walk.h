@@ -7,6 +7,8 @@
 #include <span>
 #include <vector>
 
+#include "graph/id_map.h"
+#include "graph/summary.h"
 #include "mlx/array.h"
 
 namespace strided {
@@ -15,8 +17,9 @@ namespace mx = mlx::core;
 
 using Arrays = std::span<const mx::array* const>;
 
-// A node spans several cache lines, and a large graph is not in the cache.
-inline void prefetch_node(std::uintptr_t id) {
+// A node spans several cache lines, and a large graph is not in the cache. GCC drops a call
+// of a function that only prefetches, unless it is inlined first.
+[[gnu::always_inline]] inline void prefetch_node(std::uintptr_t id) {
   constexpr int kNodeBytes = 384;
   for (int offset = -16; offset < kNodeBytes; offset += 64) {
     __builtin_prefetch(std::bit_cast<const char*>(id) + offset);
@@ -33,8 +36,9 @@ class Walk {
     std::uintptr_t id = array->id();
     int first_edge = -1;  // stays -1 if the walk stopped here
     int edge_count = 0;
-    long uses = 0;       // MLX's count, when the vertex was last met
+    int uses = 0;        // MLX's count, when the vertex was last met
     int references = 0;  // from the roots and from the vertices that were entered
+    Summary summary;     // of a vertex that was entered
 
     [[nodiscard]] bool entered() const { return first_edge >= 0; }
   };
@@ -43,7 +47,7 @@ class Walk {
     // Enter only what the roots alone keep alive: the nodes that one call has just made.
     bool fresh_only = false;
     Arrays stops;
-    // Called once for each node before it is entered, and may rewrite it. False stops the walk.
+    // Called once for each node before it is entered. False stops the walk.
     std::function<bool(const mx::array&)> admit;
     // Called on each sight of a node with siblings, before its uses are counted.
     std::function<void(const mx::array&, bool is_root)> on_siblings;
@@ -62,8 +66,12 @@ class Walk {
   std::vector<int> order;  // the entered vertices, each before its inputs
 
  private:
+  int meet(const mx::array& array, bool is_root, const Rules& rules);
+  void enter(int number, const Rules& rules);
   void sort();
 
+  IdMap shared_;                         // the vertices that may be met again
+  std::vector<const mx::array*> slots_;  // of the edges that are yet to be followed
   std::vector<int> stack_;
   std::vector<int> waiting_;
 };
