@@ -44,6 +44,13 @@ def test_the_strides_of_a_lazy_view_are_worked_out():
     assert [kernel.kind for kernel in region.kernels] == ["tiles"]
 
 
+def test_the_strides_of_a_piece_of_a_split_are_worked_out():
+    piece = mx.split(ready(distinct((512, 768)).T), [256], 0)[1]
+    (region,) = ms.explain(ms.abs(piece, order="C")).regions
+    assert [kernel.kind for kernel in region.kernels] == ["tiles"]
+    assert not region.assumed_dense
+
+
 def test_explain_inside_a_compiled_function():
     seen = []
 

@@ -282,6 +282,27 @@ def test_a_fused_vmap_broadcasts_what_mlx_forgets():
     assert np.array_equal(got, np.array(rows) ^ (np.array(row) + 1))
 
 
+@pytest.mark.parametrize("divide", [ms.divmod, ms.fuse(mx.divmod)])
+@pytest.mark.parametrize(
+    "transform",
+    [
+        lambda f, x: mx.grad(lambda x: f(x).sum())(x),
+        lambda f, x: mx.jvp(f, [x], [x])[1][0],
+        lambda f, x: mx.vmap(f)(x[None])[0],
+        lambda f, x: mx.compile(f)(x),
+    ],
+    ids=["grad", "jvp", "vmap", "compile"],
+)
+def test_integer_divmod_of_constants_does_not_trap_in_a_transform(divide, transform):
+    a, b = to_mlx([-(2**31), 5, -7], "int32"), to_mlx([-1, 0, 2], "int32")
+
+    def f(x):
+        quotient, remainder = divide(a, b)
+        return x * (quotient + 10 * remainder)
+
+    assert transform(f, mx.ones(3)).tolist() == [-(2**31), 50, 6]
+
+
 def test_lowering_during_a_backward_pass_keeps_both_outputs_of_divmod():
     def gradient(xp):
         @mx.custom_function

@@ -1,5 +1,6 @@
 #include "graph/expand.h"
 
+#include "graph/divmod.h"
 #include "graph/internals.h"
 #include "graph/nodes.h"
 #include "mlx/ops.h"
@@ -23,7 +24,10 @@ bool may_be_on_a_tape(const mx::array& array) {
 }
 
 void separate_divmod(const mx::array& array) {
-  if (may_be_on_a_tape(array)) return;
+  if (may_be_on_a_tape(array)) {
+    if (is_integer(to_dtype(array.dtype()).type)) guard_divmod(array);
+    return;
+  }
   const mx::Stream stream = array.primitive().stream();
   const std::vector<mx::array> outputs = array.outputs();
   // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): `become` replaces them.
@@ -40,16 +44,14 @@ void separate_split(const mx::array& array, const CostRule& cost) {
   const Summary summary = summarize(whole);
   if (summary.form == Summary::Opaque || summary.form == Summary::Lowered) return;
   if (!writes_memory(summary.meaning.kind) && !cost.is_large(summary)) return;
-  const int axis = static_cast<const mx::Split&>(array.primitive()).state().second;
   const std::vector<mx::array> outputs = array.outputs();
   std::vector<mx::array> slices;
-  mx::Shape start(whole.ndim(), 0);
-  mx::Shape stop = whole.shape();
   for (const mx::array& piece : outputs) {
     if (piece.size() == 0) return;
-    stop[axis] = start[axis] + piece.shape(axis);
+    const mx::Shape start = start_of_piece(piece);
+    mx::Shape stop = piece.shape();
+    for (size_t axis = 0; axis < stop.size(); ++axis) stop[axis] += start[axis];
     slices.push_back(mx::slice(whole, start, stop, array.primitive().stream()));
-    start[axis] = stop[axis];
   }
   for (size_t i = 0; i < outputs.size(); ++i) become(outputs[i], slices[i]);
 }

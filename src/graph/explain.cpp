@@ -12,6 +12,7 @@
 #include "graph/primitive.h"
 #include "graph/settings.h"
 #include "mlx/utils.h"
+#include "program/space.h"
 
 namespace strided {
 namespace {
@@ -66,7 +67,14 @@ class Explainer {
     if (const Strided* own = Strided::of(array)) {
       describe(*own, array, report);
     } else if (const auto meaning = meaning_of(array); meaning && !writes_memory(meaning->kind)) {
-      follow_view(array, meaning->kind);
+      std::vector<int32_t> params;
+      read_params(array, meaning->kind, params);
+      follow_view(array, meaning->kind, params);
+    } else if (stock_name(array.primitive()) == "Split") {
+      const mx::Shape start = start_of_piece(array);
+      std::vector<int32_t> params(start.begin(), start.end());
+      params.resize(2 * start.size(), 1);
+      follow_view(array, NodeKind::Slice, params);
     }
     return report;
   }
@@ -104,11 +112,9 @@ class Explainer {
     return binding;
   }
 
-  void follow_view(const mx::array& array, NodeKind kind) {
+  void follow_view(const mx::array& array, NodeKind kind, Words params) {
     const Dtype dtype = to_dtype(array.dtype());
     const int32_t first = 0;
-    std::vector<int32_t> params;
-    read_params(array, kind, params);
     RegionCode code;
     append(code, {NodeKind::Input, {}, dtype, {}, shape_of(array.inputs()[0]), {&first, 1}});
     append(code, {kind, {}, dtype, {&first, 1}, shape_of(array), params});

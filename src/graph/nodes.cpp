@@ -270,6 +270,15 @@ void read_params(const mx::array& array, NodeKind kind, std::vector<int32_t>& pa
   }
 }
 
+mx::Shape start_of_piece(const mx::array& piece) {
+  const int axis = as<mx::Split>(piece).state().second;
+  mx::Shape start(piece.ndim(), 0);
+  for (int i = 0; i < static_cast<int>(piece.sibling_position()); ++i) {
+    start[axis] += piece.siblings()[i].shape(axis);
+  }
+  return start;
+}
+
 mx::array apply(Op op, const std::vector<mx::array>& args, const mx::Stream& stream) {
   switch (op) {
 #define STRIDED_CALL(op, name, arity, ...) \

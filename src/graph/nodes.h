@@ -44,6 +44,9 @@ inline bool has_fixed_shape(const mx::array& entry, NodeKind kind) {
 
 void read_params(const mx::array& array, NodeKind kind, std::vector<int32_t>& params);
 
+// Where an output of a Split starts in its operand.
+mx::Shape start_of_piece(const mx::array& piece);
+
 mx::array apply(Op op, const std::vector<mx::array>& args, const mx::Stream& stream);
 
 // The region as stock nodes over `inputs`. They are always fresh, because some of MLX's

@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "plan/simplify.h"
+#include "program/space.h"
 
 namespace strided {
 namespace {
@@ -158,13 +159,6 @@ bool only_views(const Region& region) {
 }
 
 }  // namespace
-
-Dims row_major_strides(Words shape) {
-  Dims strides(shape.size());
-  std::exclusive_scan(shape.rbegin(), shape.rend(), strides.rbegin(), int64_t{1},
-                      std::multiplies<int64_t>{});
-  return strides;
-}
 
 bool is_row_major(Words shape, const Dims& strides) {
   const Dims dense = row_major_strides(shape);

@@ -16,6 +16,8 @@ struct Layout {
   int64_t offset_bytes = 0;
   Dims strides;            // in items
   bool donatable = false;  // nothing else will read the buffer, and it is not much too large
+
+  bool operator==(const Layout&) const = default;
 };
 
 struct Binding {
@@ -35,7 +37,5 @@ bool is_row_major(Words shape, const Dims& strides);
 bool is_column_major(Words shape, const Dims& strides);
 // Whether they are dense in some order, broadcast axes aside.
 bool is_gapless(Words shape, const Dims& strides);
-
-Dims row_major_strides(Words shape);
 
 }  // namespace strided

@@ -26,6 +26,13 @@ int64_t product(Words shape, Words axes) {
 
 }  // namespace
 
+Dims row_major_strides(Words shape) {
+  Dims strides(shape.size());
+  std::exclusive_scan(shape.rbegin(), shape.rend(), strides.rbegin(), int64_t{1},
+                      std::multiplies<int64_t>{});
+  return strides;
+}
+
 Space Space::over(const Dims& shape) {
   Space space{.store = {.start = Dims(shape.size())}};
   for (int axis = 0; axis < std::ssize(shape); ++axis) {
@@ -78,9 +85,7 @@ Place Navigator::unslice(Place place, Words starts, Words steps) {
 }
 
 std::optional<Place> Navigator::unreshape(const Place& place, Words shape, Words operand_shape) {
-  Dims strides(shape.size());
-  std::exclusive_scan(shape.rbegin(), shape.rend(), strides.rbegin(), int64_t{1},
-                      std::multiplies<int64_t>{});
+  const Dims strides = row_major_strides(shape);
   Dims steps;
   for (const Place::Move& move : place.moves) {
     steps.push_back(move.step == 0 ? 0 : move.step * strides[move.axis]);

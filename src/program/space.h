@@ -11,6 +11,8 @@
 
 namespace strided {
 
+Dims row_major_strides(Words shape);
+
 struct Space {
   Dims extents;  // each 2 or more
   std::vector<bool> reduced;
