@@ -49,7 +49,7 @@ size_t CompiledRegion::cache_size() {
   return cache().regions.size();
 }
 
-std::shared_ptr<const Launch> CompiledRegion::find_launch(const Dims& key) const {
+std::shared_ptr<const Launch> CompiledRegion::find_launch(const LaunchKey& key) const {
   const std::lock_guard lock(mutex_);
   for (const auto& [known_key, launch] : launches_) {
     if (known_key == key) return launch;
@@ -57,7 +57,8 @@ std::shared_ptr<const Launch> CompiledRegion::find_launch(const Dims& key) const
   return nullptr;
 }
 
-void CompiledRegion::remember_launch(const Dims& key, std::shared_ptr<const Launch> launch) const {
+void CompiledRegion::remember_launch(const LaunchKey& key,
+                                     std::shared_ptr<const Launch> launch) const {
   const std::lock_guard lock(mutex_);
   if (launches_.size() == kMaxLaunchesOfRegion) launches_.erase(launches_.begin());
   launches_.emplace_back(key, std::move(launch));

@@ -7,12 +7,25 @@
 #include <variant>
 #include <vector>
 
+#include "plan/bind.h"
 #include "program/compile.h"
 #include "program/region.h"
 
 namespace strided {
 
 struct Launch;
+
+// All that the plan of a region depends on.
+struct LaunchKey {
+  int gpu_index = -1;
+  int forced_map_kind = -1;
+  bool wide_indices = false;
+  int threads = 0;
+  bool may_share = false;
+  std::vector<Layout> inputs;
+
+  bool operator==(const LaunchKey&) const = default;
+};
 
 class CompiledRegion {
  public:
@@ -25,16 +38,16 @@ class CompiledRegion {
   [[nodiscard]] const Obstacles* obstacles() const { return std::get_if<Obstacles>(&outcome_); }
   [[nodiscard]] const Program& program() const { return std::get<Program>(outcome_); }
 
-  // The last few launches, each under a key that holds all that its plan depended on.
-  [[nodiscard]] std::shared_ptr<const Launch> find_launch(const Dims& key) const;
-  void remember_launch(const Dims& key, std::shared_ptr<const Launch> launch) const;
+  // The last few launches.
+  [[nodiscard]] std::shared_ptr<const Launch> find_launch(const LaunchKey& key) const;
+  void remember_launch(const LaunchKey& key, std::shared_ptr<const Launch> launch) const;
 
   const Region region;
 
  private:
   const std::variant<Program, Obstacles> outcome_;
   mutable std::mutex mutex_;
-  mutable std::vector<std::pair<Dims, std::shared_ptr<const Launch>>> launches_;
+  mutable std::vector<std::pair<LaunchKey, std::shared_ptr<const Launch>>> launches_;
 };
 
 }  // namespace strided

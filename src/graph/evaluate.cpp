@@ -46,37 +46,32 @@ int buffer_number(const std::vector<mx::array>& inputs, size_t i) {
   return static_cast<int>(i);
 }
 
-// Everything that a plan depends on: five settings, then for each input three words and its
-// strides.
-void write_key(Dims& key, const Region& region, const std::vector<mx::array>& inputs,
+// In place, so that the key's memory is reused.
+void write_key(LaunchKey& key, const Region& region, const std::vector<mx::array>& inputs,
                const mx::Stream& stream) {
-  key = {stream.device.type == mx::Device::gpu ? stream.device.index : -1, settings.forced_map_kind,
-         settings.wide_indices ? 1 : 0, cpu::thread_count(), 0};
+  key.gpu_index = stream.device.type == mx::Device::gpu ? stream.device.index : -1;
+  key.forced_map_kind = settings.forced_map_kind;
+  key.wide_indices = settings.wide_indices;
+  key.threads = cpu::thread_count();
+  key.inputs.resize(inputs.size());
   for (size_t i = 0; i < inputs.size(); ++i) {
     const mx::array& input = inputs[i];
     const size_t buffer_bytes = input.size() == 0 ? 0 : input.buffer_size();
     if (input.size() != 0) check_bounds(input, buffer_bytes);
-    if (i == 0) key.back() = may_share(region, buffer_bytes) ? 1 : 0;
-    const bool donatable = input.size() != 0 && input.is_donatable() &&
-                           buffer_bytes <= region.root().bytes() + kSpareBytes;
-    key.insert(key.end(), {buffer_number(inputs, i), input.offset(), donatable ? 1 : 0});
-    key.insert(key.end(), input.strides().begin(), input.strides().end());
+    if (i == 0) key.may_share = may_share(region, buffer_bytes);
+    Layout& layout = key.inputs[i];
+    layout.buffer = buffer_number(inputs, i);
+    layout.offset_bytes = input.offset();
+    layout.strides.assign(input.strides().begin(), input.strides().end());
+    layout.donatable = input.size() != 0 && input.is_donatable() &&
+                       buffer_bytes <= region.root().bytes() + kSpareBytes;
   }
 }
 
-std::shared_ptr<const Launch> plan_launch(const CompiledRegion& compiled,
-                                          const std::vector<mx::array>& inputs, const Dims& key,
+std::shared_ptr<const Launch> plan_launch(const CompiledRegion& compiled, const LaunchKey& key,
                                           const mx::Stream& stream) {
-  auto word = key.begin() + 4;
-  const bool shares = *word++ != 0;
-  std::vector<Layout> layouts;
-  for (const mx::array& input : inputs) {
-    const auto end = word + 3 + static_cast<ptrdiff_t>(input.ndim());
-    layouts.push_back({static_cast<int>(word[0]), word[1], Dims(word + 3, end), word[2] != 0});
-    word = end;
-  }
-  const Binding binding = bind_program(compiled.region, compiled.program(), layouts, shares);
-
+  const Binding binding =
+      bind_program(compiled.region, compiled.program(), key.inputs, key.may_share);
   auto launch = std::make_shared<Launch>();
   const Words shape = compiled.region.root().shape;
   const Dims& strides = binding.result.strides;
@@ -184,11 +179,11 @@ bool may_share(const Region& region, size_t buffer_bytes) {
 
 void evaluate(const CompiledRegion& compiled, const std::vector<mx::array>& inputs,
               mx::array& output, const mx::Stream& stream) {
-  thread_local Dims key;
+  thread_local LaunchKey key;
   write_key(key, compiled.region, inputs, stream);
   std::shared_ptr<const Launch> launch = compiled.find_launch(key);
   if (!launch) {
-    launch = plan_launch(compiled, inputs, key, stream);
+    launch = plan_launch(compiled, key, stream);
     compiled.remember_launch(key, launch);
   }
   place_output(*launch, inputs, output, stream);
