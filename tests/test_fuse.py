@@ -273,6 +273,43 @@ def test_a_region_is_split_at_the_limit_on_buffers():
     assert_equal(got, sum(to_numpy(array).T for array in arrays))
 
 
+@pytest.mark.parametrize(
+    "add", [lambda total, term: total + term, lambda total, term: term + total]
+)
+def test_a_long_sum_of_terms_is_a_few_large_kernels(add):
+    def f(x):
+        total = x
+        for i in range(100):
+            total = add(total, abs(x * i) * x)
+        return total
+
+    x = distinct((4, 5), "int32")
+    got = ms.fuse(f)(x)
+    assert run_ours(got)["kernels"] <= 10
+    assert_equal(got, f(to_numpy(x)))
+
+
+def test_nested_pads_are_split_into_regions():
+    def f(x, pad):
+        for _ in range(40):
+            x = pad(x, 1)
+        return x
+
+    x = distinct((2, 3))
+    got = ms.fuse(f)(x, mx.pad)
+    assert not stock_work(got)
+    assert len(ms.explain(got).regions) == 5
+    assert_equal(got, f(to_numpy(x), np.pad))
+
+
+def test_a_result_whose_size_wraps_is_refused(default_min_bytes):
+    _ext.set_min_bytes(default_min_bytes)
+    huge = mx.broadcast_to(mx.array(1.0), (2**30,) * 3)
+    for function in (ms.softmax, ms.fuse(lambda x: x + 1)):
+        with pytest.raises(ValueError, match=r"under 2\^63 bytes"):
+            function(huge)
+
+
 def test_tiny_regions_are_left_to_mlx_unless_it_would_go_wrong(default_min_bytes):
     _ext.set_min_bytes(default_min_bytes)
     x = to_mlx([-(2**31), 4], "int32")

@@ -1,7 +1,9 @@
 // Which regions are worth taking from MLX.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
+#include <utility>
 
 #include "graph/summary.h"
 
@@ -16,7 +18,7 @@ class CostRule {
 
   // Whether our kernel beats MLX's on this node alone, by more than lowering it costs.
   [[nodiscard]] bool is_large(const Summary& node) const {
-    if (!counts_launches()) return node.bytes >= min_bytes_;
+    if (!counts_launches()) return std::cmp_greater_equal(node.bytes, min_bytes_);
     return node.bytes >= (node.on_gpu ? kLargeBytesOnGpu : kLargeBytesOnCpu);
   }
 
@@ -24,9 +26,9 @@ class CostRule {
 
  private:
   // On a Zen 5, `exp` of this much takes half MLX's time, and `add` a microsecond more.
-  static constexpr int64_t kLargeBytesOnCpu = int64_t{4} << 10;
+  static constexpr size_t kLargeBytesOnCpu = size_t{4} << 10;
   // An H100 moves this much in less time than its host takes to launch the kernel.
-  static constexpr int64_t kLargeBytesOnGpu = int64_t{1} << 20;
+  static constexpr size_t kLargeBytesOnGpu = size_t{1} << 20;
 
   int64_t min_bytes_;
 };

@@ -77,6 +77,8 @@ std::vector<mx::array> finish(Arrays roots, Walk* walk, const CostRule& cost, bo
   results.reserve(roots.size());
   std::vector<size_t> to_copy;
   for (size_t i = 0; i < roots.size(); ++i) {
+    // A size that has wrapped looks small or empty, so such a root may not have been lowered.
+    check_shape(shape_of(*roots[i]), to_dtype(roots[i]->dtype()).type);
     results.push_back(*roots[i]);
     if (row_major && (walk == nullptr || walk->root_vertices[i] == Walk::kLeaf))
       to_copy.push_back(i);

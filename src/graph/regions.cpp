@@ -17,6 +17,9 @@ constexpr int kMaxNodes = 128;
 constexpr int kNodesForEachPiece = 8;
 // Only this many nodes bring one: each link of a long chain would otherwise take in all the rest.
 constexpr int kMaxAllowances = 16;
+// Of pads and updates, each inside what another lays down. Their parts multiply, and each part is
+// compiled through all that is above it.
+constexpr int kMaxNesting = 8;
 constexpr int kMaxInputs = kMaxOperands - 2;
 constexpr size_t kLookAhead = 24;  // nodes
 
@@ -30,9 +33,11 @@ struct State {
   bool wants_row_major = false;
   // The rest hold for one attempt at growing a region.
   bool member = false;
+  bool is_base = false;  // of an update, which could not be fused without it
   Boundary boundary{};
   int attempt = -1;
   int references = 0;
+  int nesting = 0;
 };
 
 class Lowering {
@@ -42,17 +47,16 @@ class Lowering {
     cost_ = &cost;
     attempt_ = 0;
     states_.assign(walk.vertices.size(), {});
-    for (int position = 0; position < std::ssize(walk.order); ++position) {
-      states_[walk.order[position]].position = position;
-    }
     for (const int root : walk.root_vertices) {
       if (root != Walk::kLeaf) states_[root].wants_row_major = row_major;
     }
-    for (size_t position = 0; position < walk.order.size(); ++position) {
-      if (walk.order.size() >= kFewestPrefetched) prefetch_after(position);
-      const int vertex = walk.order[position];
-      if (!states_[vertex].taken && may_be_root(vertex)) lower_from(vertex);
-    }
+    short_branches_first_ = false;
+    if (lower_in_order()) return;
+    // A region that fills up along its longest branch leaves each short one as a kernel of its
+    // own. Most graphs fill no region, and are spared this.
+    walk.put_short_branches_first();
+    short_branches_first_ = true;
+    lower_in_order();
   }
 
   [[nodiscard]] bool still_wants_row_major(int vertex) const {
@@ -90,9 +94,25 @@ class Lowering {
            (kind(vertex) >= NodeKind::Squeeze || states_[vertex].wants_row_major);
   }
 
+  // False if it stopped at a full region, to wait for a better order.
+  bool lower_in_order() {
+    const std::vector<int>& order = walk_->order;
+    for (int position = 0; position < std::ssize(order); ++position) {
+      states_[order[position]].position = position;
+    }
+    wants_better_order_ = false;
+    for (size_t position = 0; position < order.size() && !wants_better_order_; ++position) {
+      if (order.size() >= kFewestPrefetched) prefetch_after(position);
+      const int vertex = order[position];
+      if (!states_[vertex].taken && may_be_root(vertex)) lower_from(vertex);
+    }
+    return !wants_better_order_;
+  }
+
   void lower_from(int root) {
     for (int budget = kMaxNodes;;) {
       grow(root, budget);
+      if (wants_better_order_) return;
       if (drop_updates_of_inputs()) {
         if (is_opaque(root)) return;
         continue;
@@ -134,12 +154,15 @@ class Lowering {
     int allowances = budget == kMaxNodes ? kMaxAllowances : 0;
     bool piecewise = false;
     int closed = 0;
+    states_[root].nesting = 0;
     for (int vertex = root;;) {
       State& state = states_[vertex];
       const bool widens = walk_->inputs(vertex).size() > 1;
       const bool full = !piecewise && widens &&
                         closed + std::ssize(frontier_) + std::ssize(leaves_) + 2 > kMaxInputs;
-      state.member = vertex == root || can_join(vertex, root, budget <= 0 || full);
+      const bool too_deep =
+          state.nesting >= kMaxNesting && laid_operand(vertex) >= 0 && !state.is_base;
+      state.member = vertex == root || can_join(vertex, root, budget <= 0 || full || too_deep);
       if (state.member) {
         if (is_piecewise(kind(vertex))) {
           piecewise = true;
@@ -169,6 +192,7 @@ class Lowering {
       state.boundary = Boundary::OtherStream;
     } else if (full) {
       state.boundary = Boundary::TooLarge;
+      wants_better_order_ = !short_branches_first_;
     } else {
       return true;
     }
@@ -190,12 +214,22 @@ class Lowering {
       State& state = states_[input];
       if (state.attempt != attempt_) {
         state.attempt = attempt_;
-        state.references = 0;
+        state.references = state.nesting = 0;
+        state.is_base = false;
         frontier_.push_back(state.position);
         std::ranges::push_heap(frontier_, std::greater{});
       }
       ++state.references;
+      if (i == 0 && kind(vertex) == NodeKind::SliceUpdate) state.is_base = true;
+      const bool laid = std::cmp_equal(i, laid_operand(vertex));
+      state.nesting = std::max(state.nesting, states_[vertex].nesting + (laid ? 1 : 0));
     }
+  }
+
+  // Which operand is laid over the other, if any.
+  [[nodiscard]] int laid_operand(int vertex) const {
+    if (kind(vertex) == NodeKind::Pad) return 0;
+    return kind(vertex) == NodeKind::SliceUpdate ? 1 : -1;
   }
 
   [[nodiscard]] bool is_entered(int vertex) const {
@@ -264,6 +298,8 @@ class Lowering {
   const CostRule* cost_ = nullptr;
   std::vector<State> states_;
   RegionWriter writer_;
+  bool short_branches_first_ = false;
+  bool wants_better_order_ = false;
 
   // The attempt in hand. These are members so that their memory is reused.
   int attempt_ = 0;

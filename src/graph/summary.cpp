@@ -48,7 +48,7 @@ Summary summarize(const mx::array& array) {
   mx::Primitive& primitive = array.primitive();
   Summary summary{.on_gpu = uses_gpu(primitive.stream()),
                   .stream = primitive.stream().index,
-                  .bytes = static_cast<int64_t>(array.nbytes())};
+                  .bytes = array.nbytes()};
   if (const std::optional<Meaning> meaning = meaning_of(array)) {
     summary.form = Summary::Stock;
     summary.meaning = *meaning;

@@ -1,6 +1,7 @@
 // What cutting a graph into regions needs to know of a node, so that MLX's copy is read only once.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 
 #include "graph/nodes.h"
@@ -19,7 +20,7 @@ struct Summary {
   bool unsafe_in_mlx = false;  // it can be inaccurate there, or end the process
   bool on_gpu = false;
   int stream = -1;
-  int64_t bytes = 0;
+  size_t bytes = 0;
 };
 
 // Of a pending node.

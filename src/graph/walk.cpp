@@ -1,5 +1,8 @@
 #include "graph/walk.h"
 
+#include <algorithm>
+#include <utility>
+
 #include "graph/internals.h"
 #include "graph/nodes.h"
 
@@ -53,7 +56,17 @@ inline void Walk::enter(int number, const Rules& rules) {
   for (const mx::array& input : array.inputs()) slots_.push_back(&input);
 }
 
-void Walk::sort() {
+void Walk::put_short_branches_first() {
+  std::vector<int> heights(vertices.size());
+  for (auto vertex = order.rbegin(); vertex != order.rend(); ++vertex) {
+    for (const int input : inputs(*vertex)) {
+      if (input != kLeaf) heights[*vertex] = std::max(heights[*vertex], heights[input] + 1);
+    }
+  }
+  sort(heights);
+}
+
+void Walk::sort(std::span<const int> heights) {
   order.clear();
   waiting_.assign(vertices.size(), 0);
   for (const int edge : edges) {
@@ -65,11 +78,15 @@ void Walk::sort() {
   while (!stack_.empty()) {
     order.push_back(stack_.back());
     stack_.pop_back();
+    const auto older = std::ssize(stack_);
     for (const int input : inputs(order.back())) {
       if (input != kLeaf && --waiting_[input] == 0 && vertices[input].entered()) {
         stack_.push_back(input);
       }
     }
+    if (heights.empty()) continue;
+    std::ranges::sort(stack_.begin() + older, stack_.end(), std::greater{},
+                      [&](int vertex) { return std::pair(heights[vertex], -vertex); });
   }
 }
 

@@ -56,6 +56,9 @@ class Walk {
   // Replaces the table, and keeps its memory.
   void run(Arrays roots, const Rules& rules);
 
+  // Orders the vertices again, each followed first by the input with the least below it.
+  void put_short_branches_first();
+
   [[nodiscard]] std::span<const int> inputs(int vertex) const {
     return std::span(edges).subspan(vertices[vertex].first_edge, vertices[vertex].edge_count);
   }
@@ -68,7 +71,7 @@ class Walk {
  private:
   int meet(const mx::array& array, bool is_root, const Rules& rules);
   void enter(int number, const Rules& rules);
-  void sort();
+  void sort(std::span<const int> heights = {});
 
   IdMap shared_;                         // the vertices that may be met again
   std::vector<const mx::array*> slots_;  // of the edges that are yet to be followed

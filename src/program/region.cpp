@@ -16,20 +16,19 @@ struct Header {
 };
 constexpr int kHeaderWords = 4;
 
-void check_shape(const Node& node) {
-  int64_t bytes = item_bytes(node.dtype.type);
-  for (const int32_t extent : node.shape) {
+}  // namespace
+
+void check_shape(Words shape, Type type) {
+  int64_t bytes = item_bytes(type);
+  for (const int32_t extent : shape) {
     if (extent >= 0 && !__builtin_mul_overflow(bytes, std::max(extent, 1), &bytes)) continue;
-    std::string shape;
-    for (const int32_t each : node.shape)
-      shape += (shape.empty() ? "" : ", ") + std::to_string(each);
+    std::string text;
+    for (const int32_t each : shape) text += (text.empty() ? "" : ", ") + std::to_string(each);
     throw std::invalid_argument(
         "[mlx_strided] an array must have no negative extent and under 2^63 bytes, got shape (" +
-        shape + ").");
+        text + ").");
   }
 }
-
-}  // namespace
 
 int64_t Node::size() const {
   int64_t count = 1;
@@ -78,7 +77,7 @@ Region::Region(RegionCode code) : code_(std::move(code)) {
     const auto header = std::bit_cast<Header>(head[0]);
     nodes_.push_back(
         {header.kind, header.op, header.dtype, take(head[1]), take(head[2]), take(head[3])});
-    check_shape(nodes_.back());
+    check_shape(nodes_.back().shape, header.dtype.type);
   }
   gets_gradient_.resize(nodes_.size());
   gets_gradient_.back() = true;

@@ -52,6 +52,9 @@ constexpr bool is_piecewise(NodeKind kind) {
 
 using Words = std::span<const int32_t>;
 
+// Throws std::invalid_argument for a negative extent, or 2^63 bytes or more.
+void check_shape(Words shape, Type type);
+
 struct Node {
   NodeKind kind;
   Op op;  // of a Map, a Reduce or an ArgReduce
@@ -72,7 +75,7 @@ void append(RegionCode& code, const Node& node);
 
 class Region {
  public:
-  // Throws std::invalid_argument if a node has a negative extent, or 2^63 bytes or more.
+  // Checks the shape of each node.
   explicit Region(RegionCode code);
   Region(const Region&) = delete;  // the nodes point into the code
   Region& operator=(const Region&) = delete;
