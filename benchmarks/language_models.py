@@ -4,7 +4,7 @@ import argparse
 import importlib
 import time
 from collections.abc import Callable
-from statistics import median
+from statistics import mean, median
 
 import mlx.core as mx
 from mlx import nn
@@ -16,7 +16,7 @@ from mlx_strided._cli import machine
 
 MODELS = ["llama", "phi3", "gemma2", "gpt2", "qwen3_moe", "mamba"]
 VOCABULARY = 256
-MOST_PREFILLS = 41
+MOST_PREFILLS = 21
 PREFILL_SECONDS = 0.3
 TOKENS_IN_TURN = 5
 
@@ -66,6 +66,12 @@ def in_turns(pair: list[Generation], turn: int) -> list[Generation]:
     return pair[:: -1 if turn % 2 else 1]
 
 
+def by_rounds(seconds: list[float]) -> list[float]:
+    """The mean of each two turns: one in which a way went first, and one in which it did not."""
+    size = 2 * TOKENS_IN_TURN
+    return [mean(seconds[start : start + size]) for start in range(0, len(seconds), size)]
+
+
 def report(name: str, model: nn.Module, prompt: mx.array, tokens: int) -> None:
     prefills: list[list[float]] = []
     start = time.perf_counter()
@@ -90,7 +96,7 @@ def report(name: str, model: nn.Module, prompt: mx.array, tokens: int) -> None:
     after, warm = _ext.counters(), 1 + TOKENS_IN_TURN
 
     line = f"{name:10}"
-    for times in (zip(*prefills, strict=True), (way.whole[warm:] for way in pair)):
+    for times in (zip(*prefills, strict=True), (by_rounds(way.whole[warm:]) for way in pair)):
         stock, fused = (median(each) * 1e3 for each in times)
         line += f"{stock:12.3f}{fused:9.3f}{fused / stock:6.2f}"
     stock, fused = (median(way.building[warm:]) * 1e3 for way in pair)
@@ -106,7 +112,7 @@ def main() -> None:
     parser.add_argument("--width", type=int, default=512 if gpu else 64)
     parser.add_argument("--layers", type=int, default=4)
     parser.add_argument("--prompt", type=int, default=512 if gpu else 128)
-    parser.add_argument("--tokens", type=int, default=200)
+    parser.add_argument("--tokens", type=int, default=120)
     options = parser.parse_args()
     prompt = mx.random.randint(0, VOCABULARY, (1, options.prompt))
     print(machine.header(), end="\n\n")

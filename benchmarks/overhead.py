@@ -1,9 +1,11 @@
-"""Fixed costs: a first call, an op on a 4 KiB view, and lowering for each node of a graph."""
+"""Fixed costs: a first call, ops on tiny arrays, and lowering for each node of a graph."""
 
+import itertools
 import time
 import timeit
 from collections.abc import Callable
 from functools import partial
+from statistics import median
 
 import mlx.core as mx
 
@@ -54,6 +56,34 @@ def small_ops() -> None:
         )
 
 
+def short_chains() -> None:
+    """Where fusing starts to pay for tiny arrays. Each of 8 chains ends at a node left to MLX."""
+
+    def chains(x: mx.array, ops: int) -> mx.array:
+        for _ in range(8):
+            for _ in range(ops):
+                x = mx.sin(x)
+            x = mx.view(x, mx.int32).view(mx.float32)
+        return x
+
+    buffer, fused = sample((2**11,)), ms.fuse(chains)
+    default = _ext.set_min_bytes(0)
+    print("\ntiny ops, us an eval of 8 chains   MLX   fused   fused, at a new shape")
+    for ops in range(6):
+        lengths = itertools.count(512, 8)
+        times: list[list[float]] = [[], [], []]
+        for _ in range(100):
+            for way, each in enumerate(times):
+                x = buffer[: next(lengths) if way == 2 else 504]
+                mx.eval(x)
+                start = time.perf_counter()
+                mx.eval((fused if way else chains)(x, ops))
+                each.append((time.perf_counter() - start) * 1e6)
+        print(f"  {ops} in a chain{median(times[0]):24.0f}", end="")
+        print(f"{median(times[1]):8.0f}{median(times[2]):24.0f}")
+    _ext.set_min_bytes(default)
+
+
 def layers(x: mx.array, weight: mx.array, count: int) -> mx.array:
     for _ in range(count):
         normed = x * mx.rsqrt(mx.square(x).mean(-1, keepdims=True) + 1e-6)
@@ -88,4 +118,5 @@ if __name__ == "__main__":
     print(machine.header(), end="\n\n")
     first_calls()
     small_ops()
+    short_chains()
     lowering()
