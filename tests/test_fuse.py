@@ -266,6 +266,19 @@ def test_a_costly_step_is_not_recomputed_under_a_broadcast():
     assert "Add" in replaced(got)
 
 
+@pytest.mark.parametrize("axes", [(0, 1, 0, 1), (1, 0, 1, 0), (0, 1, 2, 0)])
+def test_softmaxes_along_several_axes_are_a_kernel_each(axes):
+    def f(x):
+        for axis in axes:
+            x = mx.softmax(x * 3, axis)
+        return x
+
+    x = random((6, 7, 8) if 2 in axes else (6, 7))
+    got = ms.fuse(f)(x)
+    assert run_ours(got)["kernels"] == len(axes)
+    assert_close(got, f(x))
+
+
 def test_a_region_is_split_at_the_limit_on_buffers():
     arrays = [random((9, 8), "int32", seed) for seed in range(100)]
     got = ms.fuse(lambda arrays: sum(array.T for array in arrays))(arrays)

@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "program/arithmetic.h"
+#include "program/cuts.h"
 #include "program/space.h"
 
 namespace strided {
@@ -199,7 +200,12 @@ class PartBuilder {
     if (length == 0) return arithmetic_.reduce_nothing(node.op, node.dtype);
 
     const auto row = length == 1 ? place : navigator.unreduce(place, axes, operand.shape);
-    if (!row) return stop(Obstacle::Reduction, number);
+    if (!row) {
+      for (Space& other : navigator.replacements) {
+        if (!space_.reduces()) other.first_reduction = number;
+      }
+      return stop(Obstacle::Reduction, number);
+    }
     const Value item = value_at(arg, *row);
     if (!item) return item;
     const Value own_item = node.kind == NodeKind::Softmax ? value_at(arg, place) : item;
@@ -296,7 +302,10 @@ std::variant<Program, Obstacles> compile(const Region& region) {
     }
     const std::vector<Space>& others = builder.navigator.replacements;
     if (others.empty() || parts + others.size() - 1 > kSpareParts + 2 * edges) {
-      obstacles.push_back(builder.obstacle);
+      Obstacle& obstacle = obstacles.emplace_back(builder.obstacle);
+      if (obstacle.reason == Obstacle::Reduction) {
+        obstacle.node = cut_for_reduction(region, obstacle.node, space.first_reduction);
+      }
       if (builder.obstacle.reason == Obstacle::TooLarge) break;
       continue;
     }

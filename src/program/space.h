@@ -17,6 +17,7 @@ struct Space {
   Dims extents;  // each 2 or more
   std::vector<bool> reduced;
   Place store;
+  int first_reduction = -1;  // the node that chose the reduced axes
 
   static Space over(const Dims& shape);
   [[nodiscard]] int rank() const { return static_cast<int>(extents.size()); }
