@@ -82,6 +82,7 @@ def _backward(
     if op != "logsumexp":  # as in MLX, ties share the gradient
         (ties,) = _partials(panels, [lambda *at: weights(*at).sum(-1, keepdims=True)])
         cotangent = cotangent / reductions.sum(ties, -1, keepdims=True)
+        panels = Panels(a, b)  # its blocks would otherwise all be held until the second pass
         panels.wait_for(cotangent)
 
     def parts_of(window: Window) -> list[Window]:

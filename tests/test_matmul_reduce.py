@@ -196,9 +196,10 @@ def test_the_product_is_not_held(op):
 
 @cpu_only
 @pytest.mark.parametrize("axis", [-1, -2])
-def test_the_gradient_of_a_large_operand_is_not_held_twice(axis):
+@pytest.mark.parametrize("op", ["max", "logsumexp"])
+def test_the_gradient_of_a_large_operand_is_not_held_twice(op, axis):
     a, b = random((16, 512)), ready(mx.zeros((512, 40_000)))
-    gradients = mx.grad(lambda a, b: ms.matmul_reduce(a, b, "logsumexp", axis).sum(), (0, 1))
+    gradients = mx.grad(lambda a, b: ms.matmul_reduce(a, b, op, axis).sum(), (0, 1))
     assert extra_bytes(lambda: gradients(a, b)) < b.nbytes / 3
 
 
