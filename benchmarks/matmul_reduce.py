@@ -26,6 +26,9 @@ def report(a: mx.array, b: mx.array, op: str, panel_kib: list[int], backward: bo
         if backward:
             extra = peak_bytes(partial(gradients, a, b)) - a.nbytes - b.nbytes
             line += f"{extra / product_bytes:10.3f}"
+        if backward and machine.on_gpu():  # a CPU would take minutes
+            plain = mx.grad(lambda a, b: getattr(mx, op)(a @ b, -1).sum(), (0, 1))
+            line += "".join(f"{seconds(partial(f, a, b)) * 1e3:10.2f}" for f in (plain, gradients))
         print(line, flush=True)
 
 
@@ -40,7 +43,8 @@ def main() -> None:
     parser.add_argument("--forward-only", action="store_true")
     options = parser.parse_args()
     print(machine.header(), end="\n\n")
-    print(" " * 13 + "panel KiB    MLX ms   ours ms  speed-up  forward  backward")
+    print(" " * 13 + "panel KiB    MLX ms   ours ms  speed-up  forward  backward", end="")
+    print("  gradients: MLX, ours ms" if machine.on_gpu() else "")
     for rows, inner, columns in (SHAPES[i] for i in options.shapes):
         print(f"{rows} x {inner} by {inner} x {columns}")
         a, b = sample((rows, inner)) / inner, sample((inner, columns))

@@ -25,13 +25,14 @@ using gpu::Weight;
 constexpr std::array kFoldNames{"items", "sum", "max", "min", "argmax", "argmin", "logsumexp"};
 constexpr std::array kWeightNames{"none", "exp", "equal"};
 
-// A gradient holds one panel of float32 items, and at most as many sums. A panel is this share of
-// the product, within these bounds: a smaller one does not outlast its launch.
-constexpr int64_t kPanelsInProduct = 48;
-constexpr int64_t kFewestPanelItems = int64_t{1} << 18;
-constexpr int64_t kMostPanelItems = int64_t{1} << 24;
+// A gradient holds a panel of float32 items and, if it is of a half type, float32 sums. Together
+// they are this share of the product, within these bounds: a smaller panel does not outlast its
+// launch.
+constexpr int64_t kScratchesInProduct = 24;
+constexpr int64_t kFewestScratchItems = int64_t{1} << 18;
+constexpr int64_t kMostScratchItems = int64_t{1} << 25;
 // Panels are tall, since the second product has groups only for rows. This is their least width.
-constexpr int kPanelColumns = 512;
+constexpr int kPanelColumns = 128;
 // A multiple of every tile's sides.
 constexpr int kPanelGrain = 128;
 
@@ -72,10 +73,10 @@ mx::Shape with_last(mx::Shape shape, int extent) {
 }
 
 // The batch axes over which `a` is broadcast are summed, so a panel takes one place on each.
-mx::Shape panel_shape(const mx::Shape& whole, const mx::Shape& a) {
+mx::Shape panel_shape(const mx::Shape& whole, const mx::Shape& a, int sums_in_row) {
   int64_t items = 1;
   for (const int extent : whole) items *= extent;
-  items = std::clamp(items / kPanelsInProduct, kFewestPanelItems, kMostPanelItems);
+  items = std::clamp(items / kScratchesInProduct, kFewestScratchItems, kMostScratchItems);
   const auto fit = [](int extent, int64_t room, int64_t grain) {
     return static_cast<int>(std::min<int64_t>(extent, std::max(grain, room / grain * grain)));
   };
@@ -83,11 +84,11 @@ mx::Shape panel_shape(const mx::Shape& whole, const mx::Shape& a) {
   const int width = std::max(a.back(), std::min(whole.back(), kPanelColumns));
   int64_t rows = 1;
   for (int axis = static_cast<int>(whole.size()) - 2; axis >= 0; --axis) {
-    panel[axis] = fit(a[axis], items / width / rows,
+    panel[axis] = fit(a[axis], items / (int64_t{width} + sums_in_row) / rows,
                       rows == 1 && axis + 2 == std::ssize(a) ? kPanelGrain : 1);
     rows *= panel[axis];
   }
-  panel.back() = fit(whole.back(), items / rows, kPanelGrain);
+  panel.back() = fit(whole.back(), items / rows - sums_in_row, kPanelGrain);
   return panel;
 }
 
@@ -117,22 +118,24 @@ gpu::Product panel_at(const gpu::Product& whole, const mx::Shape& start, const m
 
 // All panels go through one buffer. As nodes of the graph, MLX would keep dozens alive at once.
 void encode_gradient(const gpu::Product& whole, const mx::array& out, const mx::Stream& stream) {
-  const mx::Shape panel = panel_shape(whole.shape, out.shape());
+  const bool sums_in_place = out.dtype() == mx::float32;
+  const mx::Shape panel = panel_shape(whole.shape, out.shape(), sums_in_place ? 0 : whole.inner);
   std::vector<size_t> kept;
   std::vector<size_t> summed;
   for (size_t axis = 0; axis < panel.size(); ++axis) {
     (axis + 1 < panel.size() && out.shape()[axis] > 1 ? kept : summed).push_back(axis);
   }
-  Arrays scratch{{panel, mx::float32, nullptr, {}},
-                 {with_last(panel, whole.inner), mx::float32, nullptr, {}}};
+  Arrays scratch{{panel, mx::float32, nullptr, {}}};
+  if (!sums_in_place) scratch.push_back({with_last(panel, whole.inner), mx::float32, nullptr, {}});
   for (mx::array& array : scratch) gpu::allocate(array, stream);
   Matrices items = Matrices::of(scratch[0]);
-  Matrices sums = Matrices::of(scratch[1]);
-  items.reused = sums.reused = true;
+  items.reused = true;
 
   mx::Shape start(panel.size(), 0);
   do {
     const Matrices block = Matrices::of(out).from(start);
+    Matrices sums = sums_in_place ? block : Matrices::of(scratch[1]);
+    sums.reused = true;
     for (bool first = true, more = true; more; first = false) {
       const gpu::Product part = panel_at(whole, start, panel);
       more = advance(start, summed, panel, whole.shape);
