@@ -104,7 +104,9 @@ class Lowering {
     for (size_t position = 0; position < order.size() && !wants_better_order_; ++position) {
       if (order.size() >= kFewestPrefetched) prefetch_after(position);
       const int vertex = order[position];
-      if (!states_[vertex].taken && may_be_root(vertex)) lower_from(vertex);
+      if (states_[vertex].taken || !may_be_root(vertex)) continue;
+      lower_from(vertex);
+      states_[vertex].taken = !wants_better_order_;
     }
     return !wants_better_order_;
   }
