@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <functional>
 #include <limits>
+#include <memory>
 #include <utility>
 
 #include "graph/primitive.h"
@@ -21,6 +22,7 @@ constexpr int kMaxAllowances = 16;
 // compiled through all that is above it.
 constexpr int kMaxNesting = 8;
 constexpr int kMaxInputs = kMaxOperands - 2;
+constexpr int kNone = -1;
 constexpr size_t kLookAhead = 24;  // nodes
 
 // A smaller graph is still in the cache after the walk.
@@ -176,11 +178,27 @@ class Lowering {
       } else {
         ++closed;
       }
-      if (frontier_.empty()) return;
-      std::ranges::pop_heap(frontier_, std::greater{});
-      vertex = walk_->order[frontier_.back()];
-      frontier_.pop_back();
+      if (next_ == kNone && frontier_.empty()) return;
+      vertex = walk_->order[dequeue()];
     }
+  }
+
+  // A node's input is most often the next to be tried, so the earliest stays out of the heap.
+  void enqueue(int position) {
+    if (next_ == kNone ? frontier_.empty() || position < frontier_[0] : position < next_) {
+      std::swap(position, next_);
+    }
+    if (position == kNone) return;
+    frontier_.push_back(position);
+    std::ranges::push_heap(frontier_, std::greater{});
+  }
+
+  int dequeue() {
+    if (next_ != kNone) return std::exchange(next_, kNone);
+    std::ranges::pop_heap(frontier_, std::greater{});
+    const int position = frontier_.back();
+    frontier_.pop_back();
+    return position;
   }
 
   bool can_join(int vertex, int root, bool full) {
@@ -218,8 +236,7 @@ class Lowering {
         state.attempt = attempt_;
         state.references = state.nesting = 0;
         state.is_base = false;
-        frontier_.push_back(state.position);
-        std::ranges::push_heap(frontier_, std::greater{});
+        enqueue(state.position);
       }
       ++state.references;
       if (i == 0 && kind(vertex) == NodeKind::SliceUpdate) state.is_base = true;
@@ -307,6 +324,7 @@ class Lowering {
   int attempt_ = 0;
   std::vector<int> members_;
   std::vector<int> frontier_;  // a heap of positions
+  int next_ = kNone;           // a position before all of those
   std::vector<std::uintptr_t> leaves_;
 };
 
@@ -314,7 +332,9 @@ class Lowering {
 
 void lower_regions(Walk& walk, const CostRule& cost, bool row_major) {
   // Reused, because allocation would be most of the cost of lowering one op.
-  thread_local Lowering lowering;
+  // Behind a pointer, or GCC looks up the thread's storage at each use of a member.
+  thread_local const auto reused = std::make_unique<Lowering>();
+  Lowering& lowering = *reused;
   lowering.run(walk, cost, row_major);
   for (int& root : walk.root_vertices) {
     if (root != Walk::kLeaf && lowering.still_wants_row_major(root)) root = Walk::kLeaf;

@@ -53,16 +53,14 @@ std::string_view Node::name() const {
 }
 
 void append(RegionCode& code, const Node& node) {
-  const size_t start = code.size();
-  code.resize(start + kHeaderWords + node.args.size() + node.shape.size() + node.params.size());
-  int32_t* next = &code[start];
-  *next++ = std::bit_cast<int32_t>(Header{node.kind, node.op, node.dtype});
-  for (const Words words : {node.args, node.shape, node.params}) {
-    *next++ = static_cast<int32_t>(words.size());
-  }
-  for (const Words words : {node.args, node.shape, node.params}) {
-    for (const int32_t word : words) *next++ = word;
-  }
+  // Word by word: the lists are so short that copying them in bulk takes longer.
+  code.push_back(std::bit_cast<int32_t>(Header{node.kind, node.op, node.dtype}));
+  code.push_back(static_cast<int32_t>(node.args.size()));
+  code.push_back(static_cast<int32_t>(node.shape.size()));
+  code.push_back(static_cast<int32_t>(node.params.size()));
+  for (const int32_t word : node.args) code.push_back(word);
+  for (const int32_t word : node.shape) code.push_back(word);
+  for (const int32_t word : node.params) code.push_back(word);
 }
 
 Region::Region(RegionCode code) : code_(std::move(code)) {
