@@ -73,10 +73,15 @@ class Lowering {
 
   [[gnu::always_inline]] void prefetch_after(size_t position) const {
     const std::vector<int>& order = walk_->order;
-    if (position + 2 * kLookAhead >= order.size()) return;
+    if (position + 3 * kLookAhead >= order.size()) return;
+    const int farthest = order[position + 3 * kLookAhead];
+    __builtin_prefetch(&walk_->vertices[farthest]);
+    __builtin_prefetch(&walk_->vertices[farthest].summary.bytes);
+    __builtin_prefetch(&states_[farthest]);
     const Walk::Vertex& far = walk_->vertices[order[position + 2 * kLookAhead]];
     prefetch_node(far.id);
     __builtin_prefetch(far.array);
+    __builtin_prefetch(walk_->edges.data() + far.first_edge);
     const int near = order[position + kLookAhead];
     if (states_[near].taken) return;  // and perhaps freed
     __builtin_prefetch(&array(near).primitive());

@@ -21,6 +21,9 @@ void Walk::run(Arrays roots, const Rules& rules) {
   for (const mx::array* root : roots) root_vertices.push_back(meet(*root, true, rules));
   // A level at a time, so that the cache misses of its nodes overlap.
   while (!stack_.empty()) {
+    for (const int vertex : stack_) {
+      for (const mx::array& input : vertices[vertex].array->inputs()) prefetch_node(input.id());
+    }
     slots_.clear();
     for (const int vertex : stack_) enter(vertex, rules);
     stack_.clear();
@@ -48,7 +51,6 @@ inline int Walk::meet(const mx::array& array, bool is_root, const Rules& rules) 
 inline void Walk::enter(int number, const Rules& rules) {
   Vertex& vertex = vertices[number];
   const mx::array& array = *vertex.array;
-  for (const mx::array& input : array.inputs()) prefetch_node(input.id());
   if (vertex.entered() || (rules.admit && !rules.admit(array))) return;
   vertex.summary = summarize(array);
   vertex.first_edge = static_cast<int>(edges.size() + slots_.size());
@@ -73,16 +75,17 @@ void Walk::sort(std::span<const int> heights) {
     if (edge != kLeaf) ++waiting_[edge];
   }
   for (int vertex = 0; vertex < std::ssize(vertices); ++vertex) {
-    if (waiting_[vertex] == 0 && vertices[vertex].entered()) stack_.push_back(vertex);
+    if (!vertices[vertex].entered()) ++waiting_[vertex];  // for ever
+    if (waiting_[vertex] == 0) stack_.push_back(vertex);
   }
   while (!stack_.empty()) {
     order.push_back(stack_.back());
     stack_.pop_back();
     const auto older = std::ssize(stack_);
     for (const int input : inputs(order.back())) {
-      if (input != kLeaf && --waiting_[input] == 0 && vertices[input].entered()) {
-        stack_.push_back(input);
-      }
+      if (input == kLeaf) continue;
+      __builtin_prefetch(&vertices[input].first_edge);
+      if (--waiting_[input] == 0) stack_.push_back(input);
     }
     if (heights.empty()) continue;
     std::ranges::sort(stack_.begin() + older, stack_.end(), std::greater{},
