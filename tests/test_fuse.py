@@ -11,6 +11,7 @@ import pytest
 from mlx import nn
 from support import (
     MIB,
+    ON_GPU,
     assert_close,
     assert_equal,
     counted,
@@ -335,9 +336,10 @@ def test_tiny_regions_are_left_to_mlx_unless_it_would_go_wrong(default_min_bytes
 @pytest.mark.parametrize(
     ("function", "taken"),
     [
-        (lambda x: x * 2 + 1, True),
-        (lambda x: nn.silu(x) * x, True),
-        (lambda x: mx.concatenate([x, -x]), True),
+        (lambda x: mx.tanh(nn.silu(x * 2 + 1) * x), True),
+        (lambda x: x * 2 + 1, not ON_GPU),
+        (lambda x: mx.concatenate([x, -x]), not ON_GPU),
+        (lambda x: mx.softmax(x, -1), not ON_GPU),
         (nn.silu, False),
         (lambda x: x.T.reshape(-1) + 1, False),
         (lambda x: mx.concatenate([x, x[:1]]), False),

@@ -1,6 +1,7 @@
 // Which regions are worth taking from MLX.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <utility>
@@ -22,9 +23,18 @@ class CostRule {
     return node.bytes >= (node.on_gpu ? kLargeBytesOnGpu : kLargeBytesOnCpu);
   }
 
-  [[nodiscard]] bool counts_launches() const { return min_bytes_ == kNoThreshold; }
+  // The most kernels that may stand in for a small region, whose `nodes` launch something in MLX.
+  [[nodiscard]] int kernels_in_place_of(int nodes, int launches, bool on_gpu) const {
+    const int to_save = on_gpu ? kLaunchesToSaveOnGpu : 1;
+    return counts_launches() && nodes > 1 ? std::max(0, launches - to_save) : 0;
+  }
 
  private:
+  [[nodiscard]] bool counts_launches() const { return min_bytes_ == kNoThreshold; }
+
+  // On an H100, such a region loses nothing even if its shape is new, as attention's is at each
+  // token (the tiny chains of benchmarks/overhead.py).
+  static constexpr int kLaunchesToSaveOnGpu = 4;
   // On a Zen 5, `exp` of this much takes half MLX's time, and `add` a microsecond more.
   static constexpr size_t kLargeBytesOnCpu = size_t{4} << 10;
   // An H100 moves this much in less time than its host takes to launch the kernel.

@@ -297,7 +297,7 @@ class Lowering {
       launches += own;
       working_nodes += own > 0 ? 1 : 0;
     }
-    return cost_->counts_launches() && working_nodes > 1 ? launches - 1 : 0;
+    return cost_->kernels_in_place_of(working_nodes, launches, summary(root).on_gpu);
   }
 
   // No part of the region would fare better, so none is tried again.

@@ -13,6 +13,11 @@ namespace {
 constexpr size_t kLongestTape = kMaxSteps;
 
 bool is_unsafe_in_mlx(const Meaning& meaning, const mx::array& array) {
+  // A GPU's softmax is sound if it sums in float32.
+  if (meaning.kind == NodeKind::Softmax && uses_gpu(array.primitive().stream())) {
+    return array.dtype() != mx::float32 &&
+           !static_cast<const mx::Softmax&>(array.primitive()).state();
+  }
   return reduces(meaning.kind) ||
          (info(meaning.op).has(kDivides) && is_integer(to_dtype(array.dtype()).type));
 }
