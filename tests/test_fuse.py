@@ -554,3 +554,39 @@ def test_many_pieces_are_lowered_in_few_attempts(build):
         assert mx.allclose(result, {build})
     """
     assert int(output_of(source, MLX_STRIDED_MIN_BYTES="0")) < 10
+
+
+def test_other_work_in_a_graph_changes_nothing_about_tiny_regions(default_min_bytes):
+    """A graph that seems to hold nothing worth taking is only glanced at."""
+    _ext.set_min_bytes(default_min_bytes)
+    steps = [mx.add, mx.multiply, mx.maximum, lambda a, _: -a, lambda a, _: a.T, mx.matmul]
+
+    def build(x, seed):
+        rng, values = np.random.default_rng(seed), [x]
+        for _ in range(rng.integers(2, 9)):
+            a, b = (values[-rng.integers(1, min(3, len(values)) + 1)] for _ in range(2))
+            values.append(steps[rng.integers(len(steps))](a, b))
+        return values[-1], values[rng.integers(len(values))]
+
+    x, taken = random((3, 3)), 0
+    for seed in range(300):
+        alone = ms.fuse(build)(x, seed)
+        beside, _ = ms.fuse(lambda x, seed: (build(x, seed), x.sum()))(x, seed)
+        assert sorted(replaced(alone)) == sorted(replaced(beside))
+        taken += bool(replaced(alone))
+    assert 0 < taken < 300
+
+
+def test_lazy_state_with_nothing_to_fuse_is_not_entered_again(default_min_bytes):
+    _ext.set_min_bytes(default_min_bytes)
+    state = [distinct((4,))]
+
+    @ms.fuse
+    def step():
+        state[0] = state[0] + 1
+        return state[0]
+
+    for _ in range(20):
+        step()
+    assert not replaced(state)
+    assert state[0].tolist() == [20, 21, 22, 23]

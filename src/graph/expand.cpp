@@ -3,6 +3,7 @@
 #include "graph/divmod.h"
 #include "graph/internals.h"
 #include "graph/nodes.h"
+#include "graph/summary.h"
 #include "mlx/ops.h"
 
 namespace strided {

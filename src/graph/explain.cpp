@@ -11,6 +11,7 @@
 #include "graph/nodes.h"
 #include "graph/primitive.h"
 #include "graph/settings.h"
+#include "graph/summary.h"
 #include "mlx/utils.h"
 #include "program/space.h"
 

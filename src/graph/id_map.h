@@ -7,6 +7,9 @@
 
 namespace strided {
 
+// A hash whose low bits depend on all of an address.
+constexpr size_t scatter(std::uintptr_t address) { return address * 0x9E3779B97F4A7C15U >> 32; }
+
 class IdMap {
  public:
   static constexpr int kAbsent = -1;
@@ -38,7 +41,7 @@ class IdMap {
 
   [[nodiscard]] size_t place_of(std::uintptr_t id) const {
     const size_t mask = slots_.size() - 1;
-    size_t place = (id * 0x9E3779B97F4A7C15U >> 32) & mask;
+    size_t place = scatter(id) & mask;
     while (slots_[place].number != kAbsent && slots_[place].id != id) place = (place + 1) & mask;
     return place;
   }

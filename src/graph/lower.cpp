@@ -4,6 +4,7 @@
 
 #include "graph/evaluate.h"
 #include "graph/expand.h"
+#include "graph/glance.h"
 #include "graph/internals.h"
 #include "graph/nodes.h"
 #include "graph/regions.h"
@@ -53,6 +54,7 @@ constexpr CostRule kAnySize(0);
 
 thread_local History history;
 thread_local Walk reused_walk;  // allocation would be most of the cost of lowering one op
+thread_local Glance reused_glance;
 
 // A node lowered in a shapeless trace would keep that trace's shapes. MLX does not export its
 // tracing state, but only there does it broadcast arrays of equal shape.
@@ -115,9 +117,17 @@ std::vector<mx::array> lower_graph(Arrays roots, Arrays arguments, int64_t since
   const auto on_siblings = [&](const mx::array& array, bool /*is_root*/) {
     if (is_ours(array)) separate_siblings(array, cost);
   };
+  const Walk::Rules rules{
+      .stops = arguments, .admit = std::ref(is_ours), .on_siblings = std::ref(on_siblings)};
+  if (Glance& glance = reused_glance; !row_major && !glance.finds_work(roots, rules, cost)) {
+    for (const mx::array* array : glance.held()) {
+      if (since != 0 && is_ours(*array)) past.record(*array);
+    }
+    ++past.clock;
+    return finish(roots, nullptr, cost, false);
+  }
   Walk& walk = reused_walk;
-  walk.run(roots,
-           {.stops = arguments, .admit = std::ref(is_ours), .on_siblings = std::ref(on_siblings)});
+  walk.run(roots, rules);
   if (since != 0) {
     for (const Walk::Vertex& vertex : walk.vertices) {
       if (vertex.entered() && vertex.uses > vertex.references) past.record(*vertex.array);

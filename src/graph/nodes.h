@@ -1,8 +1,6 @@
 // Reads MLX's nodes as region nodes, and builds fresh MLX nodes from those.
 #pragma once
 
-#include <optional>
-#include <string_view>
 #include <vector>
 
 #include "mlx/array.h"
@@ -23,23 +21,10 @@ inline bool is_pending(const mx::array& array) {
   return array.status() == mx::array::unscheduled && array.has_primitive();
 }
 
-// Empty if the primitive is not MLX's own: another extension may reuse a name.
-std::string_view stock_name(const mx::Primitive& primitive);
-
-// Null if the primitive is another.
-const mx::Compiled* as_compiled(const mx::Primitive& primitive);
-
-struct Meaning {
-  NodeKind kind;
-  Op op{};
-};
-// Nothing if our kernels cannot stand in for this pending node.
-std::optional<Meaning> meaning_of(const mx::array& array);
-// The same for a step of an mx.compile'd function.
-std::optional<Meaning> meaning_on_tape(const mx::array& entry);
-// Other shapes on a tape may be stale. A Broadcast of more operands takes its shape from them.
-inline bool has_fixed_shape(const mx::array& entry, NodeKind kind) {
-  return kind == NodeKind::Broadcast && entry.inputs().size() == 1;
+// MLX does not export most primitives' type information, so the name stands in for a dynamic_cast.
+template <typename Primitive>
+const Primitive& as(const mx::array& array) {
+  return static_cast<const Primitive&>(array.primitive());
 }
 
 void read_params(const mx::array& array, NodeKind kind, std::vector<int32_t>& params);

@@ -7,6 +7,7 @@
 #include "graph/internals.h"
 #include "graph/nodes.h"
 #include "graph/settings.h"
+#include "graph/summary.h"
 #include "mlx/ops.h"
 
 namespace strided {

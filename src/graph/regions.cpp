@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <functional>
-#include <limits>
 #include <memory>
 #include <utility>
 
@@ -264,7 +263,7 @@ class Lowering {
     return is_entered(vertex) && states_[vertex].attempt == attempt_ && states_[vertex].member;
   }
 
-  // MLX updates an array that exists anyway, such as a KV cache, in place.
+  // MLX updates in place an array that is going to exist anyway.
   bool drop_updates_of_inputs() {
     bool dropped = false;
     for (auto member = members_.rbegin(); member != members_.rend(); ++member) {
@@ -280,24 +279,18 @@ class Lowering {
 
   // The most kernels that the region may become and still gain. With none, it is left to MLX.
   size_t kernels_worth_launching(int root) {
-    constexpr size_t kAny = std::numeric_limits<size_t>::max();
     bool& wants_row_major = states_[root].wants_row_major;
     if (summary(root).form == Summary::Lowered && members_.size() == 1) {
       if (ends_row_major(Strided::of(array(root))->region().root())) wants_row_major = false;
-      return wants_row_major ? kAny : 0;
+      return wants_row_major ? CostRule::kAnyNumber : 0;
     }
-    if (wants_row_major) return kAny;
-    int working_nodes = 0;
-    int launches = 0;
+    if (wants_row_major) return CostRule::kAnyNumber;
+    Tally tally;
     for (const int member : members_) {
-      const Summary& node = summary(member);
-      if (node.form == Summary::Lowered || node.unsafe_in_mlx) return kAny;
-      if (kind(member) >= NodeKind::Reshape && cost_->is_large(node)) return kAny;
-      const int own = stock_launches(kind(member), walk_->vertices[member].edge_count);
-      launches += own;
-      working_nodes += own > 0 ? 1 : 0;
+      cost_->add(tally, summary(member), walk_->vertices[member].edge_count);
+      if (tally.has_reason) break;
     }
-    return cost_->kernels_in_place_of(working_nodes, launches, summary(root).on_gpu);
+    return cost_->most_kernels(tally);
   }
 
   // No part of the region would fare better, so none is tried again.

@@ -6,6 +6,7 @@
 
 #include "graph/nodes.h"
 #include "graph/primitive.h"
+#include "graph/summary.h"
 #include "graph/walk.h"
 #include "mlx/ops.h"
 
