@@ -18,12 +18,10 @@ struct View {
   int64_t line_bytes;
 };
 
-// Numbers of views. The `ahead` ones are memory that a later block needs: a leaf prefetches the
-// start of each chunk of the first, and the middle of each chunk of the second.
+// Numbers of views.
 struct Args {
   uint16_t out = 0;
-  std::array<uint16_t, 3> in{};
-  std::array<uint16_t, 2> ahead{};
+  std::array<uint16_t, 4> in{};
 };
 
 // Runs one step over a block. It reads and writes whole chunks, so up to a chunk past `width`.
@@ -34,10 +32,17 @@ enum class FoldAxis : uint8_t {
   Lines,    // the lines are folded into one line
 };
 
-// The types of a float32 map that widens its operands, or narrows its result, as it goes.
-struct MixedTypes {
+// An operand that a leaf widens as it reads it. Term i is Args::in[i], or its float32 product with
+// Args::in[i + 2], which has the same type.
+struct Term {
+  Type type;
+  bool is_product = false;
+};
+
+// The types of a float32 map that also does the steps before it, or narrows its result.
+struct MergedTypes {
   Type result;
-  std::array<Type, 2> operands;
+  std::array<Term, 2> terms;
 };
 
 // One thread's stores that bypass the cache. Only whole lines can, so the end of each run is kept
@@ -65,48 +70,52 @@ struct Stream {
   unsigned end_waiting = 0;
 };
 
+class Lookahead;
+
 struct MoveCall {
   std::byte* to;
   const std::byte* from;
-  const std::byte* next_from;  // of the next call, to prefetch
-  Stream* stream;              // set if the destination should bypass the cache
+  Lookahead& lookahead;
+  Stream* stream;  // set if the destination should bypass the cache
 };
 
 struct MoveLeaves {
-  bool can_shuffle;
+  int64_t (*shuffle_bytes)();  // as in MoveOptions
+  bool can_mask;
   bool can_stream;
   // One coordinate of Move::outer, for every method but Count.
   void (*move)(const Move& move, const MoveCall& call);
   void (*count)(const MoveAxis& axis, std::byte* to, int64_t first);
   void (*copy_lines)(const View& to, const View& from, int64_t lines, int64_t bytes,
-                     Stream* stream);
+                     Lookahead& lookahead, Stream* stream);
   // Makes all streamed bytes visible to other threads.
   void (*finish_stream)(Stream& stream);
 };
 
 struct Leaves {
   StepLeaf (*map)(Op op, Type operand);
-  StepLeaf (*mixed_map)(Op op, const MixedTypes& types);  // null if there is no such leaf
+  StepLeaf (*merged_map)(Op op, const MergedTypes& types);  // null if there is no such leaf
   StepLeaf (*cast)(Type from, Type to);
   StepLeaf (*copy)(int item_bytes);
   StepLeaf (*splat)(int item_bytes);  // makes a chunk of the first item of each line
-  // Folds in[0] into what `out` holds. Null if `total` is wider than the operand, and there is no
-  // such leaf; there is always one from F32 to F64 for Add and Multiply.
-  StepLeaf (*fold)(Op op, Type operand, Type total, FoldAxis axis);
+  // Folds a term into what `out` holds; in[1] holds the identity. There is always a leaf for a
+  // plain term of the total's type, and from F32 to F64 for Add and Multiply. Else it may be null.
+  StepLeaf (*fold)(Op op, Term term, Type total, FoldAxis axis);
   const MoveLeaves& moves;
 };
 
-#define STRIDED_DECLARE_LEAVES(isa)                                                  \
-  namespace isa {                                                                    \
-  StepLeaf find_map(Op, Type);                                                       \
-  StepLeaf find_mixed_map(Op, const MixedTypes&);                                    \
-  StepLeaf find_cast(Type, Type);                                                    \
-  StepLeaf find_copy(int);                                                           \
-  StepLeaf find_splat(int);                                                          \
-  StepLeaf find_fold(Op, Type, Type, FoldAxis);                                      \
-  extern const MoveLeaves kMoveLeaves;                                               \
-  inline constexpr Leaves kLeaves{find_map,   find_mixed_map, find_cast,  find_copy, \
-                                  find_splat, find_fold,      kMoveLeaves};          \
+#define STRIDED_DECLARE_LEAVES(isa)                                                   \
+  namespace isa {                                                                     \
+  StepLeaf find_map(Op, Type);                                                        \
+  StepLeaf find_merged_map(Op, const MergedTypes&);                                   \
+  StepLeaf find_half_cast(Type, Type);                                                \
+  StepLeaf find_cast(Type, Type);                                                     \
+  StepLeaf find_copy(int);                                                            \
+  StepLeaf find_splat(int);                                                           \
+  StepLeaf find_fold(Op, Term, Type, FoldAxis);                                       \
+  extern const MoveLeaves kMoveLeaves;                                                \
+  inline constexpr Leaves kLeaves{find_map,   find_merged_map, find_cast,  find_copy, \
+                                  find_splat, find_fold,       kMoveLeaves};          \
   }
 STRIDED_DECLARE_LEAVES(avx512)
 STRIDED_DECLARE_LEAVES(avx2)

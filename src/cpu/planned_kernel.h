@@ -38,6 +38,8 @@ struct Kernel {
   bool streams = false;
   int64_t tails_offset = 0;  // of Stream::tails, in scratch
 
+  std::vector<Footprints> footprints;  // for each tile shape; none for a loop that stays in cache
+
   Sweep uniform_steps;  // the same for every tile, so each thread runs them once
   std::vector<Transfer> row_loads;
   std::vector<Pass> passes;

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <stdexcept>
 
+#include "cpu/caches.h"
 #include "cpu/planned_kernel.h"
 #include "cpu/staging.h"
 
@@ -12,7 +13,7 @@ namespace {
 // whose L3 is shared with other machines).
 constexpr int64_t kMinUncachedBytes = 12 << 20;
 constexpr int64_t kMinStreamedBytes = 4 << 20;  // of its result
-// Bytes that can be moved in the time of one step on one item (EPYC, AVX2).
+// Bytes that can be moved in the time of one step on one item (Zen 3, AVX2).
 constexpr int64_t kCostlyStepWork = 16;
 // A float32 total of so few terms is within 1e-6 of the sum of their magnitudes.
 constexpr int64_t kMaxNarrowTerms = 16;
@@ -62,10 +63,18 @@ bool should_stream(const Loop& loop) {
 int64_t work_of(const Loop& loop) {
   int64_t per_item = 0;
   for (const Step& step : loop.body.steps) {
-    per_item += step.kind == StepKind::Map && info(step.op).has(kCostly) ? kCostlyStepWork : 1;
+    per_item += is_costly(step) ? kCostlyStepWork : 1;
   }
   return bytes_moved(loop) +
          per_item * std::min(loop.kept_size() * loop.reduced_size(), int64_t{1} << 48);
+}
+
+// The order of a sum must not depend on the machine.
+Caches caches_for(const Loop& loop) { return loop.body.reduces() ? Caches{} : machine_caches(); }
+
+// How many times each element is visited.
+int walks_of(const Loop& loop, const Schedule& order) {
+  return std::max(1, order.passes + (loop.varies_within_row(loop.stores[0]) ? 1 : 0));
 }
 
 class KernelBuilder {
@@ -94,11 +103,16 @@ class KernelBuilder {
     // A reduction leaves room for the totals of its segments.
     if (scratch_.size() > (reduces() ? kScratchBytes * 3 / 4 : kScratchBytes)) return false;
     choose_segments();
+    if (fetches()) kernel_.footprints = plan_footprints(loop_, kernel_.grid, staging_.streamed());
     return true;
   }
 
  private:
   [[nodiscard]] bool reduces() const { return kernel_.tiling.kind == KernelKind::Reduce; }
+  // Prefetching only slows a loop whose operands the last cache holds (permutes benchmark, Zen 5).
+  [[nodiscard]] bool fetches() const {
+    return bytes_moved(loop_) >= caches_for(loop_).shared_bytes * 3 / 4;
+  }
   [[nodiscard]] bool stores_elements() const {
     return !reduces() || loop_.varies_within_row(loop_.stores[0]);
   }
@@ -214,6 +228,7 @@ class KernelBuilder {
     SweepRequest request = request_over({shapes[0].lines, shapes[0].width});
     request.ragged = std::ranges::any_of(
         shapes, [](const TileShape& shape) { return shape.width % kChunkItems != 0; });
+    if (fetches()) request.fetching_sweeps = holds_rows() ? walks_of(loop_, order_) : 1;
     request.fold_axis = kernel_.tiling.folds_columns ? FoldAxis::Columns : FoldAxis::Lines;
     const std::vector<char> reached = reached_by_elements(index);
     add_inputs(reached, pass, request);
@@ -226,7 +241,6 @@ class KernelBuilder {
       if (holds_rows()) save_costly_values(index, reached, request);
     }
     pass.element_steps = compile_sweep(body_, std::move(request), scratch_);
-    pass.element_steps.prefetches_next_tile = index == 1 && holds_rows();
   }
 
   // Whether a tile holds whole rows, so that what one pass leaves in scratch serves the next.
@@ -263,9 +277,7 @@ class KernelBuilder {
   void save_costly_values(int index, const std::vector<char>& reached, SweepRequest& request) {
     for (int later = index + 1; later <= order_.passes; ++later) {
       const auto is_worth_saving = [&](int i) {
-        const Step& step = body_.steps[i];
-        return reached[i] && levels_[i] == Level::Element && step.kind == StepKind::Map &&
-               info(step.op).has(kCostly);
+        return reached[i] && levels_[i] == Level::Element && is_costly(body_.steps[i]);
       };
       const auto wanted = steps_reached(body_, roots_of(later), [&](int i) {
         return levels_[i] != Level::Element || places_[i] || is_worth_saving(i);
@@ -311,9 +323,9 @@ class KernelBuilder {
 
 std::shared_ptr<const Kernel> build(const Loop& loop, const Overrides& overrides) {
   const Schedule order = loop.body.reduces() ? schedule(loop) : Schedule{};
-  const int walks = order.passes + (loop.varies_within_row(loop.stores[0]) ? 1 : 0);
   const bool uncached = bytes_moved(loop) >= kMinUncachedBytes;
-  TilingRequest request{walks, uncached, uncached && should_stream(loop), overrides.map_kind};
+  TilingRequest request{walks_of(loop, order), uncached, uncached && should_stream(loop),
+                        caches_for(loop).core_bytes, overrides.map_kind};
   for (; request.squeeze <= kMaxSqueeze; ++request.squeeze) {
     auto kernel = std::make_shared<Kernel>();
     kernel->leaves = &leaves().moves;
@@ -356,6 +368,7 @@ PlanSummary summarize(const Kernel& kernel) {
     detail += tiling.folds_columns ? ", lanes along rows" : ", lanes across rows";
     if (kernel.segments > 1) detail += ", " + std::to_string(kernel.segments) + " segments";
   }
+  if (!kernel.footprints.empty()) detail += ", prefetching";
   if (kernel.streams) detail += ", streaming";
   return {tiling.kind, detail};
 }

@@ -82,7 +82,8 @@ class Worker {
       const int64_t count = phase_.threads == 1 ? jobs : ceil_div(jobs - first, 3);
       if (!taken.compare_exchange_weak(first, first + count)) continue;
       if (!std::exchange(started_, true)) {
-        enter(0, 0);
+        kernel_.grid.locate(0, tiles_[0]);
+        workspace_.tile = &tiles_[0];
         run_sweep(kernel_.uniform_steps, {}, workspace_);
       }
       for (int64_t job = start + first; job < start + first + count; ++job) {
@@ -92,6 +93,8 @@ class Worker {
   }
 
   void enter(int64_t index, int64_t next_index) {
+    workspace_.stream.runs = 0;
+    if (index == indices_[current_]) return;
     if (index == indices_[1 - current_]) current_ = 1 - current_;
     const auto locate = [&](int slot, int64_t wanted) {
       if (std::exchange(indices_[slot], wanted) != wanted)
@@ -100,7 +103,8 @@ class Worker {
     };
     workspace_.tile = locate(current_, index);
     workspace_.next_tile = locate(1 - current_, next_index);
-    workspace_.stream.runs = 0;
+    if (!kernel_.footprints.empty())
+      workspace_.lookahead.begin(kernel_.footprints[workspace_.next_tile->shape], workspace_);
   }
 
   void run_job(int64_t kept, int64_t segment) {
@@ -112,6 +116,8 @@ class Worker {
     };
     const int64_t first = start_of(segment);
     const int64_t end = start_of(segment + 1);
+    const bool ends_with_rows = kernel_.passes[phase_.last_pass].element_steps.bindings.empty();
+    const int last_walk = phase_.last_pass - (ends_with_rows ? 1 : 0);
     enter(first, std::min(first + 1, final_tile));
     run_transfers(kernel_.row_loads, workspace_);
     for (int index = 0; index <= phase_.last_pass; ++index) {
@@ -129,7 +135,8 @@ class Worker {
       }
       if (pass.element_steps.bindings.empty()) continue;
       for (int64_t tile = first; tile < end; ++tile) {
-        enter(tile, std::min(tile + 1, final_tile));
+        const bool returns = tile + 1 == end && tile != first && index < last_walk;
+        enter(tile, returns ? first : std::min(tile + 1, final_tile));
         run_transfers(pass.loads, workspace_);
         run_sweep(pass.element_steps, kernel_.grid.shapes()[workspace_.tile->shape], workspace_);
         run_transfers(pass.stores, workspace_);

@@ -9,8 +9,6 @@
 namespace strided::cpu {
 namespace {
 
-// A shorter run is mostly partial lines, which cannot stream (layouts benchmark, EPYC).
-constexpr int64_t kMinStreamedRunBytes = 256;
 // Below this, planning a shuffle takes longer than copying item by item (EPYC).
 constexpr int64_t kMinShuffledItems = 4096;
 
@@ -38,31 +36,57 @@ std::vector<int> memory_order(const Operand& operand, MoveAxis pieces) {
   return axes;
 }
 
-// Stores that differ only in their offsets, which are evenly spaced. The lowest is first.
-std::vector<int> pieces_with(const Loop& loop, int store) {
-  const Operand& given = loop.stores[store];
+// Loads, or stores, that differ only in their offsets, which are evenly spaced.
+struct Pieces {
+  std::vector<int> operands;  // the lowest first
+  MoveAxis axis;              // its `to` stride is that in memory
+};
+
+Pieces pieces_with(const Loop& loop, int operand) {
+  const Operand& given = loop.operand(operand);
+  const auto loads = static_cast<int>(loop.loads.size());
   std::vector<int> group;
-  for (int i = 0; i < std::ssize(loop.stores); ++i) {
-    const Operand& other = loop.stores[i];
+  for (int i = operand < loads ? 0 : loads; i < (operand < loads ? loads : loop.operand_count());
+       ++i) {
+    const Operand& other = loop.operand(i);
     if (other.buffer == given.buffer && item_bytes(other.type) == item_bytes(given.type) &&
         other.strides_bytes == given.strides_bytes) {
       group.push_back(i);
     }
   }
-  const auto offset = [&](int i) { return loop.stores[i].offset_bytes; };
+  if (group.size() == 1 || given.buffer == kNoBuffer) return {{operand}};
+  const auto offset = [&](int i) { return loop.operand(i).offset_bytes; };
   std::ranges::sort(group, {}, offset);
-  for (size_t i = 2; i < group.size(); ++i) {
-    if (offset(group[i]) - offset(group[i - 1]) != offset(group[1]) - offset(group[0]))
-      return {store};
+  const int64_t spacing = offset(group[1]) - offset(group[0]);
+  for (size_t i = 1; i < group.size(); ++i) {
+    if (offset(group[i]) - offset(group[i - 1]) != spacing || spacing == 0) return {{operand}};
   }
-  return group;
+  const MoveAxis axis{std::ssize(group), {0, spacing}};
+  return {std::move(group), axis};
+}
+
+// Whether the pieces share lines but no items, as the parts of a complex number do.
+bool are_interleaved(const Loop& loop, const Pieces& pieces) {
+  const int64_t spacing = pieces.axis.stride.to;
+  const Dims& strides = loop.operand(pieces.operands[0]).strides_bytes;
+  for (int axis = 0; axis < loop.rank(); ++axis) {
+    const int64_t stride = std::abs(strides[axis]);
+    if (stride < spacing * pieces.axis.extent && stride * loop.extents[axis] > spacing)
+      return false;
+  }
+  return spacing < kLineBytes;
 }
 
 }  // namespace
 
 Staging::Staging(const Loop& loop, const Tiling& tiling, const Grid& grid, bool streams,
                  ScratchLayout& scratch)
-    : loop_(loop), tiling_(tiling), grid_(grid), streams_(streams), scratch_(scratch) {
+    : loop_(loop),
+      tiling_(tiling),
+      grid_(grid),
+      streams_(streams),
+      scratch_(scratch),
+      streamed_(loop.operand_count()) {
   if (tiling.kind != KernelKind::Reduce) return;
   row_strides_.resize(loop.rank());
   if (!tiling.folds_columns) row_buffer_items_ = round_up(grid.shapes()[0].width, kChunkItems);
@@ -124,9 +148,11 @@ int64_t Staging::run_bytes(const Operand& store, MoveAxis pieces) const {
 
 template <typename AxesOf>
 Transfer Staging::transfer(Address from, Address to, const Operand& operand, AxesOf axes_of) const {
-  const MoveOptions options{
-      item_bytes(operand.type), from.base != kScratchBase,
-      leaves().moves.can_shuffle && loop_.kept_size() * loop_.reduced_size() >= kMinShuffledItems};
+  const MoveOptions options{item_bytes(operand.type), from.base != kScratchBase,
+                            loop_.kept_size() * loop_.reduced_size() >= kMinShuffledItems
+                                ? leaves().moves.shuffle_bytes()
+                                : 0,
+                            leaves().moves.can_mask};
   Transfer result{from, to};
   result.moves.reserve(grid_.boxes().size());
   for (const Dims& box : grid_.boxes()) {
@@ -139,7 +165,9 @@ Transfer Staging::transfer(Address from, Address to, const Operand& operand, Axe
 Transfer Staging::load_transfer(int load, const Layout& layout, Address staged) const {
   const Operand& operand = loop_.loads[load];
   return transfer({kFirstOperandBase + load}, staged, operand, [&](const Dims& box) {
-    return move_axes(box, operand.strides_bytes, strides_in(layout, box));
+    const auto [in_scratch, in_memory] = layout.pieces.stride;
+    return move_axes(box, operand.strides_bytes, strides_in(layout, box),
+                     {layout.pieces.extent, {in_memory, in_scratch}});
   });
 }
 
@@ -152,6 +180,7 @@ void Staging::add_store_transfers(int operand, const Layout& layout, Address sta
   });
   const Move& move = direct.moves[0][0];
   direct.streams = streams_ && run_bytes(store, layout.pieces) >= kMinStreamedRunBytes;
+  streamed_[operand] = direct.streams;
   if (!direct.streams ||
       (move.method == MoveMethod::Units && move.unit_bytes >= kMinStreamedRunBytes)) {
     transfers.push_back(std::move(direct));
@@ -191,10 +220,20 @@ Place Staging::element_load(int load, std::vector<Transfer>& transfers) {
         is_stored ? span_of(operand, loop_.extents).begin : span_of(operand, loop_.extents).end;
     return place;
   }
-  const Layout layout = layout_like(operand, {}, true);
-  const Address staged{kScratchBase, scratch_.reserve(layout.bytes)};
-  transfers.push_back(load_transfer(load, layout, staged));
-  return place_at(staged, item, columns, layout.strides);
+  // Loads that share lines are copied together, so that those are read once.
+  Pieces pieces = pieces_with(loop_, load);
+  if (!are_interleaved(loop_, pieces)) pieces = {{load}};
+  const Address memory{kFirstOperandBase + pieces.operands[0]};
+  const Layout layout = layout_like(operand, pieces.axis, true);
+  auto made = std::ranges::find(transfers, memory.base,
+                                [](const Transfer& each) { return each.from.base; });
+  if (made == transfers.end()) {
+    made = transfers.insert(made, load_transfer(pieces.operands[0], layout,
+                                                {kScratchBase, scratch_.reserve(layout.bytes)}));
+  }
+  const int64_t piece = std::ranges::find(pieces.operands, load) - pieces.operands.begin();
+  return place_at({kScratchBase, made->to.offset + piece * layout.pieces.stride.from}, item,
+                  columns, layout.strides);
 }
 
 std::vector<Place> Staging::element_stores(std::vector<Transfer>& transfers) {
@@ -204,12 +243,7 @@ std::vector<Place> Staging::element_stores(std::vector<Transfer>& transfers) {
     const Operand& store = loop_.stores[i];
     const int operand = static_cast<int>(loop_.loads.size()) + i;
     const int item = item_bytes(store.type);
-    const std::vector<int> group = places.size() == 1 ? std::vector<int>{} : pieces_with(loop_, i);
-    MoveAxis pieces;
-    if (group.size() > 1) {
-      pieces = {std::ssize(group),
-                {0, loop_.stores[group[1]].offset_bytes - loop_.stores[group[0]].offset_bytes}};
-    }
+    const auto [group, pieces] = pieces_with(loop_, operand);
     if (tiling_.has_dense_lines(store, loop_.extents)) {
       Place place =
           place_at({kFirstOperandBase + operand}, item, Columns::Dense, store.strides_bytes);
@@ -218,17 +252,19 @@ std::vector<Place> Staging::element_stores(std::vector<Transfer>& transfers) {
           width * item * (place.line_bytes == width * item ? grid_.shapes()[0].lines : 1);
       place.streams = streams_ && run >= kMinStreamedRunBytes;
       if (place.streams || !streams_ || run_bytes(store, pieces) < kMinStreamedRunBytes) {
+        streamed_[operand] = place.streams;
         places[i] = std::move(place);
         continue;
       }
     }
-    if (group.size() > 1 && group[0] != i) continue;
+    if (group[0] != operand) continue;
     const Layout layout = layout_like(store, pieces, false);
     const Address staged{kScratchBase, scratch_.reserve(layout.bytes)};
     add_store_transfers(operand, layout, staged, transfers);
     for (int piece = 0; piece < pieces.extent; ++piece) {
       const Address address{kScratchBase, staged.offset + piece * layout.pieces.stride.from};
-      places[piece == 0 ? i : group[piece]] =
+      streamed_[group[piece]] = streamed_[operand];
+      places[group[piece] - loop_.loads.size()] =
           place_at(address, item, Columns::Dense, layout.strides);
     }
   }

@@ -26,6 +26,8 @@ class Staging {
   // A row buffer, as a sweep over the elements sees it.
   [[nodiscard]] Place spread(const Place& row_buffer) const;
   [[nodiscard]] int64_t row_buffer_items() const { return row_buffer_items_; }
+  // For each operand, whether it is a store that bypasses the cache.
+  [[nodiscard]] const std::vector<bool>& streamed() const { return streamed_; }
 
  private:
   // How a tile lies in scratch. Column axes have no stride here: they are dense in every shape.
@@ -33,7 +35,7 @@ class Staging {
     int item_bytes;
     bool has_columns;
     Dims strides;
-    MoveAxis pieces;  // stores that are written together, from one layout to the other
+    MoveAxis pieces;  // operands that are copied together: `from` in scratch, `to` in memory
     int64_t bytes = 0;
   };
 
@@ -53,6 +55,7 @@ class Staging {
   const Grid& grid_;
   bool streams_;  // where runs are long enough
   ScratchLayout& scratch_;
+  std::vector<bool> streamed_;
   Dims row_strides_;  // of a row buffer, in items
   int64_t row_buffer_items_ = 1;
 };

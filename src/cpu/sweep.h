@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "cpu/scratch.h"
-#include "cpu/tile.h"
+#include "cpu/workspace.h"
 
 namespace strided::cpu {
 
@@ -41,7 +41,6 @@ struct Sweep {
   struct Binding {
     Place place;
     uint16_t view;
-    uint16_t ahead = 0;  // if not 0, the view that is kept a block ahead
     // If not 0, a register that stands in where a block ends inside a chunk.
     uint16_t stand_in = 0;
     bool is_written = false;
@@ -56,7 +55,7 @@ struct Sweep {
     Args args;
     bool each_line;  // false: one line serves the block
     bool each_column;
-    bool is_costly;
+    int work_per_item;  // as Lookahead counts it
   };
 
   // A step is read or written once, or folded with two bindings, and it may be stored as well.
@@ -69,7 +68,6 @@ struct Sweep {
   std::vector<Binding> bindings;
   std::vector<Instruction> code;
   std::vector<Drain> drains;
-  bool prefetches_next_tile = false;  // instead of the next block, for a tile that is in cache
 };
 
 struct SweepRequest {
@@ -83,8 +81,9 @@ struct SweepRequest {
     Address identity;
   };
 
-  Block plane;          // the largest
-  bool ragged = false;  // some lines end inside a chunk
+  Block plane;              // the largest
+  bool ragged = false;      // some lines end inside a chunk
+  int fetching_sweeps = 0;  // that share the fetch of the next tile, if there is one
   FoldAxis fold_axis = FoldAxis::Lines;
   std::vector<std::optional<Place>> inputs;  // for each step; the others are computed
   std::vector<Output> outputs;

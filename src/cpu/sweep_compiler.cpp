@@ -7,8 +7,8 @@
 namespace strided::cpu {
 namespace {
 
-// Lines this far apart are separate runs to the hardware's prefetcher.
-constexpr int64_t kPageBytes = 4096;
+// A costly step takes about as long as this many others (blocks benchmark, Zen 5).
+constexpr int kCostlyStepWeight = 4;
 
 // Steps become instructions over numbered values. Each value's number is that of its view.
 class SweepCompiler {
@@ -25,7 +25,7 @@ class SweepCompiler {
     count_uses(reached);
     for (int step = 0; step < std::ssize(reached); ++step) {
       if (!reached[step]) continue;
-      if (!widens(step)) value_of(step);
+      if (!widens(step) && !may_merge(step)) value_of(step);
       for (const auto& output : request_.outputs) {
         if (output.step == step) write(value_of(step), output.place);
       }
@@ -34,9 +34,6 @@ class SweepCompiler {
       }
     }
     assign_registers();
-    // A bare fold of several runs is faster left to the hardware (layouts benchmark, Zen 3).
-    if (sweep_.code.size() > 1 || sweep_.block.lines == 1 || !folds_separate_runs())
-      assign_prefetches();
     return std::move(sweep_);
   }
 
@@ -78,6 +75,25 @@ class SweepCompiler {
            (is_integer(step.type) && item_bytes(step.type) == 4 && item_bytes(from) < 4);
   }
 
+  // Whether the step's one user casts it to a half type.
+  [[nodiscard]] bool is_narrowed(int index) const {
+    const StepState& state = steps_[index];
+    return state.uses == 1 && state.last_user >= 0 && is_half(body_.steps[state.last_user].type);
+  }
+
+  [[nodiscard]] bool is_pending(int index, Op op) const {
+    const Step& step = body_.steps[index];
+    return step.kind == StepKind::Map && step.op == op && step.type == Type::F32 &&
+           !request_.inputs[index] && steps_[index].uses == 1 && steps_[index].value == 0 &&
+           !is_narrowed(index);
+  }
+
+  // Such a step is put off too, since its one user may be able to do it on the way.
+  [[nodiscard]] bool may_merge(int index) const {
+    return is_pending(index, Op::Multiply) || is_pending(index, Op::Square) ||
+           is_pending(index, Op::Negative);
+  }
+
   [[nodiscard]] int unwidened(int step) const {
     return widens(step) && steps_[step].value == 0 ? body_.steps[step].args[0] : step;
   }
@@ -86,38 +102,80 @@ class SweepCompiler {
     uint16_t& value = steps_[step].value;
     if (value != 0) return value;
     if (request_.inputs[step]) return value = read(*request_.inputs[step]);
-    if (!compute_mixed(step)) value = compute(body_.steps[step]);
+    if (!compute_merged(step)) value = compute(body_.steps[step]);
     return value;
   }
 
-  // Runs a float32 map together with the casts around it, if there is a leaf for that.
-  bool compute_mixed(int index) {
+  // A step, as a merged leaf reads it.
+  struct Reading {
+    Term term;
+    std::array<int, 2> sources;  // steps; the second counts only in a product
+    bool is_negated = false;     // the step is the negative of the term
+  };
+
+  Value shape_of(int step) {
+    if (!may_merge(step)) return values_[value_of(unwidened(step))];
+    Value shape;
+    for (int arg = 0; arg < body_.steps[step].arity(); ++arg)
+      cover(shape, shape_of(body_.steps[step].args[arg]));
+    return shape;
+  }
+
+  // A value that is broadcast over `shape` is better widened, or multiplied, once.
+  Reading read_plain(int step, const Value& shape) {
+    const int source = has_extent_of(shape_of(step), shape) ? unwidened(step) : step;
+    return {{body_.steps[source].type}, {source, source}};
+  }
+
+  Reading read_term(int index, const Value& shape) {
+    const Step& step = body_.steps[index];
+    const bool multiplies = is_pending(index, Op::Multiply) || is_pending(index, Op::Square);
+    if (!multiplies || !has_extent_of(shape_of(index), shape)) return read_plain(index, shape);
+    Reading reading{.sources = {step.args[0], step.args[step.arity() - 1]}};
+    for (int& source : reading.sources) {
+      if (is_pending(source, Op::Negative)) {
+        source = body_.steps[source].args[0];
+        reading.is_negated = !reading.is_negated;
+      }
+      if (widens(source)) source = body_.steps[source].args[0];
+    }
+    reading.term = {body_.steps[reading.sources[0]].type, true};
+    const bool types_agree = reading.term.type == body_.steps[reading.sources[1]].type;
+    return types_agree ? reading : read_plain(index, shape);
+  }
+
+  // Runs a float32 map together with the steps around it, if there is a leaf for that.
+  bool compute_merged(int index) {
     const Step& step = body_.steps[index];
     if (step.kind != StepKind::Map || step.type != Type::F32 || step.arity() > 2) return false;
-    std::array<int, 2> sources{step.args[0], step.args[step.arity() - 1]};
+    const std::array args{step.args[0], step.args[step.arity() - 1]};
     Value shape;
-    for (const int source : sources) cover(shape, value_of(unwidened(source)));
-    // A broadcast operand is better widened once.
-    for (int& source : sources) {
-      if (has_extent_of(values_[value_of(unwidened(source))], shape)) source = unwidened(source);
+    for (const int arg : args) cover(shape, shape_of(arg));
+    Op op = step.op;
+    std::array readings{read_plain(args[0], shape), read_plain(args[1], shape)};
+    if (op == Op::Add || op == Op::Subtract) {
+      std::array terms{read_term(args[0], shape), read_term(args[1], shape)};
+      terms[1].is_negated ^= op == Op::Subtract;
+      if (!terms[0].is_negated || !terms[1].is_negated) {
+        op = terms[0].is_negated || terms[1].is_negated ? Op::Subtract : Op::Add;
+        const bool swaps = op == Op::Add ? terms[1].term.is_product : terms[0].is_negated;
+        readings = {terms[swaps ? 1 : 0], terms[swaps ? 0 : 1]};
+      }
     }
-    const StepState& state = steps_[index];
-    const bool narrows =
-        state.uses == 1 && state.last_user >= 0 && is_half(body_.steps[state.last_user].type);
-    const int result = narrows ? state.last_user : index;
+    const int result = is_narrowed(index) ? steps_[index].last_user : index;
     const Type type = body_.steps[result].type;
-    const StepLeaf leaf = leaves_.mixed_map(
-        step.op, {type, {body_.steps[sources[0]].type, body_.steps[sources[1]].type}});
+    const StepLeaf leaf = leaves_.merged_map(op, {type, {readings[0].term, readings[1].term}});
     if (leaf == nullptr) return false;
+    std::array<uint16_t, 4> in{};
+    for (int i = 0; i < 4; ++i) in[i] = value_of(readings[i % 2].sources[i / 2]);
     shape.item_bytes = item_bytes(type);
-    steps_[index].value = steps_[result].value =
-        emit_to_register(leaf, {value_of(sources[0]), value_of(sources[1])}, shape);
+    steps_[index].value = steps_[result].value = emit_to_register(leaf, in, shape);
     return true;
   }
 
-  void cover(Value& shape, uint16_t operand) const {
-    shape.each_line |= values_[operand].each_line;
-    shape.each_column |= values_[operand].each_column;
+  static void cover(Value& shape, const Value& operand) {
+    shape.each_line |= operand.each_line;
+    shape.each_column |= operand.each_column;
   }
 
   static bool has_extent_of(const Value& a, const Value& b) {
@@ -143,18 +201,21 @@ class SweepCompiler {
     binding.stand_in = add_value(shape_of(binding.place));
   }
 
-  void emit(StepLeaf leaf, const Args& args, const Value& shape, bool is_costly = false) {
+  void emit(StepLeaf leaf, const Args& args, const Value& shape, bool costly = false) {
+    int widest = shape.item_bytes;
     for (const uint16_t in : args.in) {
+      widest = std::max(widest, values_[in].item_bytes);
       values_[in].last_use = std::max(values_[in].last_use, static_cast<int>(sweep_.code.size()));
     }
-    sweep_.code.push_back({leaf, args, shape.each_line, shape.each_column, is_costly});
+    sweep_.code.push_back({leaf, args, shape.each_line, shape.each_column,
+                           widest * (costly ? kCostlyStepWeight : 1)});
   }
 
-  uint16_t emit_to_register(StepLeaf leaf, std::array<uint16_t, 3> in, Value shape,
-                            bool is_costly = false) {
+  uint16_t emit_to_register(StepLeaf leaf, std::array<uint16_t, 4> in, Value shape,
+                            bool costly = false) {
     shape.in_register = true;
     const uint16_t out = add_value(shape);
-    emit(leaf, {out, in}, shape, is_costly);
+    emit(leaf, {out, in}, shape, costly);
     return out;
   }
 
@@ -167,14 +228,14 @@ class SweepCompiler {
 
   uint16_t compute(const Step& step) {
     Value shape{item_bytes(step.type)};
-    std::array<uint16_t, 3> in{};
+    std::array<uint16_t, 4> in{};
     for (int arg = 0; arg < step.arity(); ++arg) {
       in[arg] = value_of(step.args[arg]);
-      cover(shape, in[arg]);
+      cover(shape, values_[in[arg]]);
     }
     const Type operand = body_.steps[step.args[step.arity() - 1]].type;
     if (step.kind == StepKind::Map) {
-      return emit_to_register(leaves_.map(step.op, operand), in, shape, info(step.op).has(kCostly));
+      return emit_to_register(leaves_.map(step.op, operand), in, shape, is_costly(step));
     }
     const bool same_bits =
         step.kind == StepKind::Bitcast || operand == step.type ||
@@ -207,17 +268,22 @@ class SweepCompiler {
 
   void emit_fold(const SweepRequest::Fold& fold) {
     const Step& step = body_.steps[fold.step];
-    const auto leaf_for = [&](int source) {
-      return leaves_.fold(step.op, body_.steps[source].type, step.type, request_.fold_axis);
+    const auto leaf_for = [&](const Reading& reading) {
+      return reading.is_negated
+                 ? nullptr
+                 : leaves_.fold(step.op, reading.term, step.type, request_.fold_axis);
     };
-    const int narrow = unwidened(step.args[0]);
-    const int source = leaf_for(narrow) != nullptr ? narrow : step.args[0];
-    const uint16_t value = value_of(source);
+    const int folded = step.args[0];
+    Reading reading = read_term(folded, shape_of(folded));
+    if (leaf_for(reading) == nullptr) reading = {{body_.steps[folded].type}, {folded, folded}};
+    const uint16_t value = value_of(reading.sources[0]);
+    const uint16_t factor = value_of(reading.sources[1]);
     const uint16_t totals = add_value(shape_of(fold.totals));
     bind(fold.totals, totals);
     const uint16_t identity = add_value({});
     bind({.address = fold.identity, .columns = Columns::Item}, identity);
-    emit(leaf_for(source), {totals, {value, identity}}, {.each_line = true, .each_column = true});
+    emit(leaf_for(reading), {totals, {value, identity, factor}},
+         {.each_line = true, .each_column = true});
   }
 
   // Gives each register value a slot, and returns the largest item of each slot.
@@ -250,11 +316,17 @@ class SweepCompiler {
                             value.item_bytes);
   }
 
-  [[nodiscard]] bool folds_separate_runs() const {
-    return !request_.folds.empty() &&
-           std::ranges::any_of(sweep_.bindings, [](const Sweep::Binding& binding) {
-             return binding.place.in_operand() && std::abs(binding.place.line_bytes) >= kPageBytes;
-           });
+  // The most that the lookahead fetches before one instruction.
+  [[nodiscard]] int64_t fetched_bytes_per_item() const {
+    if (request_.fetching_sweeps == 0) return 0;
+    int64_t bytes = 0;
+    for (const Sweep::Binding& binding : sweep_.bindings) {
+      const Place& place = binding.place;
+      if (place.in_operand() && place.columns == Columns::Dense && !place.streams)
+        bytes += place.item_bytes;
+    }
+    const auto calls = std::ssize(sweep_.code) + 2 * std::ssize(sweep_.drains);
+    return bytes / std::max<int64_t>(calls * request_.fetching_sweeps, 1);
   }
 
   void assign_registers() {
@@ -265,7 +337,7 @@ class SweepCompiler {
       if (binding.place.columns == Columns::Dense) live_bytes += binding.place.item_bytes;
     }
     const bool folds_lines = !request_.folds.empty() && request_.fold_axis == FoldAxis::Lines;
-    sweep_.block = choose_block(request_.plane, live_bytes, folds_lines || folds_separate_runs());
+    sweep_.block = choose_block(request_.plane, live_bytes, folds_lines, fetched_bytes_per_item());
 
     Dims offsets;
     offsets.reserve(slots.size());
@@ -277,39 +349,6 @@ class SweepCompiler {
     for (const Sweep::Binding& binding : sweep_.bindings) {
       if (binding.stand_in == 0) continue;
       sweep_.registers.push_back(layout(binding.stand_in, reserve(values_[binding.stand_in])));
-    }
-  }
-
-  // Each operand is prefetched by an instruction that covers the whole block, a costly one if there
-  // is any: memory then arrives while the processor is busy.
-  void assign_prefetches() {
-    const bool has_lines = sweep_.block.lines > 1;
-    const auto is_narrow = [&](uint16_t view) {
-      return values_[view].item_bytes * kChunkItems <= kLineBytes;
-    };
-    const auto host = [&](uint16_t ahead, bool costly, bool shared) {
-      for (Sweep::Instruction& instruction : sweep_.code) {
-        auto& [first, second] = instruction.args.ahead;
-        if (!instruction.each_column || (has_lines && !instruction.each_line) ||
-            (costly && !instruction.is_costly))
-          continue;
-        if (first == 0) first = ahead;
-        const bool has_room = shared && first == second && is_narrow(first) && is_narrow(ahead);
-        if (first != ahead && !has_room) continue;
-        second = ahead;
-        return true;
-      }
-      return false;
-    };
-    for (const bool broadcast : {false, true}) {
-      for (Sweep::Binding& binding : sweep_.bindings) {
-        const Place& place = binding.place;
-        if (!place.in_operand() || place.streams || place.columns != Columns::Dense) continue;
-        if (broadcast != (has_lines && place.line_bytes == 0)) continue;
-        const uint16_t ahead = add_value(shape_of(place));
-        if (host(ahead, true, true) || host(ahead, false, false) || host(ahead, false, true))
-          binding.ahead = ahead;
-      }
     }
   }
 

@@ -36,19 +36,4 @@ struct Tile {
   std::array<int64_t, kMaxBases> offsets;  // from each base's origin
 };
 
-// What one thread needs to work on a tile.
-struct Workspace {
-  const MoveLeaves* leaves;
-  std::array<std::byte*, kMaxBases> origins;
-  const Tile* tile;
-  const Tile* next_tile;  // to prefetch
-  Stream stream;
-
-  [[nodiscard]] std::byte* at(Address address, const Tile& of) const {
-    return origins[address.base] + (of.offsets[address.base] + address.offset);
-  }
-  [[nodiscard]] std::byte* at(Address address) const { return at(address, *tile); }
-  [[nodiscard]] std::byte* scratch(int64_t offset) const { return origins[kScratchBase] + offset; }
-};
-
 }  // namespace strided::cpu

@@ -5,25 +5,22 @@
 namespace strided::cpu {
 namespace {
 
-// Calls `visit` with the offsets of each coordinate of `move.outer`, and those of the next (or
-// null).
+// Calls `visit` with the offsets of each coordinate of `move.outer`.
 template <typename Visit>
 void for_each_outer(const Move& move, Visit visit) {
   std::array<int64_t, kMaxTileAxes> coordinates;
   std::fill_n(coordinates.begin(), move.outer.size(), 0);
-  for (Offsets next = move.start;;) {
-    const Offsets current = next;
-    size_t axis = 0;
-    for (; axis < move.outer.size(); ++axis) {
+  for (Offsets offsets = move.start;;) {
+    visit(offsets);
+    for (size_t axis = 0;; ++axis) {
+      if (axis == move.outer.size()) return;
       const auto [extent, stride] = move.outer[axis];
       const bool wraps = ++coordinates[axis] == extent;
       const int64_t steps = wraps ? 1 - extent : 1;
-      next = {next.from + steps * stride.from, next.to + steps * stride.to};
+      offsets = {offsets.from + steps * stride.from, offsets.to + steps * stride.to};
       if (!wraps) break;
       coordinates[axis] = 0;
     }
-    if (axis == move.outer.size()) return visit(current, nullptr);
-    visit(current, &next);
   }
 }
 
@@ -31,16 +28,15 @@ void run_move(const Transfer& transfer, const Move& move, Workspace& workspace) 
   std::byte* to = workspace.at(transfer.to);
   if (move.method == MoveMethod::Count) {
     const int64_t first = workspace.tile->offsets[transfer.from.base];
-    return for_each_outer(move, [&](Offsets offsets, const Offsets*) {
+    return for_each_outer(move, [&](Offsets offsets) {
       workspace.leaves->count(move.inner, to + offsets.to, first + offsets.from);
     });
   }
   const std::byte* from = workspace.at(transfer.from);
-  const std::byte* next_tile = workspace.at(transfer.from, *workspace.next_tile) + move.start.from;
   Stream* stream = transfer.streams ? &workspace.stream : nullptr;
-  for_each_outer(move, [&](Offsets offsets, const Offsets* next) {
-    workspace.leaves->move(move, {to + offsets.to, from + offsets.from,
-                                  next != nullptr ? from + next->from : next_tile, stream});
+  for_each_outer(move, [&](Offsets offsets) {
+    workspace.leaves->move(move,
+                           {to + offsets.to, from + offsets.from, workspace.lookahead, stream});
   });
 }
 

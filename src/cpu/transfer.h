@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "cpu/tile.h"
+#include "cpu/workspace.h"
 
 namespace strided::cpu {
 

@@ -1,9 +1,14 @@
 #include "plan/cpu_move.h"
 
 #include <algorithm>
+#include <array>
+#include <bit>
 #include <cstdlib>
 #include <numeric>
+#include <optional>
 #include <span>
+
+#include "program/program.h"
 
 namespace strided::cpu {
 namespace {
@@ -12,9 +17,32 @@ namespace {
 constexpr int64_t kLongLoop = 16;  // steps that hide the cost of entering a loop
 constexpr int64_t kMaxTableEntries = 128;
 constexpr int64_t kMaxTransposedRows = 512;
-constexpr int64_t kMaxPatternBytes = 256;
+constexpr int64_t kMaxPatternBytes = 320;
+// Lines this far apart fall in one or two sets of L1.
+constexpr int64_t kSetAliasBytes = 2048;
 
 using Axes = std::vector<MoveAxis>;
+
+// One way to copy a box. Costs are cycles for each byte, fitted to the sweep benchmark on a Zen 5.
+struct Choice {
+  std::vector<Move> moves;
+  double cost;
+};
+constexpr double kUnitCycles = 1.2;
+constexpr double kLaneWindowCycles = 0.65;
+constexpr double kLineWindowCycles = 1.3;
+constexpr double kShuffledStoreCycles = 1.3;
+constexpr double kSplitStoreCycles = 4;
+// For each lane of a transpose whose destination rows fill one, two or four lanes.
+constexpr std::array kTransposedLaneCycles{2.6, 1.6, 1.1};
+// Nothing else is worth planning once a choice costs so little.
+constexpr double kLowCost = 0.09;
+
+std::vector<Move> only(Move&& move) {
+  std::vector<Move> moves;
+  moves.push_back(std::move(move));
+  return moves;
+}
 
 void advance(Offsets& offsets, const Offsets& stride, int64_t steps) {
   offsets.from += stride.from * steps;
@@ -71,7 +99,12 @@ void extend(std::vector<int64_t>& table, int64_t extent, int64_t stride) {
   extend(table, extent, [stride](int64_t offset, int64_t step) { return offset + step * stride; });
 }
 
-void plan_units(Move& move, Axes axes, const MoveOptions& options) {
+double cost_of_units(int64_t unit_bytes, const MoveOptions& options) {
+  const bool is_one_piece = options.can_mask || kLaneBytes % unit_bytes == 0;
+  return kUnitCycles * (is_one_piece ? 1 : 2) / static_cast<double>(unit_bytes);
+}
+
+std::vector<Move> plan_units(Move move, Axes axes, const MoveOptions& options) {
   sort_for_walking(axes, options);
   move.table.emplace_back();
   while (axes.size() > 1 && axes[0].extent < kLongLoop &&
@@ -84,10 +117,16 @@ void plan_units(Move& move, Axes axes, const MoveOptions& options) {
   }
   move.inner = take(axes, axes.begin());
   move.outer = std::move(axes);
+  return only(std::move(move));
+}
+
+// The work on `size` things, in whole pieces, over their share of it.
+double waste(int64_t size, int64_t piece) {
+  return static_cast<double>(ceil_div(size, piece) * piece) / static_cast<double>(size);
 }
 
 // Shares the axes out between a run of the source and a run of the destination.
-bool plan_transpose(Move& move, Axes axes, const MoveOptions& options) {
+std::optional<Choice> plan_transpose(Move move, Axes axes, const MoveOptions& options) {
   const int64_t unit = move.unit_bytes;
   Offsets start = move.start;
   std::vector<int64_t> to_rows{0};    // one for each unit of the source's run
@@ -112,80 +151,132 @@ bool plan_transpose(Move& move, Axes axes, const MoveOptions& options) {
   };
   while (lengthen_shorter()) {
   }
-  if (std::min(std::ssize(to_rows), std::ssize(from_rows)) * unit < kLaneBytes) return false;
+  const int64_t source_bytes = std::ssize(to_rows) * unit;
+  const int64_t destination_bytes = std::ssize(from_rows) * unit;
+  if (std::min(source_bytes, destination_bytes) < (options.can_mask ? 2 * unit : kLaneBytes))
+    return {};
+  const auto filled = static_cast<uint64_t>(std::clamp(destination_bytes, kLaneBytes, kLineBytes));
+  move.vector_bytes =
+      static_cast<int64_t>(options.can_mask ? std::bit_ceil(filled) : std::bit_floor(filled));
+  const double cost = kTransposedLaneCycles[move.vector_bytes / kLaneBytes / 2] / kLaneBytes *
+                      waste(source_bytes, kLaneBytes) * waste(destination_bytes, move.vector_bytes);
+  move.height = std::ssize(from_rows);
+  from_rows.resize(std::max(move.height, move.vector_bytes / unit), from_rows.back());
   sort_for_walking(axes, options);
   move.method = MoveMethod::Transpose;
   move.start = start;
+  move.rows_share_sets =
+      from_rows[1] % kSetAliasBytes == 0 &&
+      std::ranges::all_of(from_rows, [](int64_t row) { return row % kLineBytes == 0; });
   move.from_rows = std::move(from_rows);
   move.to_rows = std::move(to_rows);
   move.outer = std::move(axes);
-  return true;
+  return Choice{only(std::move(move)), cost};
 }
 
-// Covers the sources of one lane with the fewest windows that end by `source_end`.
-std::vector<Window> cover(std::span<const int64_t> sources, int64_t lane, int64_t source_end) {
-  std::array<int64_t, kLaneBytes> sorted{};
-  std::ranges::copy(sources.subspan(lane, kLaneBytes), sorted.begin());
+// A short run of the destination that repeats through a box. Its last axis may be a part of a
+// longer one.
+struct Pattern {
+  std::vector<int64_t> sources;  // of each byte
+  MoveAxis split;
+  int64_t part = 1;
+
+  [[nodiscard]] int64_t bytes() const { return std::ssize(sources); }
+  [[nodiscard]] int64_t source_bytes() const {
+    const auto [lowest, highest] = std::ranges::minmax(sources);
+    return highest + 1 - lowest;
+  }
+};
+
+// How a pattern lies in vectors.
+struct Fit {
+  int64_t vector_bytes;
+  bool fills_vectors;  // else it is as much as one vector holds
+};
+
+int64_t steps_to_add(const Pattern& pattern, const MoveAxis& axis, Fit fit) {
+  const int64_t bytes = pattern.bytes();
+  if (!fit.fills_vectors) return std::min(axis.extent, fit.vector_bytes / bytes);
+  if (bytes % fit.vector_bytes == 0 && pattern.source_bytes() >= kLaneBytes) return 1;
+  int64_t steps = fit.vector_bytes / std::gcd(fit.vector_bytes, bytes);
+  const int64_t reach = std::abs(axis.stride.from);
+  while (steps < axis.extent && pattern.source_bytes() + reach * (steps - 1) < kLaneBytes)
+    steps *= 2;
+  if (axis.extent < 2 * steps) steps = axis.extent;
+  return bytes * steps > kMaxPatternBytes ? 1 : steps;
+}
+
+Pattern take_pattern(Axes& axes, int64_t unit_bytes, Fit fit) {
+  Pattern pattern{std::vector<int64_t>(unit_bytes)};
+  std::iota(pattern.sources.begin(), pattern.sources.end(), 0);
+  while (!axes.empty() && axes[0].stride.to == pattern.bytes() &&
+         pattern.part == pattern.split.extent) {
+    const int64_t steps = steps_to_add(pattern, axes[0], fit);
+    if (steps == 1) break;
+    pattern.split = take(axes, axes.begin());
+    pattern.part = steps;
+    extend(pattern.sources, steps, pattern.split.stride.from);
+  }
+  return pattern;
+}
+
+// The fewest windows that cover the sources of the vector at `to`, and stay within the pattern's.
+std::vector<Window> cover(Move& move, const Pattern& pattern, int64_t to) {
+  const auto sources = std::span(pattern.sources).subspan(to, move.written_bytes);
+  const int64_t last_start = std::ranges::max(pattern.sources) + 1 - move.read_bytes;
+  std::vector<int64_t> sorted(sources.begin(), sources.end());
   std::ranges::sort(sorted);
   std::vector<Window> windows;
   for (const int64_t lowest : sorted) {
-    if (!windows.empty() && lowest < windows.back().offset.from + kLaneBytes) continue;
-    Window window{.offset = {std::min(lowest, source_end - kLaneBytes), lane}};
-    for (int64_t i = 0; i < kLaneBytes; ++i) {
-      const int64_t pick = sources[lane + i] - window.offset.from;
-      window.picks[i] = pick >= 0 && pick < kLaneBytes ? static_cast<uint8_t>(pick) : Window::kNone;
+    if (!windows.empty() && lowest < windows.back().offset.from + move.read_bytes) continue;
+    const int64_t start = std::min(lowest, last_start);
+    windows.push_back({{start, to}, std::ssize(move.picks)});
+    for (int64_t i = 0; i < move.vector_bytes; ++i) {
+      const int64_t pick = i < move.written_bytes ? sources[i] - start : -1;
+      const bool takes = pick >= 0 && pick < move.read_bytes;
+      const int64_t of_line = takes ? Window::kTaken + pick : i;
+      const int64_t of_lane = takes ? pick : Window::kNone;
+      move.picks.push_back(
+          static_cast<uint8_t>(move.vector_bytes == kLineBytes ? of_line : of_lane));
     }
-    windows.push_back(window);
   }
   return windows;
 }
 
-// Gives `move` the windows for a run of the destination whose bytes come from `sources`.
-bool plan_windows(Move& move, const std::vector<int64_t>& sources) {
-  const auto [lowest, highest] = std::ranges::minmax(sources);
-  if (std::ssize(sources) < kLaneBytes || highest + 1 - lowest < kLaneBytes) return false;
-  std::vector<std::vector<Window>> lanes;
+// Gives `move` the windows of a pattern, and returns their cost.
+double plan_windows(Move& move, const Pattern& pattern) {
+  move.read_bytes = std::min(move.vector_bytes, pattern.source_bytes());
+  move.written_bytes = std::min(move.vector_bytes, pattern.bytes());
+  std::vector<std::vector<Window>> vectors;
   size_t most = 0;
-  for (int64_t lane = 0; lane < std::ssize(sources); lane += kLaneBytes) {
-    lanes.push_back(cover(sources, std::min(lane, std::ssize(sources) - kLaneBytes), highest + 1));
-    most = std::max(most, lanes.back().size());
+  for (int64_t to = 0; to < pattern.bytes(); to += move.vector_bytes) {
+    vectors.push_back(cover(move, pattern, std::min(to, pattern.bytes() - move.written_bytes)));
+    most = std::max(most, vectors.back().size());
   }
-  // Copying units takes one access for each, or two if their size is no power of two.
-  const int64_t accesses = kLaneBytes % move.unit_bytes == 0 ? 1 : 2;
-  if (static_cast<int64_t>(most) * move.unit_bytes > kLaneBytes * accesses) return false;
-  for (std::vector<Window>& windows : lanes) {
+  for (std::vector<Window>& windows : vectors) {
     windows.resize(most, windows[0]);
     move.windows.insert(move.windows.end(), windows.begin(), windows.end());
   }
-  move.windows_per_lane = static_cast<int>(most);
-  return true;
+  move.windows_per_vector = static_cast<int>(most);
+  const double window = move.vector_bytes == kLineBytes ? kLineWindowCycles : kLaneWindowCycles;
+  const bool splits_lines = move.vector_bytes == kLineBytes && pattern.bytes() % kLineBytes != 0;
+  return (window * move.windows_per_vector +
+          (splits_lines ? kSplitStoreCycles : kShuffledStoreCycles)) *
+         static_cast<double>(vectors.size()) / static_cast<double>(pattern.bytes());
 }
 
-// Finds a short run of the destination that repeats through the box. Its last axis may be a part
-// of a longer one; a second move then covers the remainder, overlapping the first.
-std::vector<Move> plan_shuffles(Move move, Axes axes, const MoveOptions& options) {
-  std::vector<int64_t> sources(move.unit_bytes);
-  std::iota(sources.begin(), sources.end(), 0);
-  const auto source_bytes = [&] {
-    const auto [lowest, highest] = std::ranges::minmax(sources);
-    return highest + 1 - lowest;
-  };
-  MoveAxis split;
-  int64_t part = 1;
-  while (!axes.empty() && axes[0].stride.to == std::ssize(sources) && part == split.extent &&
-         (std::ssize(sources) % kLaneBytes != 0 || source_bytes() < kLaneBytes)) {
-    const int64_t bytes = std::ssize(sources);
-    int64_t steps = kLaneBytes / std::gcd(kLaneBytes, bytes);
-    const int64_t reach = std::abs(axes[0].stride.from);
-    while (steps < axes[0].extent && source_bytes() + reach * (steps - 1) < kLaneBytes) steps *= 2;
-    if (axes[0].extent < 2 * steps) steps = axes[0].extent;
-    if (bytes * steps > kMaxPatternBytes) break;
-    split = take(axes, axes.begin());
-    part = steps;
-    extend(sources, part, split.stride.from);
-  }
-  if (!plan_windows(move, sources)) return {};
+// If a pattern does not divide its last axis, a second move covers the remainder, overlapping the
+// first.
+std::optional<Choice> plan_shuffles(Move move, Axes axes, const MoveOptions& options, Fit fit) {
+  const Pattern pattern = take_pattern(axes, move.unit_bytes, fit);
+  // Only a line can be read or written in part.
+  if (fit.vector_bytes == kLaneBytes &&
+      std::min(pattern.bytes(), pattern.source_bytes()) < kLaneBytes)
+    return {};
   move.method = MoveMethod::Shuffle;
+  move.vector_bytes = fit.vector_bytes;
+  const auto& [sources, split, part] = pattern;
+  const double cost = plan_windows(move, pattern) * waste(split.extent, part);
 
   const auto repeat = [&](Move repeated, Axes over) {
     sort_for_walking(over, options);
@@ -214,13 +305,7 @@ std::vector<Move> plan_shuffles(Move move, Axes axes, const MoveOptions& options
   axes.insert(axes.begin(),
               {split.extent / part, {split.stride.from * part, split.stride.to * part}});
   moves[0] = repeat(std::move(move), std::move(axes));
-  return moves;
-}
-
-std::vector<Move> only(Move&& move) {
-  std::vector<Move> moves;
-  moves.push_back(std::move(move));
-  return moves;
+  return Choice{std::move(moves), cost};
 }
 
 }  // namespace
@@ -234,16 +319,20 @@ std::vector<Move> plan_copy(Axes axes, const MoveOptions& options) {
     if (fills) move.method = MoveMethod::Fill;
     if (fills || axes[0].stride.from == item) move.unit_bytes *= take(axes, axes.begin()).extent;
   }
-  if (move.unit_bytes < kLaneBytes && !axes.empty()) {
-    if (kLaneBytes % move.unit_bytes == 0 && plan_transpose(move, axes, options)) {
-      return only(std::move(move));
-    }
-    if (options.may_shuffle) {
-      if (auto moves = plan_shuffles(move, axes, options); !moves.empty()) return moves;
-    }
+  if (move.unit_bytes >= kLaneBytes || axes.empty())
+    return plan_units(std::move(move), std::move(axes), options);
+
+  Choice best{.cost = cost_of_units(move.unit_bytes, options)};
+  const auto consider = [&](std::optional<Choice> choice) {
+    if (choice && choice->cost <= best.cost) best = *std::move(choice);
+  };
+  if (kLaneBytes % move.unit_bytes == 0) consider(plan_transpose(move, axes, options));
+  for (const Fit fit : {Fit{kLineBytes, true}, Fit{kLineBytes, false}, Fit{kLaneBytes, true}}) {
+    if (fit.vector_bytes <= options.shuffle_bytes && best.cost > kLowCost)
+      consider(plan_shuffles(move, axes, options, fit));
   }
-  plan_units(move, std::move(axes), options);
-  return only(std::move(move));
+  return best.moves.empty() ? plan_units(std::move(move), std::move(axes), options)
+                            : std::move(best.moves);
 }
 
 std::vector<Move> plan_count(Axes axes) {

@@ -20,18 +20,21 @@ struct MoveAxis {
   Offsets stride;
 };
 
-// A lane of source bytes, and which of them each byte of a destination lane takes.
+// A vector of source bytes, and which of them each byte of a destination vector takes.
 struct Window {
-  static constexpr uint8_t kNone = 0x80;  // both pshufb and tbl give 0 for it
-  std::array<uint8_t, kLaneBytes> picks;
+  // A lane gives 0 where its pick is this, with both pshufb and tbl.
+  static constexpr uint8_t kNone = 0x80;
+  // A line takes its byte p where the pick is kTaken + p, and keeps byte i where pick i is i.
+  static constexpr uint8_t kTaken = kLineBytes;
   Offsets offset;
+  int64_t picks;  // where they start in Move::picks
 };
 
 enum class MoveMethod : uint8_t {
   Units,      // copies `unit_bytes` at each `table` entry, at each step of `inner`
   Fill,       // the same, but repeats one item through each unit
   Transpose,  // to_rows[i] + j * unit_bytes <- from_rows[j] + i * unit_bytes
-  Shuffle,    // builds each lane from `windows_per_lane` windows, at each step of `inner`
+  Shuffle,    // builds each vector from `windows_per_vector` windows, at each step of `inner`
   Count,      // writes each source offset itself, as a U32, along `inner`
 };
 
@@ -43,17 +46,29 @@ struct Move {
   Offsets start;
   MoveAxis inner;
   std::vector<MoveAxis> outer;  // innermost first
+  int64_t vector_bytes = 0;     // of a transpose or a shuffle: one, two or four lanes
+
   std::vector<Offsets> table;
-  std::vector<int64_t> from_rows;
+
+  std::vector<int64_t> from_rows;  // if they fill no whole vector, the last is repeated
   std::vector<int64_t> to_rows;
+  int64_t height = 0;            // from_rows, without those repeats
+  bool rows_share_sets = false;  // from_rows are whole lines apart, and crowd a few sets of L1
+
   std::vector<Window> windows;
-  int windows_per_lane = 0;
+  std::vector<uint8_t> picks;
+  int windows_per_vector = 0;
+  int64_t read_bytes = 0;     // of a vector's first window
+  int64_t written_bytes = 0;  // of a vector
 };
 
 struct MoveOptions {
   int item_bytes;
   bool follows_source;  // which side is in memory, and should be walked in order
-  bool may_shuffle;     // the instruction set can, and the loop is long enough to repay planning
+  // The widest shuffle that the instruction set has. 0 if it has none, or the loop is too short to
+  // repay planning one.
+  int64_t shuffle_bytes;
+  bool can_mask;  // the instruction set can read and write a part of a vector
 };
 
 // Together the moves write the whole box and nothing else. They read nothing below the lowest

@@ -10,7 +10,8 @@
 namespace strided::cpu {
 namespace {
 
-// These were set with the layouts, permutes and blocks benchmarks, on two cores of a Zen 3 EPYC.
+// These were set with the layouts, permutes, blocks and sweep benchmarks, on two cores of a Zen 5
+// EPYC.
 
 // A longer run of memory streams no faster. The first is for a tile that must stay in cache.
 constexpr int64_t kLongRunBytes = 4096;
@@ -30,13 +31,17 @@ constexpr int64_t kMaxKeptItems = 16384;
 constexpr int64_t kMinPlaneItems = 256;
 // Rounding this up to chunks wastes under a quarter.
 constexpr int64_t kMinRaggedWidth = 128;
-// The hardware prefetches this many runs at once, in all faster than it does one, or sixteen.
-constexpr int64_t kLinesInFlight = 8;
-// What a block's values may take: half of L1.
-constexpr int64_t kLiveBytes = 16 << 10;
-// Also how far ahead an operand is prefetched.
+// Lines that are folded together, which hides the cost of joining them to their totals.
+constexpr int64_t kMinFoldedLines = 8;
+// What a block's values may take, of L1.
+constexpr int64_t kLiveBytes = 24 << 10;
 constexpr int64_t kMaxBlockItems = 2048;
 constexpr int64_t kMinBlockItems = 128;
+// A core drops prefetches if many more come at once.
+constexpr int64_t kMaxFetchedBytes = 3 << 10;
+// A group of tiles stays in the last cache, and has runs this long if it can.
+constexpr int64_t kMaxGroupBytes = 4 << 20;
+constexpr int64_t kGroupRunBytes = 2048;
 
 // An operand, as the search for a tile sees it.
 struct Access {
@@ -44,13 +49,14 @@ struct Access {
   std::vector<int> axes;  // from the smallest stride up
   int64_t reuse;          // coordinates for each of its items
   int64_t discount;       // a run of it counts as this many times its length
+  bool is_streamed;
   bool can_grow = true;
 };
 
 class TileSearch {
  public:
-  TileSearch(const Loop& loop, int64_t max_items, int64_t max_kept)
-      : loop_(loop), tile_(loop.rank(), 1), max_items_(max_items), max_kept_(max_kept) {}
+  TileSearch(const Loop& loop, int64_t max_items, int64_t max_kept, Dims start)
+      : loop_(loop), tile_(std::move(start)), max_items_(max_items), max_kept_(max_kept) {}
 
   // Grows axes [first, last), innermost first, until they hold `items`.
   void fill(int first, int last, int64_t items) {
@@ -84,6 +90,8 @@ class TileSearch {
       neediest->can_grow = grow(growing_axis);
     }
   }
+
+  Dims box() && { return std::move(tile_); }
 
   // Evens out the tiles along each axis, so that the last is no sliver.
   Dims balanced() && {
@@ -135,9 +143,9 @@ std::vector<Access> accesses_of(const Loop& loop, bool streams) {
     if (operand.buffer == kNoBuffer || items == 1) continue;
     const int64_t reuse = size / items;
     const bool is_streamed = streams && i >= std::ssize(loop.loads);
-    accesses.push_back(
-        {&operand, axes_by_stride(operand), reuse,
-         std::min(reuse, kLongFoldedRunBytes) * (is_streamed ? kStreamDiscount : 1)});
+    accesses.push_back({&operand, axes_by_stride(operand), reuse,
+                        std::min(reuse, kLongFoldedRunBytes) * (is_streamed ? kStreamDiscount : 1),
+                        is_streamed});
   }
   return accesses;
 }
@@ -168,7 +176,7 @@ void assign_axes(const Loop& loop, Tiling& tiling) {
     for (auto axis = others.begin(); axis != others.end(); ++axis) {
       if (can_be_column(*axis)) continue;
       if (best == others.end() ||
-          tiling.tile[*best] < std::min(tiling.tile[*axis], kLinesInFlight)) {
+          tiling.tile[*best] < std::min(tiling.tile[*axis], kMinFoldedLines)) {
         best = axis;
       }
     }
@@ -192,6 +200,42 @@ void assign_axes(const Loop& loop, Tiling& tiling) {
     tiling.columns.push_back(*next);
     others.erase(next);
   }
+}
+
+// Tiles with short runs share lines with their neighbours. If those are visited soon, the last
+// cache still has the lines. A row's tiles are visited in order, so groups span only kept axes.
+Dims group_tiles(const Loop& loop, const Dims& tile, const std::vector<Access>& accesses) {
+  Dims box = tile;
+  int64_t bytes_per_item = 0;
+  for (const Access& access : accesses)
+    bytes_per_item += access.reuse == 1 ? item_bytes(access.operand->type) : 0;
+  std::copy(loop.extents.begin() + loop.kept_rank, loop.extents.end(),
+            box.begin() + loop.kept_rank);
+  TileSearch search(loop, kMaxGroupBytes / std::max<int64_t>(bytes_per_item, 1),
+                    std::numeric_limits<int64_t>::max(), box);
+  search.lengthen_runs(accesses, kGroupRunBytes);
+  Dims group = std::move(search).box();
+  for (int axis = 0; axis < loop.rank(); ++axis) group[axis] = ceil_div(group[axis], tile[axis]);
+  return group;
+}
+
+// The lines of cache that a tile of the operands touches, in bytes. Streamed stores take none.
+int64_t line_bytes(const Dims& tile, const std::vector<Access>& accesses) {
+  int64_t total = 0;
+  for (const Access& access : accesses) {
+    int64_t run = item_bytes(access.operand->type);
+    int64_t runs = 1;
+    for (const int axis : access.axes) {
+      const int64_t stride = std::abs(access.operand->strides_bytes[axis]);
+      if (runs == 1 && stride < run + kLineBytes) {
+        run += (tile[axis] - 1) * stride;
+      } else {
+        runs *= tile[axis];
+      }
+    }
+    if (!access.is_streamed || run < kMinStreamedRunBytes) total += runs * (run + kLineBytes);
+  }
+  return total;
 }
 
 // What a tile keeps in cache: the staged operands, or all loads if they are read again.
@@ -264,35 +308,43 @@ Tiling choose_tiling(const Loop& loop, const TilingRequest& request) {
   const int64_t max_kept = reduces ? std::max<int64_t>(kMaxKeptItems >> squeeze, 1)
                                    : std::numeric_limits<int64_t>::max();
   for (;; max_items /= 2) {
-    TileSearch search(loop, max_items, max_kept);
+    TileSearch search(loop, max_items, max_kept, Dims(rank, 1));
     if (reduces && folds_columns) {
       search.fill(loop.kept_rank, rank, std::max(kMinRaggedWidth, whole_row));
     } else if (reduces) {
       search.fill(0, loop.kept_rank, 2 * kChunkItems);
       const bool row_fits = whole_row * 2 * kChunkItems <= max_items;
-      search.fill(loop.kept_rank, rank, std::max(kLinesInFlight, row_fits ? whole_row : 1));
+      search.fill(loop.kept_rank, rank, std::max(kMinFoldedLines, row_fits ? whole_row : 1));
     }
     search.lengthen_runs(
         accesses, reduces && passes == 1 && !folds_columns ? kLongFoldedRunBytes : kLongRunBytes);
     search.fill(0, rank, min_items);
     if (request.uncached && folds_columns && passes == 1)
-      search.fill(0, loop.kept_rank, kLinesInFlight);
+      search.fill(0, loop.kept_rank, kMinFoldedLines);
 
     Tiling tiling{
         .kind = kind, .tile = std::move(search).balanced(), .folds_columns = folds_columns};
     assign_axes(loop, tiling);
-    const bool fits = resident_bytes(loop, tiling, passes > 1) <= max_bytes * 5 / 4;
-    if (fits) return tiling;
+    const int64_t resident = resident_bytes(loop, tiling, passes > 1);
+    const bool fits = resident <= max_bytes * 5 / 4 &&
+                      (!request.uncached || resident + 2 * line_bytes(tiling.tile, accesses) <=
+                                                request.core_cache_bytes);
+    if (!fits) continue;
+    tiling.group =
+        group_tiles(loop, tiling.tile, request.uncached ? accesses : std::vector<Access>{});
+    return tiling;
   }
 }
 
-Block choose_block(Block plane, int64_t live_bytes_per_item, bool wants_lines) {
-  const auto fitting =
-      static_cast<uint64_t>(kLiveBytes / std::max<int64_t>(live_bytes_per_item, 1));
+Block choose_block(Block plane, int64_t live_bytes_per_item, bool wants_lines,
+                   int64_t fetched_bytes_per_item) {
+  const auto fitting = static_cast<uint64_t>(
+      std::min(kLiveBytes / std::max<int64_t>(live_bytes_per_item, 1),
+               kMaxFetchedBytes / std::max<int64_t>(fetched_bytes_per_item, 1)));
   const int64_t items =
       std::clamp<int64_t>(std::bit_floor(fitting), kMinBlockItems, kMaxBlockItems);
 
-  const int64_t min_lines = std::min(plane.lines, wants_lines ? kLinesInFlight : 1);
+  const int64_t min_lines = std::min(plane.lines, wants_lines ? kMinFoldedLines : 1);
   const int64_t max_width = round_up(items / min_lines, kChunkItems);
   const int64_t width =
       round_up(ceil_div(plane.width, ceil_div(plane.width, max_width)), kChunkItems);

@@ -17,6 +17,7 @@ constexpr int64_t round_up(int64_t value, int64_t unit) { return ceil_div(value,
 struct Tiling {
   KernelKind kind;
   Dims tile;                 // extents; the last tile along an axis may be shorter
+  Dims group;                // tiles along each axis that are visited together
   std::vector<int> columns;  // axes, innermost first, that are walked as one
   int line_axis = -1;        // -1: a plane is one line
   std::vector<int> planes;   // the other axes along which a tile extends, innermost first
@@ -31,10 +32,20 @@ struct Tiling {
 // At most this many axes end in a shorter tile: each doubles the tile shapes to plan for.
 inline constexpr int kMaxRaggedAxes = 4;
 
+// A shorter run is mostly partial lines, which cannot stream (layouts benchmark, EPYC).
+inline constexpr int64_t kMinStreamedRunBytes = 256;
+
+// The defaults are as much as a loop gains from: a larger last cache serves many more cores.
+struct Caches {
+  int64_t core_bytes = 1 << 20;
+  int64_t shared_bytes = 32 << 20;
+};
+
 struct TilingRequest {
   int passes;     // walks over each row
   bool uncached;  // the loop is too large for the last cache
   bool streams;   // stores bypass the cache
+  int64_t core_cache_bytes;
   std::optional<KernelKind> map_kind;
   int squeeze = 0;  // each step up halves the tile
 };
@@ -47,6 +58,7 @@ struct Block {
   int64_t lines;
   int64_t width;  // a multiple of kChunkItems
 };
-Block choose_block(Block plane, int64_t live_bytes_per_item, bool wants_lines);
+Block choose_block(Block plane, int64_t live_bytes_per_item, bool wants_lines,
+                   int64_t fetched_bytes_per_item);
 
 }  // namespace strided::cpu

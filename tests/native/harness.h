@@ -53,6 +53,7 @@ Case dense_map(Step step, const std::vector<Type>& types, std::vector<Buffer> op
 void test_random_loops(const Options& options);
 void test_large_loops(const Options& options);
 void test_every_op(const Options& options);
+void test_merged_steps(const Options& options);
 void test_ulp_bound(const Options& options);
 void test_long_sums(const Options& options);
 void test_pool(const Options& options);

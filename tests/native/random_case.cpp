@@ -117,12 +117,14 @@ class CaseMaker {
     }
     const bool counts = one_in(10);
     const Type type = counts ? Type::U32 : any_type();
-    Operand operand = add_operands(type, moves, 1, true)[0];
-    if (counts) operand.buffer = kNoBuffer;
-    loop_.loads.push_back(operand);
-    const int before = body_.steps.empty() ? -1 : last();
-    add({StepKind::Load, type, {}, {static_cast<int>(loop_.loads.size()) - 1}});
-    if (before >= 0) combine(before, last());
+    const int pieces = !counts && loop_.loads.size() < 3 && one_in(5) ? 2 + below(3) : 1;
+    for (Operand& operand : add_operands(type, moves, pieces, true)) {
+      if (counts) operand.buffer = kNoBuffer;
+      loop_.loads.push_back(operand);
+      const int before = body_.steps.empty() ? -1 : last();
+      add({StepKind::Load, type, {}, {static_cast<int>(loop_.loads.size()) - 1}});
+      if (before >= 0) combine(before, last());
+    }
   }
 
   // A float becomes an integer through a comparison, since it may be out of range.

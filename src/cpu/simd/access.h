@@ -64,18 +64,6 @@ STRIDED_INLINE void copy_line(std::byte* to, In from) {
   for (int i = 0; i < kLineBytes / kVectorBytes; ++i) store(to, i, load<Part>(from, i));
 }
 
-// Goes through a view, chunk by chunk or line by line.
-struct Walk {
-  std::byte* position;
-  int64_t stride;
-
-  STRIDED_INLINE std::byte* next() {
-    std::byte* current = position;
-    position += stride;
-    return current;
-  }
-};
-
 // Calls `visit` with a value of the C++ type that holds `type`. A half type is held as its bits.
 template <typename Visit>
 auto with_type(Type type, Visit visit) {

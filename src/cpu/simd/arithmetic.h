@@ -1,13 +1,14 @@
 // The CPU's arithmetic: one struct for each row of the op table (a few are in vector_arithmetic.h).
 //
 // `apply` takes items, and the compiler vectorises it where it can. An op that also has `simd` uses
-// that for float32, and `apply` for float64.
+// that for float32, and `apply` for float64. One of chunk_arithmetic.h may take whole chunks.
 #pragma once
 
 #include <cmath>
 #include <numbers>
 #include <type_traits>
 
+#include "cpu/simd/chunk_arithmetic.h"
 #include "cpu/simd/float_math.h"
 #include "cpu/simd/vector_arithmetic.h"
 
@@ -63,18 +64,18 @@ struct BitwiseOr : Signless { STRIDED_BINARY(a | b) };
 struct BitwiseXor : Signless { STRIDED_BINARY(a ^ b) };
 struct LeftShift : Signless { STRIDED_BINARY(is_shift_count(b) ? a << b : 0) };
 struct RightShift { STRIDED_BINARY(is_shift_count(b) ? a >> b : is_negative(a) ? T(-1) : T(0)) };
-struct MultiplyHigh : Signless { STRIDED_BINARY((static_cast<__uint128_t>(a) * b) >> 64) };
+struct MultiplyHigh : Signless, HighProducts { STRIDED_BINARY((static_cast<__uint128_t>(a) * b) >> 64) };
 using LogicalAnd = BitwiseAnd;
 using LogicalOr = BitwiseOr;
 
 #define STRIDED_COMPARISON(operator) \
   template <typename T> static STRIDED_INLINE uint8_t apply(T a, T b) { return a operator b; }
-struct Equal : Signless { STRIDED_COMPARISON(==) };
-struct NotEqual : Signless { STRIDED_COMPARISON(!=) };
-struct Less { STRIDED_COMPARISON(<) };
-struct LessEqual { STRIDED_COMPARISON(<=) };
-struct Greater { STRIDED_COMPARISON(>) };
-struct GreaterEqual { STRIDED_COMPARISON(>=) };
+struct Equal : Signless, Comparison<Op::Equal> { STRIDED_COMPARISON(==) };
+struct NotEqual : Signless, Comparison<Op::NotEqual> { STRIDED_COMPARISON(!=) };
+struct Less : Comparison<Op::Less> { STRIDED_COMPARISON(<) };
+struct LessEqual : Comparison<Op::LessEqual> { STRIDED_COMPARISON(<=) };
+struct Greater : Comparison<Op::Greater> { STRIDED_COMPARISON(>) };
+struct GreaterEqual : Comparison<Op::GreaterEqual> { STRIDED_COMPARISON(>=) };
 #undef STRIDED_COMPARISON
 // clang-format on
 
@@ -85,7 +86,7 @@ struct LogicalNot : Signless {
   }
 };
 
-struct Select : Signless {
+struct Select : Signless, Selection {
   template <typename T>
   static STRIDED_INLINE T apply(uint8_t a, T b, T c) {
     return a != 0 ? b : c;

@@ -6,13 +6,11 @@
 
 #include <xsimd/xsimd.hpp>
 
-#include "cpu/simd/access.h"
+#include "cpu/simd/vector_arithmetic.h"
 
 namespace strided::cpu::STRIDED_ISA {
 
-#if defined(__AVX512F__)
-inline constexpr int kBatches = 2;  // one chunk
-#elif defined(__AVX2__) || defined(__aarch64__)
+#if defined(__AVX2__) || defined(__aarch64__)
 inline constexpr int kBatches = 4;
 #else
 inline constexpr int kBatches = 1;  // the baseline is kept quick to compile
@@ -87,6 +85,22 @@ STRIDED_INLINE Floats choose(const Mask& mask, const Floats& a, const Floats& b)
   STRIDED_EACH(Floats, xsimd::select(mask.batches[i], a.batches[i], b.batches[i]));
 }
 
+// NaN stays NaN.
+STRIDED_INLINE Floats at_most(const Floats& x, float limit) {
+  STRIDED_EACH(Floats, Batch(ops::smaller(Batch(limit).data, x.batches[i].data)));
+}
+STRIDED_INLINE Floats at_least(const Floats& x, float limit) {
+  STRIDED_EACH(Floats, Batch(ops::larger(Batch(limit).data, x.batches[i].data)));
+}
+
+#ifdef __AVX512F__
+// x * 2^n, or 0 where it `vanishes`. Those lanes are not computed, which could be slow.
+STRIDED_INLINE Floats scaled_or_zero(const Floats& x, const Floats& n, const Mask& vanishes) {
+  STRIDED_EACH(Floats,
+               _mm512_maskz_scalef_ps(~vanishes.batches[i].data, x.batches[i], n.batches[i]));
+}
+#endif
+
 STRIDED_INLINE bool all(const Mask& mask) {
   auto joined = mask.batches[0];
   _Pragma("GCC unroll 4") for (int i = 1; i < kBatches; ++i) joined = joined & mask.batches[i];
@@ -102,12 +116,13 @@ STRIDED_INLINE bool any(Mask mask) {
   return xsimd::any(joined);
 }
 
-STRIDED_INLINE Floats load_floats(const std::byte* items) {
-  STRIDED_EACH(Floats, load<Batch::register_type>(items, i));
+// Batch i is at the address at(i).
+STRIDED_INLINE Floats load_floats(auto at) {
+  STRIDED_EACH(Floats, load<Batch::register_type>(at(i)));
 }
-STRIDED_INLINE void store_floats(std::byte* items, const Floats& x) {
+STRIDED_INLINE void store_floats(auto at, const Floats& x) {
   _Pragma("GCC unroll 4") for (int i = 0; i < kBatches; ++i) {
-    store<Batch::register_type>(items, i, x.batches[i]);
+    store<Batch::register_type>(at(i), 0, x.batches[i]);
   }
 }
 

@@ -5,32 +5,82 @@
 
 namespace strided::cpu::STRIDED_ISA {
 
-// Calls `work(out, a, b, c)` with the address of each chunk of a block. Operands that it ignores
-// cost nothing.
+// One chunk of each of Args.
+struct Chunks {
+  std::byte* out;
+  In a, b, c, d;
+};
+
+// Goes through a view, chunk by chunk and line by line.
+struct Walk {
+  std::byte* chunk;
+  int64_t chunk_bytes;
+  int64_t to_next_line;  // from the end of this one
+
+  STRIDED_INLINE Walk(const View& view, int64_t chunks)
+      : chunk(view.data),
+        chunk_bytes(view.chunk_bytes),
+        to_next_line(view.line_bytes - chunks * view.chunk_bytes) {}
+
+  STRIDED_INLINE std::byte* next() {
+    std::byte* current = chunk;
+    chunk += chunk_bytes;
+    return current;
+  }
+  STRIDED_INLINE void end_line() { chunk += to_next_line; }
+};
+
+// Goes through the operands of a step.
+struct Walks {
+  int64_t chunks;  // of a line
+  Walk out, a, b, c, d;
+
+  STRIDED_INLINE Walks(const View* views, const Args& args, int64_t width)
+      : chunks(
+            static_cast<int64_t>((static_cast<uint64_t>(width) + kChunkItems - 1) / kChunkItems)),
+        out(views[args.out], chunks),
+        a(views[args.in[0]], chunks),
+        b(views[args.in[1]], chunks),
+        c(views[args.in[2]], chunks),
+        d(views[args.in[3]], chunks) {}
+
+  STRIDED_INLINE Chunks next() { return {out.next(), a.next(), b.next(), c.next(), d.next()}; }
+  STRIDED_INLINE void end_line() {
+    out.end_line(), a.end_line(), b.end_line(), c.end_line(), d.end_line();
+  }
+};
+
+// Calls `work(chunks)` for each chunk of a block. Operands that it ignores cost nothing.
 template <typename Work>
 STRIDED_INLINE void for_each_chunk(const View* views, const Args& args, int64_t lines,
                                    int64_t width, Work work) {
-  const View& out = views[args.out];
-  const View& a = views[args.in[0]];
-  const View& b = views[args.in[1]];
-  const View& c = views[args.in[2]];
-  const View& first = views[args.ahead[0]];
-  const View& second = views[args.ahead[1]];
-  int64_t line = 0;
+  Walks walks(views, args, width);
   do {
-    const auto start = [line](const View& view) STRIDED_INLINE_LAMBDA {
-      return Walk{view.data + line * view.line_bytes, view.chunk_bytes};
-    };
-    Walk to = start(out), x = start(a), y = start(b), z = start(c);
-    Walk low = start(first), high = start(second);
-    high.position += high.stride >> 1;
-    int64_t left = width;
+    int64_t left = walks.chunks;
     do {
-      __builtin_prefetch(low.next());
-      __builtin_prefetch(high.next());
-      work(to.next(), x.next(), y.next(), z.next());
-    } while ((left -= kChunkItems) > 0);
-  } while (++line < lines);
+      work(walks.next());
+    } while (--left > 0);
+    walks.end_line();
+  } while (--lines > 0);
+}
+
+// Calls `work(first, second)` for two chunks at a time. An odd one is both.
+template <typename Work>
+STRIDED_INLINE void for_each_pair(const View* views, const Args& args, int64_t lines, int64_t width,
+                                  Work work) {
+  Walks walks(views, args, width);
+  int64_t left_in_line = walks.chunks;
+  const auto next = [&]() STRIDED_INLINE_LAMBDA {
+    if (left_in_line-- == 0) {
+      walks.end_line();
+      left_in_line = walks.chunks - 1;
+    }
+    return walks.next();
+  };
+  for (int64_t left = lines * walks.chunks; left > 0; left -= 2) {
+    const Chunks first = next();
+    work(first, left > 1 ? next() : first);
+  }
 }
 
 }  // namespace strided::cpu::STRIDED_ISA

@@ -18,8 +18,6 @@ inline constexpr float kRounder = 0x1.8p23f;
 // Within this of 0, exp is a normal number.
 inline constexpr float kExpNormalLimit = 87;
 
-STRIDED_INLINE Floats at_most(Floats x, float limit) { return choose(x > limit, limit, x); }
-STRIDED_INLINE Floats at_least(Floats x, float limit) { return choose(x < limit, limit, x); }
 STRIDED_INLINE Floats times_sign(Floats y, Floats x) { return y ^ (x & Floats(-0.0f)); }
 
 // Coefficients go from the constant term up.
@@ -34,7 +32,7 @@ STRIDED_INLINE Floats polynomial(Floats x, float lowest, Higher... higher) {
 
 // Keeps the `good` lanes of `result`, and gives the others to Arithmetic's scalar form.
 template <typename Arithmetic, typename... Operands>
-[[gnu::noinline]] Floats repair(Mask good, Floats result, Operands... operands) {
+[[gnu::noinline, gnu::cold]] Floats repair(Mask good, Floats result, Operands... operands) {
   Floats keep = choose(good, 1, 0);
   const auto lane = [](const Floats& x, int i) { return load<float>(reinterpret_cast<In>(&x), i); };
   for (int i = 0; i < kBundleItems; ++i) {
@@ -73,6 +71,15 @@ STRIDED_INLINE Floats exp_of_normal(Floats x) {
   return from_bits(bits_of(parts.fraction + 1) + parts.exponent_bits());
 }
 
+#ifdef __AVX512F__
+// One instruction scales by any power of two, so there is no shortcut to take.
+STRIDED_INLINE Floats exp_of_any(Floats x) {
+  ExpParts parts = exp_parts(at_most(x, 89));
+  return scaled_or_zero(parts.fraction + 1, parts.rounded - kRounder, x < -104);
+}
+
+STRIDED_INLINE Floats exponential(Floats x) { return exp_of_any(x); }
+#else
 [[gnu::noinline]] inline Floats exp_of_any(Floats x) {
   // Lanes that underflow to 0 are kept out of the arithmetic, where they would be slow.
   Mask vanishes = x < -104;
@@ -90,6 +97,7 @@ STRIDED_INLINE Floats exponential(Floats x) {
     return exp_of_normal(x);
   return exp_of_any(x);
 }
+#endif
 
 // For x within kExpNormalLimit of 0, or NaN.
 STRIDED_INLINE Floats expm1_of_normal(Floats x) {

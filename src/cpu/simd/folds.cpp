@@ -1,7 +1,7 @@
 // The leaves of reductions.
 #include <algorithm>
 
-#include "cpu/simd/halves.h"
+#include "cpu/simd/terms.h"
 #include "cpu/simd/vector_arithmetic.h"
 
 namespace strided::cpu::STRIDED_ISA {
@@ -14,26 +14,23 @@ constexpr int64_t kLinesPerJoin = 16;
 template <typename T>
 constexpr int64_t kChunksPerJoin = sizeof(T) == 2 ? 7 : 8;
 
-STRIDED_INLINE void prefetch_chunk(In chunk, int64_t chunk_bytes) {
-  __builtin_prefetch(chunk);
-  __builtin_prefetch(chunk + (chunk_bytes >> 1));
+template <typename Arithmetic, typename T, int kBytes>
+STRIDED_INLINE T fold_vector(Vector<T, kBytes> items) {
+  if constexpr (kBytes == 2 * sizeof(T)) {
+    return Arithmetic::apply(T{items[0]}, T{items[1]});
+  } else {
+    using Half = Vector<T, kBytes / 2>;
+    const auto* bytes = reinterpret_cast<const std::byte*>(&items);
+    return fold_vector<Arithmetic, T, kBytes / 2>(
+        Arithmetic::apply(load<Half>(bytes, 0), load<Half>(bytes, 1)));
+  }
 }
 
-// Vector i of integers twice as wide as those in memory.
-template <typename T, typename Narrow>
-STRIDED_INLINE Vector<T, kVectorBytes> read_doubled(In items, int i) {
-  using Wide = Vector<T, kVectorBytes>;
-#if defined(__AVX2__) && !defined(__AVX512F__)  // GCC 12 would convert half a vector at a time
-  const auto half = load<__m128i>(items, i);
-  if constexpr (sizeof(Narrow) == 1) {
-    return Wide(std::is_signed_v<Narrow> ? _mm256_cvtepi8_epi16(half) : _mm256_cvtepu8_epi16(half));
-  } else {
-    return Wide(std::is_signed_v<Narrow> ? _mm256_cvtepi16_epi32(half)
-                                         : _mm256_cvtepu16_epi32(half));
-  }
-#else
-  return __builtin_convertvector(load<Vector<Narrow, kVectorBytes / 2>>(items, i), Wide);
-#endif
+// Half of a vector, as items twice as wide.
+template <typename Total, typename Part>
+STRIDED_INLINE auto widen_half(Part part, int half) {
+  const auto both = __builtin_convertvector(part, Vector<Total, 2 * sizeof(Part)>);
+  return load<Vector<Total, sizeof(Part)>>(reinterpret_cast<const std::byte*>(&both), half);
 }
 
 // One chunk, in registers.
@@ -44,38 +41,28 @@ struct Lanes {
   using Part = Vector<T, kBytes>;
   Part parts[kCount];
 
-  // Source is T, a narrower integer, or a format of halves.h.
+  // Source is T, a narrower integer, or one of terms.h.
   template <typename Source>
-  STRIDED_INLINE Lanes(In chunk, Source) {
+  STRIDED_INLINE Lanes(In chunk, In factor, Source) {
     for (int i = 0; i < kCount; ++i) {
       if constexpr (std::is_class_v<Source>) {
-        parts[i] = Source::read(chunk, i);
+        parts[i] = Source::read(chunk, factor, i);
       } else if constexpr (std::is_same_v<Source, T>) {
         parts[i] = load<Part>(chunk, i);
       } else {
-        parts[i] = read_doubled<T, Source>(chunk, i);
+        parts[i] = read_widened<T, Source>(chunk, i);
       }
     }
   }
 
+  // In this order, the test for NaN of a maximum does not wait for the fold before it.
   STRIDED_INLINE void fold(const Lanes& other) {
-    for (int i = 0; i < kCount; ++i) parts[i] = Arithmetic::apply(parts[i], other.parts[i]);
+    for (int i = 0; i < kCount; ++i) parts[i] = Arithmetic::apply(other.parts[i], parts[i]);
   }
 
   // Replaces the lanes that are 0 in `kept`.
   STRIDED_INLINE void mask(const Lanes& kept, T identity) {
     for (int i = 0; i < kCount; ++i) parts[i] = kept.parts[i] != 0 ? parts[i] : identity + Part{};
-  }
-
-  template <int kWidth>
-  static STRIDED_INLINE T fold_part(Vector<T, kWidth> part) {
-    if constexpr (kWidth == 2 * sizeof(T)) {
-      return Arithmetic::apply(T{part[0]}, T{part[1]});
-    } else {
-      using Half = Vector<T, kWidth / 2>;
-      const auto* bytes = reinterpret_cast<const std::byte*>(&part);
-      return fold_part<kWidth / 2>(Arithmetic::apply(load<Half>(bytes, 0), load<Half>(bytes, 1)));
-    }
   }
 
   template <int kFirst = 0, int kSize = kCount>
@@ -88,7 +75,16 @@ struct Lanes {
     }
   }
 
-  [[nodiscard]] STRIDED_INLINE T total() const { return fold_part<kBytes>(joined()); }
+  [[nodiscard]] STRIDED_INLINE T total() const {
+    return fold_vector<Arithmetic, T, kBytes>(joined());
+  }
+
+  // The chunk, folded into one vector of wider items.
+  template <typename Total>
+  [[nodiscard]] STRIDED_INLINE auto widened() const {
+    const Part part = joined();
+    return Arithmetic::apply(widen_half<Total>(part, 0), widen_half<Total>(part, 1));
+  }
 
   template <typename Total>
   STRIDED_INLINE void join_into(std::byte* totals) const {
@@ -97,9 +93,8 @@ struct Lanes {
         store(totals, i, Arithmetic::apply(load<Part>(totals, i), parts[i]));
       } else {
         using Wide = Vector<Total, kBytes>;
-        const auto both = __builtin_convertvector(parts[i], Vector<Total, 2 * kBytes>);
         for (int half = 0; half < 2; ++half) {
-          const auto wide = load<Wide>(reinterpret_cast<const std::byte*>(&both), half);
+          const auto wide = widen_half<Total>(parts[i], half);
           store(totals, 2 * i + half, Arithmetic::apply(load<Wide>(totals, 2 * i + half), wide));
         }
       }
@@ -107,18 +102,20 @@ struct Lanes {
   }
 };
 
+STRIDED_INLINE In chunk_at(const View& view, int64_t line, int64_t chunk) {
+  return view.data + line * view.line_bytes + chunk * view.chunk_bytes;
+}
+
 template <typename Arithmetic, typename T, typename Total, typename Source>
 void fold_lines(const View* views, const Args& args, int64_t lines, int64_t width) {
   const View out = views[args.out];
   const View in = views[args.in[0]];
-  const View ahead = views[args.ahead[0]];
+  const View factor = views[args.in[2]];
   for (int64_t first = 0; first < lines; first += kLinesPerJoin) {
     const int64_t last = std::min(lines, first + kLinesPerJoin);
     for (int64_t chunk = 0; chunk * kChunkItems < width; ++chunk) {
       const auto read = [&](int64_t line) STRIDED_INLINE_LAMBDA {
-        prefetch_chunk(ahead.data + chunk * ahead.chunk_bytes + line * ahead.line_bytes,
-                       ahead.chunk_bytes);
-        return Lanes<Arithmetic, T>(in.data + chunk * in.chunk_bytes + line * in.line_bytes,
+        return Lanes<Arithmetic, T>(chunk_at(in, line, chunk), chunk_at(factor, line, chunk),
                                     Source{});
       };
       auto lanes = read(first);
@@ -136,32 +133,45 @@ constexpr auto kOnesThenZeros = [] {
   return items;
 }();
 
-// in[1] holds the identity.
 template <typename Arithmetic, typename T, typename Total, typename Source>
 void fold_columns(const View* views, const Args& args, int64_t lines, int64_t width) {
   const View out = views[args.out];
   const View in = views[args.in[0]];
-  const View ahead = views[args.ahead[0]];
+  const View factor = views[args.in[2]];
   const auto identity = static_cast<T>(load<Total>(views[args.in[1]].data));
+  // Only a narrow total rounds or overflows, and a float32 one is of a short row. A float64
+  // sum has no wider total, and is more accurate in groups.
+  constexpr bool kJoinsOnce = std::is_same_v<T, Total> &&
+                              !(std::is_same_v<T, double> && std::is_same_v<Arithmetic, ops::Add>);
   const int64_t whole = width / kChunkItems;
   const int64_t rest = width % kChunkItems;
   const auto* kept = reinterpret_cast<const std::byte*>(&kOnesThenZeros<T>[kChunkItems - rest]);
   for (int64_t line = 0; line < lines; ++line) {
     const auto read = [&](int64_t chunk) STRIDED_INLINE_LAMBDA {
-      prefetch_chunk(ahead.data + chunk * ahead.chunk_bytes + line * ahead.line_bytes,
-                     ahead.chunk_bytes);
-      return Lanes<Arithmetic, T>(in.data + chunk * in.chunk_bytes + line * in.line_bytes,
+      return Lanes<Arithmetic, T>(chunk_at(in, line, chunk), chunk_at(factor, line, chunk),
                                   Source{});
     };
-    auto total = load<Total>(out.data + line * out.line_bytes);
     int64_t chunk = 0;
-    do {
-      const int64_t last = std::min(whole, chunk + kChunksPerJoin<T>);
+    const auto fold_some = [&]() STRIDED_INLINE_LAMBDA {
+      const int64_t last = kJoinsOnce ? whole : std::min(whole, chunk + kChunksPerJoin<T>);
       const bool takes_rest = rest != 0 && last == whole;
       auto lanes = read(takes_rest ? whole : chunk++);
-      if (takes_rest) lanes.mask(Lanes<Arithmetic, T>(kept, T{}), identity);
+      if (takes_rest) lanes.mask(Lanes<Arithmetic, T>(kept, kept, T{}), identity);
       for (; chunk < last; ++chunk) lanes.fold(read(chunk));
-      total = Arithmetic::apply(total, static_cast<Total>(lanes.total()));
+      return lanes;
+    };
+    auto total = load<Total>(out.data + line * out.line_bytes);
+    if constexpr (std::is_same_v<T, float> && std::is_same_v<Total, double>) {
+      if (whole > kChunksPerJoin<T>) {
+        auto wide = fold_some().template widened<Total>();
+        while (chunk < whole) wide = Arithmetic::apply(wide, fold_some().template widened<Total>());
+        store(out.data + line * out.line_bytes, 0,
+              Arithmetic::apply(total, fold_vector<Arithmetic, Total, kVectorBytes>(wide)));
+        continue;
+      }
+    }
+    do {
+      total = Arithmetic::apply(total, static_cast<Total>(fold_some().total()));
     } while (chunk < whole);
     store(out.data + line * out.line_bytes, 0, total);
   }
@@ -174,17 +184,20 @@ StepLeaf find_fold_along(FoldAxis axis) {
 }
 
 template <typename Half>
-StepLeaf find_half_sum(Type total, FoldAxis axis) {
-  return total == Type::F64 ? find_fold_along<ops::Add, float, double, Half>(axis)
-                            : find_fold_along<ops::Add, float, float, Half>(axis);
+StepLeaf find_float_sum(Term term, Type total, FoldAxis axis) {
+  return with_term<Half>(term, [&]<typename Source>(Source) {
+    return total == Type::F64 ? find_fold_along<ops::Add, float, double, Source>(axis)
+                              : find_fold_along<ops::Add, float, float, Source>(axis);
+  });
 }
 
-// Sums that widen their terms as they read them.
-StepLeaf find_narrow_sum([[maybe_unused]] Type operand, [[maybe_unused]] Type total,
+// Sums that widen or multiply their terms as they read them.
+StepLeaf find_merged_sum([[maybe_unused]] Term term, [[maybe_unused]] Type total,
                          [[maybe_unused]] FoldAxis axis) {
   if constexpr (!kIsBaseline) {
-    if (operand == Type::F16) return find_half_sum<Float16>(total, axis);
-    if (operand == Type::BF16) return find_half_sum<BFloat16>(total, axis);
+    const Type operand = term.type;
+    if (operand == Type::F16) return find_float_sum<Float16>(term, total, axis);
+    if (!is_integer(operand)) return find_float_sum<BFloat16>(term, total, axis);
     if (operand == Type::U8) return find_fold_along<ops::Add, uint16_t, uint32_t, uint8_t>(axis);
     if (operand == Type::I8) return find_fold_along<ops::Add, int16_t, uint32_t, int8_t>(axis);
     if (operand == Type::U16) return find_fold_along<ops::Add, uint32_t, uint32_t, uint16_t>(axis);
@@ -194,14 +207,15 @@ StepLeaf find_narrow_sum([[maybe_unused]] Type operand, [[maybe_unused]] Type to
 }
 
 template <typename Arithmetic>
-StepLeaf find_fold_of(Type operand, Type total, FoldAxis axis) {
+StepLeaf find_fold_of(Term term, Type total, FoldAxis axis) {
+  const Type operand = term.type;
   constexpr bool kAccumulates = std::is_base_of_v<ops::Signless, Arithmetic>;
   if constexpr (kAccumulates) {
-    if (operand == Type::F32 && total == Type::F64)
+    if (operand == Type::F32 && !term.is_product && total == Type::F64)
       return find_fold_along<Arithmetic, float, double>(axis);
   }
-  if (total != operand)
-    return std::is_same_v<Arithmetic, ops::Add> ? find_narrow_sum(operand, total, axis) : nullptr;
+  if (total != operand || term.is_product)
+    return std::is_same_v<Arithmetic, ops::Add> ? find_merged_sum(term, total, axis) : nullptr;
   return with_type(operand, [axis]<typename T>(T) -> StepLeaf {
     if constexpr (kAccumulates && sizeof(T) < 4) {
       return nullptr;
@@ -213,11 +227,11 @@ StepLeaf find_fold_of(Type operand, Type total, FoldAxis axis) {
 
 }  // namespace
 
-StepLeaf find_fold(Op op, Type operand, Type total, FoldAxis axis) {
-  if (op == Op::Add) return find_fold_of<ops::Add>(operand, total, axis);
-  if (op == Op::Multiply) return find_fold_of<ops::Multiply>(operand, total, axis);
-  if (op == Op::Maximum) return find_fold_of<ops::Maximum>(operand, total, axis);
-  return find_fold_of<ops::Minimum>(operand, total, axis);
+StepLeaf find_fold(Op op, Term term, Type total, FoldAxis axis) {
+  if (op == Op::Add) return find_fold_of<ops::Add>(term, total, axis);
+  if (op == Op::Multiply) return find_fold_of<ops::Multiply>(term, total, axis);
+  if (op == Op::Maximum) return find_fold_of<ops::Maximum>(term, total, axis);
+  return find_fold_of<ops::Minimum>(term, total, axis);
 }
 
 }  // namespace strided::cpu::STRIDED_ISA

@@ -1,7 +1,7 @@
 // Reads and writes float32, float16 and bfloat16 items as vectors of float32.
 #pragma once
 
-#include "cpu/simd/access.h"
+#include "cpu/simd/integers.h"
 
 #ifdef __x86_64__
 #include <immintrin.h>
@@ -28,14 +28,6 @@ struct Float32 {
   }
 };
 
-STRIDED_INLINE Words read_words(const std::byte* halves, int i) {
-#ifdef __AVX512F__
-  return Words(_mm512_cvtepu16_epi32(load<__m256i>(halves, i)));
-#else
-  return __builtin_convertvector(load<Halves>(halves, i), Words);
-#endif
-}
-
 // Every word is under 2^16.
 STRIDED_INLINE void write_words(std::byte* halves, int i, Words first, Words second) {
 #if defined(__AVX2__) && !defined(__AVX512F__)
@@ -59,18 +51,43 @@ struct BFloat16 {
 #elif defined(__aarch64__)
     return Singles(vshll_n_u16(load<uint16x4_t>(items, i), 16));
 #else
-    return Singles(read_words(items, i) << 16);
+    return Singles(read_widened<uint32_t, uint16_t>(items, i) << 16);
 #endif
   }
 
-  static STRIDED_INLINE Words narrow(Singles x) {
+  // The upper half of each word is the result.
+  static STRIDED_INLINE Words rounded(Singles x) {
     const auto bits = Words(x);
-    const Words rounded = bits + 0x7fff + ((bits >> 16) & 1);
-    return (x != x ? Words{} + 0x7fc00000 : rounded) >> 16;
+    return x != x ? Words{} + 0x7fc00000 : bits + 0x7fff + ((bits >> 16) & 1);
   }
 
   static STRIDED_INLINE void write(std::byte* items, int i, Singles first, Singles second) {
-    write_words(items, i, narrow(first), narrow(second));
+#ifdef __AVX512F__
+    const auto upper_halves = Vector<uint16_t, kVectorBytes>{
+        1,  3,  5,  7,  9,  11, 13, 15, 17, 19, 21, 23, 25, 27, 29, 31,
+        33, 35, 37, 39, 41, 43, 45, 47, 49, 51, 53, 55, 57, 59, 61, 63};
+    store(items, i / 2,
+          _mm512_permutex2var_epi16(__m512i(rounded(first)), __m512i(upper_halves),
+                                    __m512i(rounded(second))));
+#else
+    write_words(items, i, rounded(first) >> 16, rounded(second) >> 16);
+#endif
+  }
+};
+
+// Even items come in one vector and odd ones in the next, which takes no shuffle. It serves where
+// all operands and the result are bfloat16.
+struct PairedBFloat16 {
+  static STRIDED_INLINE Singles read(const std::byte* items, int i) {
+    auto pairs = load<Words>(items, i / 2);
+#ifdef __AVX2__
+    asm("" : "+v"(pairs));  // else GCC loads them twice
+#endif
+    return Singles(i % 2 == 0 ? pairs << 16 : pairs & 0xffff0000);
+  }
+  static STRIDED_INLINE void write(std::byte* items, int i, Singles first, Singles second) {
+    store(items, i / 2,
+          (BFloat16::rounded(first) >> 16) | (BFloat16::rounded(second) & 0xffff0000));
   }
 };
 
@@ -83,7 +100,7 @@ struct Float16 {
 #elif defined(__aarch64__)
     return vcvt_f32_f16(load<float16x4_t>(items, i));
 #else
-    const Words bits = read_words(items, i);
+    const Words bits = read_widened<uint32_t, uint16_t>(items, i);
     const Words magnitude = (bits & 0x7fff) << 13;
     // The product moves the exponent, and normalises subnormals.
     const auto finite = Words(Singles(magnitude) * 0x1p112F);

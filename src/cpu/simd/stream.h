@@ -1,6 +1,9 @@
 // Stores that bypass the cache, and so do not first read the line that they replace.
 #pragma once
 
+#include <algorithm>
+
+#include "cpu/lookahead.h"
 #include "cpu/simd/lanes.h"
 
 namespace strided::cpu::STRIDED_ISA {
@@ -11,8 +14,15 @@ inline constexpr bool kCanStream = true;
 inline constexpr bool kCanStream = false;  // ARM cores notice a run of whole lines themselves
 #endif
 
+// Between two reports to the lookahead.
+inline constexpr int64_t kStreamedSliceBytes = 1024;
+// Streaming takes as long as this many copies, as the lookahead counts work.
+inline constexpr int64_t kStreamWeight = 4;
+
 STRIDED_INLINE void stream_line(std::byte* to, const std::byte* from) {
-#if defined(__AVX2__)
+#if defined(__AVX512F__)
+  _mm512_stream_si512(reinterpret_cast<__m512i*>(to), load<__m512i>(from));
+#elif defined(__AVX2__)
   for (int i = 0; i < 2; ++i)
     _mm256_stream_si256(reinterpret_cast<__m256i*>(to) + i, load<__m256i>(from, i));
 #elif defined(__x86_64__)
@@ -59,7 +69,8 @@ STRIDED_INLINE Stream::Tail& tail_for(Stream& stream, const std::byte* to) {
 }
 
 // `size` is at least a line.
-STRIDED_INLINE void stream_run(Stream& stream, std::byte* to, In from, int64_t size) {
+STRIDED_INLINE void stream_run(Stream& stream, Lookahead& lookahead, std::byte* to, In from,
+                               int64_t size) {
   const auto head = static_cast<int64_t>(-reinterpret_cast<uintptr_t>(to) % kLineBytes);
   Stream::Tail& tail = tail_for(stream, to);
   if (tail.end != to) {
@@ -71,8 +82,11 @@ STRIDED_INLINE void stream_run(Stream& stream, std::byte* to, In from, int64_t s
     copy_line(seam + kLineBytes, from);
     stream_line(to + head - kLineBytes, seam + head);
   }
-  for (int64_t done = head; done + kLineBytes <= size; done += kLineBytes)
-    stream_line(to + done, from + done);
+  for (int64_t done = head; done + kLineBytes <= size;) {
+    const int64_t end = std::min(size, done + kStreamedSliceBytes);
+    lookahead.advance((end - done) * kStreamWeight);
+    for (; done + kLineBytes <= end; done += kLineBytes) stream_line(to + done, from + done);
+  }
   copy_line(tail.bytes.data(), from + size - kLineBytes);
   tail.end = to + size;
 }

@@ -1,9 +1,13 @@
-// The ops that folds and mixed maps use too. They take items, or vectors of them.
+// The ops that folds and merged maps use too. They take items, or vectors of them.
 #pragma once
 
 #include <type_traits>
 
 #include "cpu/simd/access.h"
+
+#ifdef __x86_64__
+#include <immintrin.h>
+#endif
 
 namespace strided::cpu::STRIDED_ISA::ops {
 
@@ -41,20 +45,41 @@ struct Multiply : Signless {
   }
 };
 
+// These give the second for a tie or a NaN, as x86 does in one instruction. GCC would not use it.
+template <typename T>
+STRIDED_INLINE T larger(T a, T b) {
+  return a > b ? a : b;
+}
+template <typename T>
+STRIDED_INLINE T smaller(T a, T b) {
+  return a < b ? a : b;
+}
+#define STRIDED_EXTREMES(Floats, prefix)                                            \
+  STRIDED_INLINE Floats larger(Floats a, Floats b) { return prefix##max_ps(a, b); } \
+  STRIDED_INLINE Floats smaller(Floats a, Floats b) { return prefix##min_ps(a, b); }
+#ifdef __AVX512F__
+STRIDED_EXTREMES(__m512, _mm512_)
+#endif
+#ifdef __AVX2__
+STRIDED_EXTREMES(__m256, _mm256_)
+STRIDED_EXTREMES(__m128, _mm_)
+#endif
+#undef STRIDED_EXTREMES
+
 // NaN wins, and a tie gives the second.
 struct Maximum {
   template <typename T>
   static STRIDED_INLINE T apply(T a, T b) {
-    const T larger = a > b ? a : b;
-    return a != a ? a : larger;
+    const T other = larger(a, b);
+    return a != a ? a : other;
   }
 };
 
 struct Minimum {
   template <typename T>
   static STRIDED_INLINE T apply(T a, T b) {
-    const T smaller = a < b ? a : b;
-    return a != a ? a : smaller;
+    const T other = smaller(a, b);
+    return a != a ? a : other;
   }
 };
 

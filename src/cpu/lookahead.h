@@ -1,0 +1,66 @@
+// Brings the next tile into L2, in the order of its memory, while this one is worked on.
+//
+// Memory is fastest when it is read in order and without a pause. A tile is used in another order,
+// between stretches of arithmetic, and so is fetched apart from its use.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <vector>
+
+#include "cpu/grid.h"
+
+namespace strided::cpu {
+
+// The memory that one tile of some operands covers: a piece at each coordinate of `axes`.
+struct Footprint {
+  struct Axis {
+    int64_t extent;
+    int64_t stride_bytes;
+  };
+  Address start;
+  int64_t piece_bytes;
+  std::vector<Axis> axes;  // innermost first; there is at least one
+};
+
+struct Footprints {
+  std::vector<Footprint> each;
+  int64_t lines = 0;  // of cache
+};
+
+// For each tile shape. Stores that stream are not fetched.
+std::vector<Footprints> plan_footprints(const Loop& loop, const Grid& grid,
+                                        const std::vector<bool>& streamed);
+
+struct Workspace;
+
+class Lookahead {
+ public:
+  void begin(const Footprints& footprints, const Workspace& workspace);
+
+  // Reports work done, as the bytes that a plain copy within L1 moves in as long.
+  [[gnu::always_inline]] void advance(int64_t work) {
+    work_ += work;
+    if (work_ > due_) fetch();
+  }
+
+ private:
+  static constexpr int64_t kNever = INT64_MAX;
+
+  void fetch();
+  void enter_footprint();
+
+  int64_t work_ = 0;  // on this tile
+  int64_t due_ = kNever;
+  int64_t work_per_line_ = 0;
+  // What the last tile of each shape took sets the pace for the next.
+  std::array<int64_t, 1 << kMaxRaggedAxes> work_of_shape_{};
+  int shape_ = 0;
+  const Workspace* workspace_ = nullptr;
+  const Footprint* footprint_ = nullptr;
+  const Footprint* end_ = nullptr;
+  const std::byte* piece_ = nullptr;
+  std::array<int64_t, kMaxTileAxes + 1> steps_left_;
+};
+
+}  // namespace strided::cpu
