@@ -45,6 +45,10 @@ INLINE long item_offset(constant Arguments& args, uint row, uint column) {
 
 template <int I>
 INLINE uint load_bits(const device uchar* at) {
+  if (Operand<I>::kIsMisaligned) {
+    const uint lower = uint(at[1]) << 8 | at[0];
+    return Operand<I>::kIsHalf ? lower : uint(at[3]) << 24 | uint(at[2]) << 16 | lower;
+  }
   return Operand<I>::kIsHalf ? uint(*(const device u16*)at) : *(const device uint*)at;
 }
 

@@ -68,6 +68,7 @@ void declare_operand(std::ostream& text, int slot, const Matrices& operand, int 
   text << "#define ACCESS_" << slot << (operand.reused || slot == kOutSlot ? "\n" : " const\n");
   text << "template <> struct Operand<" << slot << "> { enum { kIsGiven = " << given
        << ", kIsHalf = " << (dtype.size() == 2) << ", kIsBrain = " << (dtype == mx::bfloat16)
+       << ", kIsMisaligned = " << (operand.offset_bytes % dtype.size() != 0)
        << ", kHasRows = " << (slot < 2 || down != 0)
        << ", kHasColumns = " << (slot < 2 || across != 0) << ", kRunsInward = " << runs_inward
        << ", kHasWholeQuads = " << whole_quads << " }; };\n";
