@@ -59,7 +59,8 @@ find_package(nanobind CONFIG REQUIRED PATHS "${nanobind_folder}/cmake" NO_DEFAUL
 
 file(GLOB graph_sources CONFIGURE_DEPENDS src/graph/*.cpp)
 nanobind_add_module(_ext NB_STATIC NB_SUPPRESS_WARNINGS NOMINSIZE NB_DOMAIN mlx src/bindings.cpp
-                    src/gpu/kernel.cpp src/gpu/product_kernel.cpp src/gpu/source.cpp ${graph_sources})
+                    src/gpu/kernel.cpp src/gpu/product_gradient.cpp src/gpu/product_kernel.cpp
+                    src/gpu/source.cpp ${graph_sources})
 target_include_directories(_ext PRIVATE "${CMAKE_BINARY_DIR}/generated")
 target_link_libraries(_ext PRIVATE strided_cpu strided_device strided_plan mlx)
 set_property(SOURCE src/bindings.cpp PROPERTY COMPILE_DEFINITIONS STRIDED_GPU_DEVICE="${STRIDED_GPU_DEVICE}")

@@ -184,6 +184,36 @@ def test_the_kernel_across_tiles_and_panels(shapes, op, dtype):
         assert_close(got, [to_numpy(x) for x in want], 2e-3 if dtype == "float32" else 2**-7)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_misaligned_operands(dtype):
+    def misaligned(x):
+        raw = np.frombuffer(b"." + to_numpy(x).astype(dtype).tobytes(), np.uint8)
+        return ready(to_mlx(raw)[1:].view(x.dtype).reshape(x.shape))
+
+    arrays = operands(SHAPES[0], dtype)
+    a, b, bias = map(misaligned, arrays)
+    want = (to_numpy(arrays[0]) @ to_numpy(arrays[1]) + to_numpy(arrays[2])).max(-1)
+    assert_close(ms.matmul_reduce(a, b, "max", -1, bias=bias), want, 2**-8)
+
+
+def test_third_and_mixed_derivatives():
+    a, b = operands(SHAPES[0][:2])
+
+    def derivatives(f):
+        def slope(g):
+            return mx.grad(lambda a: mx.sin(g(a)).sum())
+
+        def tangent(b):
+            return mx.jvp(lambda a: f(a, b), [a], [a])[1][0].sum()
+
+        return [slope(slope(slope(lambda a: f(a, b))))(a), mx.grad(tangent)(b)]
+
+    got = derivatives(lambda a, b: ms.matmul_reduce(a, b, "logsumexp", -1))
+    with mx.stream(mx.cpu):
+        want = derivatives(lambda a, b: mx.log(mx.exp(a @ b).sum(-1)))
+    assert_close(got, want, 2e-2)  # CUDA multiplies in TF32
+
+
 @pytest.mark.skipif(_ext.backend() == "emulator", reason="too large for the emulator")
 @pytest.mark.parametrize("op", ["sum", "max", "logsumexp"])
 def test_the_product_is_not_held(op):

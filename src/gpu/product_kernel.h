@@ -44,4 +44,7 @@ void store_product(const Product& product, const Matrices& out, const mx::Stream
 void fold_product(const Product& product, Fold fold, const mx::array& out,
                   const mx::Stream& stream);
 
+// Stores `whole` times the transpose of its b, summed to the shape of `out`.
+void store_gradient(const Product& whole, const mx::array& out, const mx::Stream& stream);
+
 }  // namespace strided::gpu

@@ -69,10 +69,9 @@ std::pair<std::vector<mx::array>, std::vector<int>> batch_map(Op op, std::vector
 
 }  // namespace
 
-std::vector<mx::array> replay_vjp(const Region& region, const std::vector<mx::array>& primals,
-                                  const mx::array& cotangent, const std::vector<int>& argnums,
-                                  const mx::array& output, const mx::Stream& stream) {
-  const mx::array root = replay(region, primals, stream);
+std::vector<mx::array> vjp_of(const mx::array& root, const std::vector<mx::array>& primals,
+                              const mx::array& cotangent, const std::vector<int>& argnums,
+                              const mx::Stream& stream, const std::optional<Computed>& computed) {
   const std::vector<mx::array> nodes = nodes_between(primals, root);
   std::unordered_set<std::uintptr_t> active;
   for (const int argnum : argnums) active.insert(primals[argnum].id());
@@ -80,22 +79,14 @@ std::vector<mx::array> replay_vjp(const Region& region, const std::vector<mx::ar
     if (!blocks_derivatives(node) && !inputs_in(active, node).empty()) active.insert(node.id());
   }
 
-  // The real output saves computing it again. A reduction's rule compares its output with its
-  // operand, though, and only values from one replay are sure to be equal.
-  const mx::array* last = &root;
-  for (int i = region.root_number(); region.nodes()[i].kind == NodeKind::Contiguous;
-       i = region.nodes()[i].args[0]) {
-    last = last->inputs().data();
-  }
   Values cotangents{{root.id(), cotangent}};
   for (auto node = nodes.rbegin(); node != nodes.rend(); ++node) {
     if (!active.contains(node->id()) || !cotangents.contains(node->id())) continue;
     const std::vector<int> positions = inputs_in(active, *node);
-    const std::optional<Meaning> meaning = meaning_of(*node);
-    const bool reuses = node->id() == last->id() && meaning && meaning->kind != NodeKind::Reduce;
+    const bool reuses = computed && node->id() == computed->node.id();
     const std::vector<mx::array> results =
         node->primitive().vjp(node->inputs(), {take_or_zeros(cotangents, *node, stream)}, positions,
-                              {reuses ? output : *node});
+                              {reuses ? computed->value : *node});
     for (size_t i = 0; i < positions.size(); ++i) {
       const auto [sum, first] = cotangents.emplace(node->inputs()[positions[i]].id(), results[i]);
       if (!first) sum->second = mx::add(sum->second, results[i], stream);
@@ -110,10 +101,9 @@ std::vector<mx::array> replay_vjp(const Region& region, const std::vector<mx::ar
   return gradients;
 }
 
-std::vector<mx::array> replay_jvp(const Region& region, const std::vector<mx::array>& primals,
-                                  const std::vector<mx::array>& tangents,
-                                  const std::vector<int>& argnums, const mx::Stream& stream) {
-  const mx::array root = replay(region, primals, stream);
+mx::array jvp_of(const mx::array& root, const std::vector<mx::array>& primals,
+                 const std::vector<mx::array>& tangents, const std::vector<int>& argnums,
+                 const mx::Stream& stream) {
   Values known;
   for (size_t i = 0; i < argnums.size(); ++i) known.emplace(primals[argnums[i]].id(), tangents[i]);
   for (const mx::array& node : nodes_between(primals, root)) {
@@ -124,7 +114,24 @@ std::vector<mx::array> replay_jvp(const Region& region, const std::vector<mx::ar
     for (const int position : positions) args.push_back(known.at(node.inputs()[position].id()));
     known.emplace(node.id(), node.primitive().jvp(node.inputs(), args, positions)[0]);
   }
-  return {take_or_zeros(known, root, stream)};
+  return take_or_zeros(known, root, stream);
+}
+
+std::vector<mx::array> replay_vjp(const Region& region, const std::vector<mx::array>& primals,
+                                  const mx::array& cotangent, const std::vector<int>& argnums,
+                                  const mx::array& output, const mx::Stream& stream) {
+  const mx::array root = replay(region, primals, stream);
+  // The real output saves computing it again. A reduction's rule compares its output with its
+  // operand, though, and only values from one replay are sure to be equal.
+  const mx::array* last = &root;
+  for (int i = region.root_number(); region.nodes()[i].kind == NodeKind::Contiguous;
+       i = region.nodes()[i].args[0]) {
+    last = last->inputs().data();
+  }
+  const std::optional<Meaning> meaning = last->has_primitive() ? meaning_of(*last) : std::nullopt;
+  const bool reuses = meaning && meaning->kind != NodeKind::Reduce;
+  return vjp_of(root, primals, cotangent, argnums, stream,
+                reuses ? std::optional(Computed{*last, output}) : std::nullopt);
 }
 
 std::pair<std::vector<mx::array>, std::vector<int>> replay_vmap(

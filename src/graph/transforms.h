@@ -3,6 +3,7 @@
 // gradient of an outer transform.
 #pragma once
 
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -14,13 +15,24 @@ namespace strided {
 
 namespace mx = mlx::core;
 
+// A pending node whose value another array has.
+struct Computed {
+  mx::array node;
+  mx::array value;
+};
+
+// Through the stock nodes between `primals` and `root`.
+std::vector<mx::array> vjp_of(const mx::array& root, const std::vector<mx::array>& primals,
+                              const mx::array& cotangent, const std::vector<int>& argnums,
+                              const mx::Stream& stream,
+                              const std::optional<Computed>& computed = {});
+mx::array jvp_of(const mx::array& root, const std::vector<mx::array>& primals,
+                 const std::vector<mx::array>& tangents, const std::vector<int>& argnums,
+                 const mx::Stream& stream);
+
 std::vector<mx::array> replay_vjp(const Region& region, const std::vector<mx::array>& primals,
                                   const mx::array& cotangent, const std::vector<int>& argnums,
                                   const mx::array& output, const mx::Stream& stream);
-
-std::vector<mx::array> replay_jvp(const Region& region, const std::vector<mx::array>& primals,
-                                  const std::vector<mx::array>& tangents,
-                                  const std::vector<int>& argnums, const mx::Stream& stream);
 
 std::pair<std::vector<mx::array>, std::vector<int>> replay_vmap(
     const Region& region, const std::vector<mx::array>& inputs, const std::vector<int>& axes,
