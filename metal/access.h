@@ -20,9 +20,22 @@ struct Buffers {
   device uchar* stores[kStores];
 };
 
+// 32 bits in each half.
+struct Literal {
+  Index lower;
+  Index upper;
+};
+
+// The host passes a scalar's value if it has it: on CUDA, its memory is across the bus.
+struct Scalar {
+  Index is_given;
+  Literal value;
+};
+
 struct Common {
   Index origin[kOperands];
-  Index constants[2 * kConstants + 1];  // 32 bits in each, the lower half first
+  Scalar scalars[kScalars + (kScalars == 0)];
+  Literal constants[kConstants + (kConstants == 0)];
 };
 
 // Division by multiply and shift, exact for numerators whose top bit is clear.
@@ -32,12 +45,9 @@ struct Divisor {
   Index shift;
 };
 
-INLINE uint upper_half(uint a, uint b) { return mulhi(a, b); }
-INLINE ulong upper_half(ulong a, ulong b) { return multiply_high(a, b); }
-
 // Returns the remainder, and leaves the quotient in `n`.
 INLINE Index take_digit(thread Index& n, constant Divisor& divisor) {
-  const Index quotient = (upper_half(n, divisor.multiplier) + n) >> divisor.shift;
+  const Index quotient = (multiply_high(n, divisor.multiplier) + n) >> divisor.shift;
   const Index digit = n - quotient * divisor.value;
   n = quotient;
   return digit;
@@ -59,6 +69,14 @@ INLINE Offsets locate(constant Axis* axes, Index flat) {
   return offsets;
 }
 
+template <typename T>
+INLINE T load_unit(const device T* from, bool reads_ahead) {
+#ifdef DIALECT_HAS_READ_AHEAD
+  if (reads_ahead) return read_ahead(from);
+#endif
+  return *from;
+}
+
 // Neighbouring bytes, moved with the widest accesses that divide their count. The planner sees to
 // it that the address is aligned to those.
 template <int kBytes>
@@ -70,17 +88,17 @@ struct Chunk {
   };
   uint word[kWords + 3];  // the spare words keep the untaken branches below in bounds
 
-  INLINE void load(const device uchar* from) thread {
+  INLINE void load(const device uchar* from, bool reads_ahead) thread {
     UNROLL for (int i = 0; i < kUnits; ++i) {
       const int at = i * kUnit / 4;
       if (kUnit == 16) {
-        const uint4 v = ((const device uint4*)from)[i];
+        const uint4 v = load_unit((const device uint4*)from + i, reads_ahead);
         word[at] = v.x, word[at + 1] = v.y, word[at + 2] = v.z, word[at + 3] = v.w;
       } else if (kUnit == 8) {
         const uint2 v = ((const device uint2*)from)[i];
         word[at] = v.x, word[at + 1] = v.y;
       } else if (kUnit == 4) {
-        word[at] = ((const device uint*)from)[i];
+        word[at] = load_unit((const device uint*)from + i, reads_ahead);
       } else {
         put(kUnit, i, kUnit == 2 ? uint(((const device ushort*)from)[i]) : uint(from[i]));
       }
@@ -126,7 +144,7 @@ INLINE Bits load_item(thread const Buffers& buffers, Index offset) {
   if (Operand<I>::kIsMisaligned) {
     UNROLL for (int i = 0; i < Operand<I>::kBytes; ++i) item.put(1, i, from[i]);
   } else {
-    item.load(from);
+    item.load(from, Operand<I>::kReadsAhead != 0);
   }
   return item.get(Operand<I>::kBytes, 0);
 }
@@ -148,7 +166,7 @@ INLINE void load_run(thread const Buffers& buffers, thread const Offsets& at, In
   typedef Operand<I> Op;
   if (Op::kWays > 0) {
     Chunk<kCount * Op::kBytes*(Op::kWays > 0 ? Op::kWays : 1)> chunk;
-    chunk.load(buffers.loads[Op::kLeader] + at.of[Op::kLeader]);
+    chunk.load(buffers.loads[Op::kLeader] + at.of[Op::kLeader], Op::kReadsAhead != 0);
     UNROLL for (int v = 0; v < kCount; ++v) {
       into[v * kPitch].of[I] = chunk.get(Op::kBytes, v * Op::kWays + Op::kWay);
     }
@@ -190,13 +208,19 @@ struct Uniforms {
   ulong constants[kConstants + 1];
 };
 
+INLINE ulong bits_of(constant Literal& literal) {
+  return ulong(literal.upper) << 32 | literal.lower;
+}
+
 INLINE Uniforms load_uniforms(thread const Buffers& buffers, constant Common& common) {
   Uniforms uniforms = {};
-#define LOAD_SCALAR(I) uniforms.scalars.of[I] = load_item<I>(buffers, common.origin[I]);
+  constant Scalar* scalar = common.scalars;
+#define LOAD_SCALAR(I)                                                                      \
+  uniforms.scalars.of[I] = scalar->is_given != 0 ? Bits(bits_of(scalar->value))             \
+                                                 : load_item<I>(buffers, common.origin[I]); \
+  ++scalar;
   EACH_SCALAR(LOAD_SCALAR)
-  UNROLL for (int i = 0; i < kConstants; ++i) {
-    uniforms.constants[i] = ulong(common.constants[2 * i + 1]) << 32 | common.constants[2 * i];
-  }
+  UNROLL for (int i = 0; i < kConstants; ++i) uniforms.constants[i] = bits_of(common.constants[i]);
   return uniforms;
 }
 

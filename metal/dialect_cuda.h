@@ -1,7 +1,7 @@
 // The start of every kernel that NVRTC compiles: MSL's names, spelt in CUDA.
 
-// Templates test unsigned values for a sign, and a kernel uses few of the functions.
-#pragma nv_diag_suppress 177, 186, 514
+// Templates test unsigned values for a sign, and a kernel uses few of the functions and branches.
+#pragma nv_diag_suppress 128, 177, 186, 514
 
 #define INLINE __forceinline__
 #define UNROLL _Pragma("unroll")
@@ -14,10 +14,7 @@ typedef unsigned long ulong;
 
 template <typename To, typename From>
 INLINE To as_type(From from) {
-  static_assert(sizeof(To) == sizeof(From), "as_type keeps the size");
-  To to;
-  memcpy(&to, &from, sizeof(To));
-  return to;
+  return __builtin_bit_cast(To, from);
 }
 
 INLINE uint mulhi(uint a, uint b) { return __umulhi(a, b); }
@@ -27,11 +24,8 @@ enum class mem_flags { mem_threadgroup };
 INLINE void threadgroup_barrier(mem_flags) { __syncthreads(); }
 INLINE uint simd_shuffle_xor(uint value, ushort mask) { return __shfl_xor_sync(~0u, value, mask); }
 
-// The float overloads of CUDA's functions are the precise ones.
-namespace precise {
-using ::acos, ::acosh, ::asin, ::asinh, ::atan, ::atan2, ::atanh, ::cos, ::cosh, ::exp, ::exp2;
-using ::fmod, ::log, ::log10, ::log2, ::pow, ::rsqrt, ::sin, ::sinh, ::sqrt, ::tan, ::tanh;
-}  // namespace precise
+// The float overloads of CUDA's functions are the precise ones, so precise::exp is ::exp.
+#define precise
 
 INLINE float from_f16(ushort bits) {
   float x;
@@ -77,6 +71,55 @@ INLINE void multiply_block(float* upper_sums, float* lower_sums, uint4 front, ui
   }
 }
 #endif
+
+// Addresses in threadgroup memory are numbers. Hiding where the first comes from keeps the compiler
+// from finding it again, and adding it, at every access.
+INLINE uint address_of(uchar* storage) {
+  uint address = uint(__cvta_generic_to_shared(storage));
+  asm volatile("" : "+r"(address));
+  return address;
+}
+INLINE uchar* at_address(uchar*, uint address) { return (uchar*)__cvta_shared_to_generic(address); }
+
+#if __CUDA_ARCH__ >= 800
+#define DIALECT_HAS_READ_AHEAD
+// These also bring the bytes around into the last cache.
+INLINE uint read_ahead(const uint* from) {
+  uint v;
+  asm("ld.global.L2::256B.u32 %0, [%1];" : "=r"(v) : "l"(from));
+  return v;
+}
+
+INLINE uint4 read_ahead(const uint4* from) {
+  uint4 v;
+  asm("ld.global.L2::256B.v4.u32 {%0, %1, %2, %3}, [%4];"
+      : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w)
+      : "l"(from));
+  return v;
+}
+#endif
+
+// Copies an aligned chunk to threadgroup memory. It has arrived once finish_copies returns.
+template <int kBytes, bool kReadsAhead>
+INLINE void start_copy(uchar* to, const uchar* from) {
+#if __CUDA_ARCH__ >= 800
+#define COPY(HOW) \
+  asm volatile("cp.async." HOW " [%0], [%1], %2;" ::"r"(address), "l"(from), "n"(kBytes))
+  const uint address = uint(__cvta_generic_to_shared(to));
+  if constexpr (kBytes == 16 && kReadsAhead) COPY("cg.shared.global.L2::128B");
+  if constexpr (kBytes == 16 && !kReadsAhead) COPY("cg.shared.global");
+  if constexpr (kBytes < 16 && kReadsAhead) COPY("ca.shared.global.L2::128B");
+  if constexpr (kBytes < 16 && !kReadsAhead) COPY("ca.shared.global");
+#else
+  UNROLL for (int i = 0; i < kBytes / 4; ++i)((uint*)to)[i] = ((const uint*)from)[i];
+#endif
+}
+
+INLINE void finish_copies() {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.wait_all;" ::: "memory");
+#endif
+}
 
 // Within 1 ULP, for x in [1, 2].
 INLINE float rough_reciprocal(float x) {

@@ -28,5 +28,21 @@ using metal::threadgroup_barrier;
 INLINE float from_f16(ushort bits) { return float(as_type<half>(bits)); }
 INLINE ushort to_f16(float x) { return as_type<ushort>(half(x)); }
 
+// Addresses in threadgroup memory are numbers.
+INLINE uint address_of(threadgroup uchar*) { return 0; }
+INLINE threadgroup uchar* at_address(threadgroup uchar* storage, uint address) {
+  return storage + address;
+}
+
+// Copies an aligned chunk to threadgroup memory. It has arrived once finish_copies returns.
+template <int kBytes, bool kReadsAhead>
+INLINE void start_copy(threadgroup uchar* to, const device uchar* from) {
+  if (kBytes == 4) *(threadgroup uint*)to = *(const device uint*)from;
+  if (kBytes == 8) *(threadgroup uint2*)to = *(const device uint2*)from;
+  if (kBytes == 16) *(threadgroup uint4*)to = *(const device uint4*)from;
+}
+
+INLINE void finish_copies() {}
+
 // Within 2.5 ULP, for x in [1, 2].
 INLINE float rough_reciprocal(float x) { return metal::fast::divide(1.0f, x); }

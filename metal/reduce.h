@@ -115,12 +115,14 @@ INLINE void fetch_batch(thread const Buffers& buffers, constant Arguments& args,
   if (kPass > 1 && !still_held) load_batch<kPass, false>(buffers, args, lane, start);
 }
 
-INLINE void compute_item(thread Lane& lane, int b, int r, int v, thread Folds& terms) {
-  thread Element& element = lane.batch[b][r][v];
+// On a copy, so that the compiler drops the steps that a pass does not need before it unrolls them.
+INLINE Element compute_item(thread const Lane& lane, int b, int r, int v, thread Folds& terms) {
+  Element element = lane.batch[b][r][v];
 #define SPREAD(I) \
   if (Operand<I>::kFirstPass == 0) element.of[I] = lane.once[r].of[I];
   EACH_LOAD(SPREAD)
   compute(lane.uniforms, element, lane.folded[r], terms);
+  return element;
 }
 
 INLINE Bits exchange(int f, Bits value, uint distance) {
@@ -129,12 +131,13 @@ INLINE Bits exchange(int f, Bits value, uint distance) {
   return Bits(ulong(simd_shuffle_xor(uint(ulong(value) >> 32), ushort(distance))) << 32 | lower);
 }
 
-INLINE void join_lanes(constant Arguments& args, thread Lane& lane, int f,
+// Unless it is `for_all`, only the lanes of the first SIMD group get the result.
+INLINE void join_lanes(constant Arguments& args, thread Lane& lane, int f, bool for_all,
                        threadgroup Bits* storage) {
   const uint first = 1u << uint(args.lane_shift);
   const uint end = first << uint(args.lane_bits);
   uint distance = first;
-  for (; distance < min(end, uint(kSimdWidth)); distance *= 2) {
+  ROLLED for (; distance < min(end, uint(kSimdWidth)); distance *= 2) {
     UNROLL for (int r = 0; r < kRows; ++r) {
       thread Bits& own = lane.folded[r].of[f];
       own = combine(f, own, exchange(f, own, distance));
@@ -143,15 +146,16 @@ INLINE void join_lanes(constant Arguments& args, thread Lane& lane, int f,
   if (distance >= end) return;
   threadgroup_barrier(mem_flags::mem_threadgroup);  // the last join has been read
   UNROLL for (int r = 0; r < kRows; ++r) {
-    storage[r * kMaxThreads + lane.thread_index] = lane.folded[r].of[f];
+    storage[lane.thread_index * kRows + r] = lane.folded[r].of[f];
   }
   threadgroup_barrier(mem_flags::mem_threadgroup);
   const uint base = lane.thread_index & ~(end - distance);
-  UNROLL for (int r = 0; r < kRows; ++r) lane.folded[r].of[f] = storage[r * kMaxThreads + base];
-  for (uint other = distance; other < end; other += distance) {
+  if (!for_all && base != lane.thread_index) return;
+  UNROLL for (int r = 0; r < kRows; ++r) lane.folded[r].of[f] = storage[base * kRows + r];
+  ROLLED for (uint other = distance; other < end; other += distance) {
     UNROLL for (int r = 0; r < kRows; ++r) {
       thread Bits& own = lane.folded[r].of[f];
-      own = combine(f, own, storage[r * kMaxThreads + base + other]);
+      own = combine(f, own, storage[(base + other) * kRows + r]);
     }
   }
 }
@@ -189,7 +193,7 @@ INLINE void fold_pass(thread const Buffers& buffers, constant Arguments& args, t
   UNROLL for (int f = 0; f < kFolds; ++f) {
     if (pass_of(f) != kPass) continue;
     UNROLL for (int r = 0; r < kRows; ++r) lane.folded[r].of[f] = totals[r].value.of[f];
-    join_lanes(args, lane, f, storage);
+    join_lanes(args, lane, f, kStoresElements || kPass < kPasses, storage);
   }
 }
 
@@ -203,7 +207,9 @@ INLINE void store_elements(thread const Buffers& buffers, constant Arguments& ar
       if (run >= lane.end_run) continue;
       Folds unused;
       UNROLL for (int r = 0; r < kRows; ++r) {
-        UNROLL for (int v = 0; v < kRun; ++v) compute_item(lane, b, r, v, unused);
+        UNROLL for (int v = 0; v < kRun; ++v) {
+          lane.batch[b][r][v] = compute_item(lane, b, r, v, unused);
+        }
       }
       const Offsets run_at = locate<kReducedRank>(args.reduced, run);
 #define STORE_ELEMENTS(I) store_block<I, kRun>(buffers, args, lane, run_at, lane.batch[b][0]);

@@ -1,89 +1,152 @@
-// For one-pass reductions whose operands disagree on their order. A threadgroup takes one tile of
-// the kept axes, and goes through its share (the grid's y) of the tiles along the reduced ones.
+// For one-pass reductions whose operands disagree on their order or their alignment. A threadgroup
+// takes one tile of the kept axes, and every shares-th tile along the reduced ones.
 //
-// The patch holds all the tile's kept items, once for each of some reduced coordinates, and the
-// steps are along reduced axes. So each of a thread's kRun items has an accumulator of its own.
+// A row's lines are dealt out among `lanes` slots. Threads take the slots in turn, and keep their
+// totals at the start of threadgroup memory. With kWholeRows, a row is one slot in one tile, and is
+// stored at once.
 
-INLINE uint item_of(uint thread_index, int v) { return v * kThreads + thread_index; }
+struct Arguments {
+  Common common;
+  Index groups_x;
+  Divisor shares;
+  Index share_step[kOperands];
+  Index reduced_tiles;
+  Index lanes;
+  Grid kept;
+  Grid reduced;
+  BoxAxis<kLineColumns> rows[kRowRank];
+  Lines lines;
+  Copy copies[kStages + (kStages == 0)];
+};
 
-INLINE void fold_tile(thread const Buffers& buffers, constant Arguments& args,
-                      threadgroup uchar* storage, thread const Uniforms& uniforms,
-                      thread const Places& own, thread Total* totals) {
-  const Folds none = {};
-  ROLLED for (uint first = 0; first < uint(args.last.steps); first += kBatch) {
-    Element items[kBatch][kRun];
-    UNROLL for (int b = 0; b < kBatch; ++b) {
-      load_step(buffers, args, storage, own, args.last.step[first + b], items[b]);
-    }
-    UNROLL for (int v = 0; v < kRun; ++v) {
-      Folds of_batch = identities();
-      UNROLL for (int b = 0; b < kBatch; ++b) {
-        Folds terms;
-        compute(uniforms, items[b][v], none, terms);
-        const Index guard = own.of[v][kGuard] + args.last.step[first + b][kGuard];
-        if (passes(guard, args.guard_bits)) fold_into<1>(of_batch, terms, false);
-      }
-      add_batch<1>(totals[v], of_batch);
-    }
+// Each fold has a value for every slot, and a float sum has what it lost after that.
+INLINE threadgroup Bits* totals_of(threadgroup uchar* memory, uint slots, int f) {
+  int planes = 0;
+  UNROLL for (int earlier = 0; earlier < kFolds; ++earlier) {
+    if (earlier < f) planes += is_float_sum(earlier) ? 2 : 1;
+  }
+  return (threadgroup Bits*)memory + planes * slots;
+}
+
+INLINE void resume(threadgroup uchar* memory, uint slots, uint slot, thread Total& total) {
+  UNROLL for (int f = 0; f < kFolds; ++f) {
+    const threadgroup Bits* totals = totals_of(memory, slots, f);
+    total.value.of[f] = totals[slot];
+    if (is_float_sum(f)) total.lost[f] = as_type<float>(uint(totals[slots + slot]));
   }
 }
 
-// Halves the copies of the kept items until one is left, which the first items' threads then hold.
-INLINE void join_copies(constant Arguments& args, uint thread_index, int f, thread Total* totals,
-                        threadgroup Bits* storage) {
-  const uint kept = uint(args.kept_items);
-  for (uint copies = uint(args.last.patch_items) / kept; copies > 1; copies = (copies + 1) / 2) {
-    threadgroup_barrier(mem_flags::mem_threadgroup);  // the storage has been read
-    UNROLL for (int v = 0; v < kRun; ++v) storage[item_of(thread_index, v)] = totals[v].value.of[f];
+INLINE void suspend(threadgroup uchar* memory, uint slots, uint slot, thread const Total& total) {
+  UNROLL for (int f = 0; f < kFolds; ++f) {
+    threadgroup Bits* totals = totals_of(memory, slots, f);
+    totals[slot] = total.value.of[f];
+    if (is_float_sum(f)) totals[slots + slot] = as_type<uint>(total.lost[f]);
+  }
+}
+
+template <int kCount>
+INLINE void fold_steps(thread const Buffers& buffers, constant Lines& lines, Storage storage,
+                       thread const Uniforms& uniforms, thread const Place& place, bool is_first,
+                       thread Folds& batch) {
+  Element elements[kCount];
+  read_steps<kCount>(buffers, lines, storage, place, elements);
+  const Folds none = {};
+  UNROLL for (int k = 0; k < kCount; ++k) {
+    Folds terms;
+    compute(uniforms, elements[k], none, terms);
+    fold_into<1>(batch, terms, is_first && k == 0);
+  }
+}
+
+INLINE void fold_line(thread const Buffers& buffers, constant Lines& lines, Storage storage,
+                      thread const Uniforms& uniforms, uint edges, Place place,
+                      thread Total& total) {
+  Folds batch;
+  ROLLED for (; has_steps<kBatch>(lines, edges, place); advance<kBatch>(lines, place)) {
+    fold_steps<kBatch>(buffers, lines, storage, uniforms, place, true, batch);
+    add_batch<1>(total, batch);
+  }
+  batch = identities();
+  ROLLED for (; has_steps<1>(lines, edges, place); advance<1>(lines, place)) {
+    fold_steps<1>(buffers, lines, storage, uniforms, place, false, batch);
+  }
+  add_batch<1>(total, batch);
+}
+
+// The steps after the folds need only the loads that have one item for each row. None is staged.
+INLINE void store_row(thread const Buffers& buffers, constant Arguments& args,
+                      thread const Uniforms& uniforms, thread const Place& row, Index share,
+                      thread const Folds& folded) {
+  Element element = {};
+#define LOAD_FOR_ROW(I) \
+  if (Operand<I>::kStage < 0) element.of[I] = load_item<I>(buffers, row.of[I]);
+  EACH_LOAD(LOAD_FOR_ROW)
+  Folds unused;
+  compute(uniforms, element, folded, unused);
+#define STORE(I) store_item<I>(buffers, row.of[I] + share * args.share_step[I], element.of[I]);
+  EACH_STORE(STORE)
+}
+
+// Halves the lanes until one is left. A slot is always written by the same thread.
+INLINE void join_lanes(threadgroup uchar* memory, uint rows, uint all_lanes, uint thread_index) {
+  ROLLED for (uint lanes = all_lanes; lanes > 1; lanes = (lanes + 1) / 2) {
     threadgroup_barrier(mem_flags::mem_threadgroup);
-    UNROLL for (int v = 0; v < kRun; ++v) {
-      const uint other = item_of(thread_index, v) + (copies + 1) / 2 * kept;
-      thread Bits& value = totals[v].value.of[f];
-      if (other < copies * kept) value = combine(f, value, storage[other]);
+    ROLLED for (uint slot = thread_index; slot < lanes / 2 * rows; slot += kThreads) {
+      UNROLL for (int f = 0; f < kFolds; ++f) {
+        threadgroup Bits* totals = totals_of(memory, all_lanes * rows, f);
+        totals[slot] = combine(f, totals[slot], totals[slot + (lanes + 1) / 2 * rows]);
+      }
     }
   }
 }
 
 INLINE void run_kernel(thread const Buffers& buffers, constant Arguments& args, uint3 group,
-                       uint3 place, threadgroup uchar* storage) {
-  const Index kept_tile = Index(group.z) * args.groups_x + group.x;
-  if (kept_tile >= args.kept_tiles) return;
+                       uint3 in_group, threadgroup uchar* memory) {
+  Index kept_tile = Index(group.z) * args.groups_x + group.x;
+  const Index share = take_digit(kept_tile, args.shares);
+  Tile kept = first_tile(args.common);
+  if (!move_to(args.kept, kept_tile, kept)) return;
   const Uniforms uniforms = load_uniforms(buffers, args.common);
-  Places in_patch;
-  Total totals[kRun];
-  UNROLL for (int v = 0; v < kRun; ++v) {
-    place_in_patch(args.last, item_of(place.x, v), in_patch.of[v]);
-    totals[v] = {identities(), {}};
+  const Storage storage = {memory, address_of(memory), args.copies};
+  const Box<kRowRank> rows = box_of<kRowRank>(args.rows, kept.edges);
+  const uint lanes = kWholeRows ? 1 : uint(args.lanes);
+  const uint slots = rows.size * lanes;
+  const Total nothing = {identities(), {}};
+  ROLLED for (uint slot = in_group.x; !kWholeRows && slot < slots; slot += kThreads) {
+    suspend(memory, slots, slot, nothing);
   }
 
-  // A share with no tiles goes through the last one for its places, and keeps nothing.
-  const Index first = group.y * args.tiles_in_share;
-  const Index end = min(first + args.tiles_in_share, args.reduced_tiles);
-  Places own;
-  ROLLED for (Index tile = min(first, end - 1); tile < end; ++tile) {
-    Index origin[kFinalColumns];
-    find_tile(args, kept_tile * args.reduced_tiles + tile, origin);
-    if (tile > first)
-      threadgroup_barrier(mem_flags::mem_threadgroup);  // the last tile has been read
-    stage_tile(buffers, args, origin, place.x, storage);
-    UNROLL for (int v = 0; v < kRun; ++v) {
-      UNROLL for (int i = 0; i < kFinalColumns; ++i) own.of[v][i] = in_patch.of[v][i] + origin[i];
+  ROLLED for (Index number = share; number < args.reduced_tiles; number += args.shares.value) {
+    Tile tile = kept;
+    if (!kWholeRows) move_to(args.reduced, number, tile);
+    if (number != share) threadgroup_barrier(mem_flags::mem_threadgroup);  // the last tile is read
+    stage_tile(buffers, storage, tile, in_group.x);
+    const Box<kLineRank> starts = box_of<kLineRank>(args.lines.starts, tile.edges);
+    ROLLED for (uint slot = in_group.x; slot < slots; slot += kThreads) {
+      Place row = first_place(storage, tile);
+      const uint lane = add_place<!kWholeRows>(args.rows, rows, slot, row.of);
+      Total total = nothing;
+      if (!kWholeRows) resume(memory, slots, slot, total);
+      ROLLED for (uint line = lane; line < starts.size; line += lanes) {
+        Place place = row;
+        add_place<false>(args.lines.starts, starts, line, place.of);
+        fold_line(buffers, args.lines, storage, uniforms, tile.edges, place, total);
+      }
+      if (kWholeRows) {
+        store_row(buffers, args, uniforms, row, share, total.value);
+      } else {
+        suspend(memory, slots, slot, total);
+      }
     }
-    threadgroup_barrier(mem_flags::mem_threadgroup);
-    if (tile >= first) fold_tile(buffers, args, storage, uniforms, own, totals);
+    if (kWholeRows) return;
   }
-  UNROLL for (int f = 0; f < kFolds; ++f)
-      join_copies(args, place.x, f, totals, (threadgroup Bits*)storage);
 
-  Element rows[kRun] = {};
-#define LOAD_FOR_ROW(I) load_direct<I>(buffers, own, args.last.step[0], rows);
-  EACH_DIRECT_LOAD(LOAD_FOR_ROW)
-  UNROLL for (int v = 0; v < kRun; ++v) {
-    if (item_of(place.x, v) >= args.kept_items || !passes(own.of[v][kGuard], args.kept_guard_bits))
-      continue;
-    Folds unused;
-    compute(uniforms, rows[v], totals[v].value, unused);
-#define STORE(I) store_item<I>(buffers, own.of[v][I] + group.y * args.share_step[I], rows[v].of[I]);
-    EACH_STORE(STORE)
+  join_lanes(memory, rows.size, lanes, in_group.x);
+  ROLLED for (uint slot = in_group.x; slot < rows.size; slot += kThreads) {
+    Place row = first_place(storage, kept);
+    add_place<false>(args.rows, rows, slot, row.of);
+    Total total;
+    resume(memory, slots, slot, total);
+    store_row(buffers, args, uniforms, row, share, total.value);
   }
 }

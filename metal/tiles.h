@@ -1,45 +1,47 @@
-// For maps whose operands disagree on the inner axis: one tile for each threadgroup.
+// For maps whose operands disagree on their order or their alignment. A threadgroup copies one tile
+// of the staged loads in, computes, and copies a staged store out.
 
-template <int I>
-INLINE void store_direct(thread const Buffers& buffers, thread const Places& own,
-                         constant Index* step, bool is_own, thread const Element* run) {
-  enum { kItems = Operand<I>::kWays > 0 ? int(kRun) : 1 };
-  UNROLL for (int v = 0; v < kRun; v += kItems) {
-    Chunk<kItems * Operand<I>::kBytes> chunk;
-    UNROLL for (int i = 0; i < kItems; ++i) chunk.put(Operand<I>::kBytes, i, run[v + i].of[I]);
-    device uchar* to = buffers.stores[I - kLoads] + own.of[v][I] + step[I];
-    if (is_own) chunk.store(to);
+struct Arguments {
+  Common common;
+  Index groups_x;
+  Grid grid;
+  Lines lines;
+  Copy copies[kStages + (kStages == 0)];
+};
+
+template <int kCount>
+INLINE void map_steps(thread const Buffers& buffers, constant Lines& lines, Storage storage,
+                      thread const Uniforms& uniforms, uint edges, thread Place& place) {
+  ROLLED for (; has_steps<kCount>(lines, edges, place); advance<kCount>(lines, place)) {
+    Element elements[kCount];
+    read_steps<kCount>(buffers, lines, storage, place, elements);
+    UNROLL for (int k = 0; k < kCount; ++k) {
+      compute(uniforms, elements[k]);
+#define WRITE(I) \
+  write_item<I>(buffers, storage, place.of[I] + k * lines.step[I], elements[k].of[I]);
+      EACH_STORE(WRITE)
+    }
   }
 }
 
 INLINE void run_kernel(thread const Buffers& buffers, constant Arguments& args, uint3 group,
-                       uint3 place, threadgroup uchar* storage) {
-  const Index tile = Index(group.z) * args.groups_x + group.x;
-  if (tile >= args.kept_tiles) return;
-  Index origin[kFinalColumns];
-  find_tile(args, tile, origin);
-  stage_tile(buffers, args, origin, place.x, storage);
-
+                       uint3 in_group, threadgroup uchar* memory) {
+  Tile tile = first_tile(args.common);
+  if (!move_to(args.grid, Index(group.z) * args.groups_x + group.x, tile)) return;
   const Uniforms uniforms = load_uniforms(buffers, args.common);
-  Places own;
-  UNROLL for (int v = 0; v < kRun; ++v) {
-    place_in_patch(args.last, place.x * kRun + v, own.of[v]);
-    UNROLL for (int i = 0; i < kFinalColumns; ++i) own.of[v][i] += origin[i];
-  }
-  if (kStages > 0) threadgroup_barrier(mem_flags::mem_threadgroup);
-  if (place.x * kRun >= args.last.patch_items) return;
+  const Storage storage = {memory, address_of(memory), args.copies};
+  stage_tile(buffers, storage, tile, in_group.x);
 
-  ROLLED for (uint first = 0; first < uint(args.last.steps); first += kBatch) {
-    Element runs[kBatch][kRun];
-    UNROLL for (int b = 0; b < kBatch; ++b) {
-      load_step(buffers, args, storage, own, args.last.step[first + b], runs[b]);
-    }
-    UNROLL for (int b = 0; b < kBatch; ++b) {
-      constant Index* step = args.last.step[first + b];
-      UNROLL for (int v = 0; v < kRun; ++v) compute(uniforms, runs[b][v]);
-      const bool is_own = passes(own.of[0][kGuard] + step[kGuard], args.guard_bits);
-#define STORE(I) store_direct<I>(buffers, own, step, is_own, runs[b]);
-      EACH_STORE(STORE)
-    }
+  const Box<kLineRank> starts = box_of<kLineRank>(args.lines.starts, tile.edges);
+  ROLLED for (uint line = in_group.x; line < starts.size; line += kThreads) {
+    Place place = first_place(storage, tile);
+    add_place<false>(args.lines.starts, starts, line, place.of);
+    map_steps<kBatch>(buffers, args.lines, storage, uniforms, tile.edges, place);
+    if (kBatch > 1) map_steps<1>(buffers, args.lines, storage, uniforms, tile.edges, place);
   }
+
+#define COPY_OUT(I)                                \
+  threadgroup_barrier(mem_flags::mem_threadgroup); \
+  store_tile<I>(buffers, storage, tile, in_group.x);
+  EACH_STAGED_STORE(COPY_OUT)
 }

@@ -97,7 +97,8 @@ std::string compile(const std::string& source, const mx::Stream& stream) {
   const std::string architecture = "--gpu-architecture=sm_" +
                                    std::to_string(attribute(kMajor, stream)) +
                                    std::to_string(attribute(kMinor, stream));
-  const std::array options{architecture.c_str(), "--std=c++17", "-default-device", "--fmad=false"};
+  const std::array options{architecture.c_str(), "--std=c++17", "-default-device", "--fmad=false",
+                           "--minimal"};
   void* program = nullptr;
   check(api().create_program(&program, source.c_str(), "strided.cu", 0, nullptr, nullptr),
         "nvrtcCreateProgram");

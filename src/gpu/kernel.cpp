@@ -19,12 +19,20 @@ struct Kernel {
     int64_t offset_bytes;
     bool written;
   };
+  struct Scalar {
+    int buffer;
+    int64_t offset_bytes;
+    int bytes;
+    size_t first_word;  // of the arguments
+  };
   struct Launch {
     Pipeline pipeline;
     std::vector<Slot> slots;
     std::vector<std::byte> arguments;
     std::array<uint32_t, 3> groups;
     std::array<uint32_t, 2> threads;
+    bool wide;
+    std::vector<Scalar> scalars;
   };
   KernelKind kind;
   int64_t scratch_bytes;
@@ -32,6 +40,9 @@ struct Kernel {
 };
 
 namespace {
+
+// On CUDA, MLX keeps a buffer this small in host memory. Reading a larger one would move it there.
+constexpr size_t kMaxHostBytes = 8;
 
 constinit std::atomic<int64_t> built = 0;
 
@@ -56,14 +67,44 @@ Kernel::Launch finish(const GpuLaunch& planned, const mx::Stream& stream) {
       {},
       planned.wide ? pack<uint64_t>(planned.arguments) : pack<uint32_t>(planned.arguments),
       {narrow(planned.groups[0]), narrow(planned.groups[1]), narrow(planned.groups[2])},
-      {narrow(planned.threads[0]), narrow(planned.threads[1])}};
+      {narrow(planned.threads[0]), narrow(planned.threads[1])},
+      planned.wide};
   const Loop& loop = planned.loop;
+  size_t word = loop.operand_count();
   for (int i = 0; i < loop.operand_count(); ++i) {
-    if (loop.operand(i).buffer == kNoBuffer) continue;
-    launch.slots.push_back(
-        {loop.operand(i).buffer, planned.bound_offsets[i], i >= std::ssize(loop.loads)});
+    const Operand& operand = loop.operand(i);
+    if (operand.buffer != kNoBuffer)
+      launch.slots.push_back(
+          {operand.buffer, planned.bound_offsets[i], i >= std::ssize(loop.loads)});
+    if (!planned.access[i].scalar) continue;
+    if (operand.buffer >= 0)
+      launch.scalars.push_back(
+          {operand.buffer, operand.offset_bytes, item_bytes(operand.type), word});
+    word += kScalarWords;
   }
   return launch;
+}
+
+// The launch's arguments, with the value of each scalar that no work in flight can still write.
+std::span<const std::byte> with_scalars(const Kernel::Launch& launch,
+                                        const std::vector<mx::array>& inputs) {
+  if (launch.scalars.empty()) return launch.arguments;
+  thread_local std::vector<std::byte> arguments;
+  arguments = launch.arguments;
+  const size_t word_bytes = launch.wide ? 8 : 4;
+  for (const Kernel::Scalar& scalar : launch.scalars) {
+    const mx::array& input = inputs[scalar.buffer];
+    if (input.status() != mx::array::Status::available || input.buffer_size() > kMaxHostBytes)
+      continue;
+    uint64_t bits = 0;
+    mx::allocator::Buffer buffer = input.buffer();
+    std::memcpy(&bits, static_cast<const std::byte*>(buffer.raw_ptr()) + scalar.offset_bytes,
+                scalar.bytes);
+    const std::array<uint64_t, kScalarWords> words{1, bits & 0xffffffff, bits >> 32};
+    for (size_t i = 0; i < words.size(); ++i)
+      std::memcpy(&arguments[(scalar.first_word + i) * word_bytes], &words[i], word_bytes);
+  }
+  return arguments;
 }
 
 mx::array make_scratch(int64_t bytes, const mx::Stream& stream) {
@@ -92,8 +133,7 @@ Pipeline cached_pipeline(const std::string& identity, const std::function<std::s
   } catch (const std::runtime_error& error) {
     throw std::runtime_error(
         "[mlx_strided] the device's compiler rejected a kernel. Please report this; until it is "
-        "fixed, "
-        "MLX_STRIDED_DISABLE=1 leaves all ops to MLX.\n" +
+        "fixed, MLX_STRIDED_DISABLE=1 leaves all ops to MLX.\n" +
         std::string(error.what()));
   }
 }
@@ -138,7 +178,9 @@ void run(std::span<const std::shared_ptr<const Kernel>> kernels,
         bindings.push_back(
             {buffer == kScratchBuffer && scratch ? &*scratch : array, offset_bytes, written});
       }
-      encode({launch.pipeline, bindings, launch.arguments, launch.groups, launch.threads}, stream);
+      encode(
+          {launch.pipeline, bindings, with_scalars(launch, inputs), launch.groups, launch.threads},
+          stream);
     }
     if (scratch) keep_alive(*scratch, stream);
   }

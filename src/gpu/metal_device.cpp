@@ -20,7 +20,7 @@ std::string library_name(const std::string& source) {
 // Metal drops the high bits of an axis's thread count, which would leave results unwritten.
 void check_axis(uint64_t groups, uint64_t threads) {
   if (groups * threads > std::numeric_limits<uint32_t>::max()) {
-    throw std::runtime_error("[mlx_strided] A Metal grid axis holds under 2^32 threads, got " +
+    throw std::runtime_error("[mlx_strided] a Metal grid axis must hold under 2^32 threads, got " +
                              std::to_string(groups * threads) + ".");
   }
 }
@@ -52,7 +52,7 @@ Pipeline build(const std::string& source, const mx::Stream& stream) {
   auto* library = device.get_library(library_name(source), options, [&] { return source; });
   auto* state = device.get_kernel(kEntryPoint, library);
   if (state->threadExecutionWidth() != kSimdWidth) {
-    throw std::runtime_error("The kernels need SIMD groups of " + std::to_string(kSimdWidth) +
+    throw std::runtime_error("[mlx_strided] a SIMD group must have " + std::to_string(kSimdWidth) +
                              " threads, got " + std::to_string(state->threadExecutionWidth()) +
                              ".");
   }

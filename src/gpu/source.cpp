@@ -52,9 +52,9 @@ std::string declarations(const GpuLaunch& launch) {
   const int loads = static_cast<int>(loop.loads.size());
   Text text;
   text << "typedef " << (launch.wide ? "ulong" : "uint") << " Index;\n"
-
        << "typedef " << (carrier_bytes(loop) == 8 ? "ulong" : "uint") << " Bits;\n"
        << "enum { kLoads = " << loads << ", kStores = " << loop.stores.size()
+       << ", kScalars = " << launch.scalar_count()
        << ", kConstants = " << loop.body.constants.size()
        << ", kFolds = " << fold_steps(loop.body).size();
   for (const auto& [name, size] : launch.sizes) text << ", " << name << " = " << size;
@@ -65,20 +65,21 @@ std::string declarations(const GpuLaunch& launch) {
          << "> { enum { kBytes = " << item_bytes(loop.operand(i).type)
          << ", kIsPosition = " << (loop.operand(i).buffer == kNoBuffer)
          << ", kIsMisaligned = " << access.misaligned << ", kIsRepeated = " << access.repeated
-         << ", kWays = " << access.ways << ", kWay = " << access.way
-         << ", kLeader = " << access.leader << ", kStage = " << access.stage
-         << ", kStageRun = " << access.stage_run << ", kIsSwizzled = " << access.swizzled
-         << ", kTileStart = " << access.tile_start_bytes << ", kRunsAcross = " << access.runs_across
-         << ", kFirstPass = " << access.first_pass << " }; };\n";
+         << ", kReadsAhead = " << access.reads_ahead << ", kWays = " << access.ways
+         << ", kWay = " << access.way << ", kLeader = " << access.leader
+         << ", kStage = " << access.stage << ", kChunk = " << access.chunk_bytes
+         << ", kIsRagged = " << access.ragged << ", kCopyRank = " << access.copy_rank
+         << ", kRunsAcross = " << access.runs_across << ", kFirstPass = " << access.first_pass
+         << " }; };\n";
   }
   const auto all = [](int) { return true; };
   const auto is_scalar = [&](int i) { return launch.access[i].scalar; };
   write_each(text, "SCALAR", 0, loads, is_scalar);
   write_each(text, "LOAD", 0, loads, [&](int i) { return !is_scalar(i); });
   write_each(text, "STORE", loads, loop.operand_count(), all);
-  write_each(text, "STAGED_LOAD", 0, loads, [&](int i) { return launch.access[i].stage >= 0; });
-  write_each(text, "DIRECT_LOAD", 0, loads,
-             [&](int i) { return launch.access[i].stage < 0 && !is_scalar(i); });
+  const auto is_staged = [&](int i) { return launch.access[i].stage >= 0; };
+  write_each(text, "STAGED_LOAD", 0, loads, is_staged);
+  write_each(text, "STAGED_STORE", loads, loop.operand_count(), is_staged);
   write_each(text, "PASS", 1, schedule(loop).passes + 1, all);
   return text.str();
 }
@@ -138,8 +139,7 @@ void write_folds(Text& text, const Loop& loop) {
   const Schedule when = schedule(loop);
   write("int pass_of(int f)", [&](int number, const Step&) { return when.pass[number]; });
   write("bool is_wide(int f)", [](int, const Step& step) { return item_bytes(step.type) == 8; });
-  write("bool is_float_sum(int f)",
-        [](int, const Step& step) { return step.op == Op::Add && step.type == Type::F32; });
+  write("bool is_float_sum(int f)", [](int, const Step& step) { return is_float_sum(step); });
   write("Bits identity(int f)", [](int, const Step& step) {
     return "Bits(" + std::to_string(identity_bits(step.op, step.type)) + "ul)";
   });
@@ -228,11 +228,11 @@ Specialisation specialise(const GpuLaunch& launch, Dialect dialect) {
 
 std::string kernel_source(const GpuLaunch& launch, const Specialisation& pieces, Dialect dialect) {
   using namespace metal_text;
-  constexpr std::array<std::array<const char*, 3>, 4> kSkeletons{
-      {{rows, "", ""},
-       {tile_sweeps, tiles, ""},
-       {folds, reduce, ""},
-       {folds, tile_sweeps, tile_folds}}};
+  constexpr std::array<std::array<const char*, 4>, 4> kSkeletons{
+      {{rows, "", "", ""},
+       {tile_boxes, tile_storage, tiles, ""},
+       {folds, reduce, "", ""},
+       {folds, tile_boxes, tile_storage, tile_folds}}};
   const bool has_functions = std::ranges::any_of(launch.loop.body.steps, is_costly);
   Text text;
   text << (dialect == Dialect::Metal ? metal_text::dialect_metal : metal_text::dialect_cuda)

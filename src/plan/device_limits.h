@@ -14,6 +14,9 @@ struct DeviceLimits {
   int64_t max_groups_yz = 65535;
   // Threadgroups that keep the whole device busy. A reduction with fewer is split.
   int64_t busy_groups = 1024;
+  // A smaller loop takes no longer than its launch. It gets a kernel that serves other extents too,
+  // so that a growing length compiles no more.
+  int64_t min_items_for_own_kernel = int64_t{1} << 18;
 };
 
 }  // namespace strided

@@ -13,6 +13,17 @@ constexpr int64_t kMaxNarrowBytes = (int64_t{1} << 32) - 1;
 constexpr int64_t kBulkyShare = 16;
 constexpr int64_t kMaxWays = 8;
 
+// A smaller load is likely to be in the cache already.
+constexpr int64_t kMinBytesToReadAhead = int64_t{16} << 20;
+
+// Nearly all that lies near an item of such a load is read too.
+bool fills_its_span(const Loop& loop, const Operand& load) {
+  const int64_t bytes = loop.items(load) * item_bytes(load.type);
+  if (load.buffer == kNoBuffer || bytes < kMinBytesToReadAhead) return false;
+  const Span span = span_of(load, loop.extents);
+  return span.end - span.begin <= bytes + bytes / 8;
+}
+
 // The operands that fill the gaps of `operand` along `axis`, by address; empty if some are missing.
 std::vector<int> find_ways(const Loop& loop, int operand, int64_t ways) {
   const Operand& own = loop.operand(operand);
@@ -50,16 +61,18 @@ GpuLaunch begin_launch(Skeleton skeleton, Loop loop, bool force_wide) {
   for (int i = 0; i < bound.operand_count(); ++i) {
     const Operand& operand = bound.operand(i);
     const Span span = span_of(operand, bound.extents);
-    const int64_t start = operand.buffer == kNoBuffer ? 0 : span.begin & -int64_t{kMaxAccessBytes};
+    const int64_t start = operand.buffer == kNoBuffer ? 0 : span.begin & -kSectorBytes;
     launch.wide = launch.wide || span.end - start > kMaxNarrowBytes;
     launch.bound_offsets.push_back(start);
     push(launch, operand.offset_bytes - start);
     launch.access.push_back(access_along(bound, i, -1, 1));
   }
+  launch.arguments.resize(launch.arguments.size() +
+                          kScalarWords * std::max(launch.scalar_count(), 1));
   for (const uint64_t bits : bound.body.constants) {
     launch.arguments.insert(launch.arguments.end(), {bits & 0xffffffff, bits >> 32});
   }
-  push(launch, 0);
+  if (bound.body.constants.empty()) launch.arguments.insert(launch.arguments.end(), {0, 0});
   return launch;
 }
 
@@ -119,6 +132,7 @@ Access access_along(const Loop& loop, int operand, int axis, int run) {
   Access access{.leader = operand,
                 .misaligned = own.buffer != kNoBuffer && own.offset_bytes % size != 0};
   access.scalar = operand < std::ssize(loop.loads) && loop.items(own) == 1 && loop.rank() > 0;
+  access.reads_ahead = operand < std::ssize(loop.loads) && fills_its_span(loop, own);
   if (run == 1) return access;
   const int64_t ways = own.strides_bytes[axis] / size;
   access.repeated = own.strides_bytes[axis] == 0;

@@ -9,8 +9,13 @@
 
 namespace strided {
 
+inline constexpr int kWordBytes = 4;
 inline constexpr int kMaxAccessBytes = 16;
 inline constexpr int64_t kSectorBytes = 32;  // the least that a GPU moves
+// Steps times items in one thread. It bounds compile time and code size.
+inline constexpr int kMaxUnrolledSteps = 1024;
+// From this size, misaligned items are worth moving through a tile (benchmarks/sweep.py, H100).
+inline constexpr int64_t kMinItemsToRealign = int64_t{1} << 22;
 // Metal counts the threads along a grid axis in 32 bits.
 inline constexpr int64_t kMaxGroupsX = int64_t{1} << 23;
 

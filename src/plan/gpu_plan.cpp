@@ -11,21 +11,43 @@ namespace strided {
 namespace {
 
 // From this size a dense loop of odd length takes a second launch for its last few items, so that
-// the rest moves in whole accesses (benchmarks/dense.py, H100).
+// the rest moves in whole accesses (benchmarks/sizes.py, H100).
 constexpr int64_t kMinItemsForTail = int64_t{1} << 20;
 // Rows up to this length are written out as a map, which can also use tiles
 // (benchmarks/reductions.py, H100).
 constexpr int64_t kMaxUnrolledRow = 4;
-constexpr int64_t kMaxUnrolledRowForTiles = 8;
+// In tiles, each of a row's items is then staged apart. Folding in the tile is quicker past this
+// many, or twice as many bytes (benchmarks/sweep.py, H100).
+constexpr int64_t kMaxUnrolledStages = 4;
 // When rows are split into shares (`layouts` and benchmarks/reductions.py, H100).
 constexpr int kSplitBelowBusy = 3;  // a third of the reduce kernel's threads saturate memory
 constexpr int kBusyWaves = 4;       // so that the last wave is a small part of the time
 constexpr int kMinRoundsInShare = 2;
-// Partial results stay under 2% of the input, for 8-byte keys and 1-byte items too.
-constexpr int64_t kMinItemsInShare = 512;
+constexpr int64_t kMinInputForPartial = 64;  // so partial results stay under 2% of the input
 constexpr int64_t kMinBytesInTwoPassShare = 1000;
 // A shorter row is still in the cache when its second pass starts.
 constexpr int64_t kMinRoundsToShift = 4;
+
+bool stages_cheaply(const Loop& map) {
+  const bool has_bytes = std::ranges::all_of(
+      map.loads, [](const Operand& load) { return item_bytes(load.type) == 1; });
+  return std::ssize(map.loads) <= kMaxUnrolledStages * (has_bytes ? 2 : 1);
+}
+
+int64_t most_shares(const Loop& loop) {
+  int64_t input_bytes = 0;
+  for (const Operand& load : loop.loads) {
+    // Loads from one buffer may be the same items.
+    const bool is_first = &load == &*std::ranges::find(loop.loads, load.buffer, &Operand::buffer);
+    if (load.buffer != kNoBuffer && is_first)
+      input_bytes += loop.items(load) * item_bytes(load.type);
+  }
+  int64_t partial_bytes = 0;
+  for (const Step& step : loop.body.steps) {
+    if (step.kind == StepKind::Reduce) partial_bytes += item_bytes(step.type);
+  }
+  return input_bytes / loop.kept_size() / (partial_bytes * kMinInputForPartial);
+}
 
 class Planner {
  public:
@@ -34,9 +56,9 @@ class Planner {
 
   void add(const Loop& loop) {
     if (!loop.body.reduces()) return add_map(loop);
-    if (loop.kept_rank > 0 && loop.reduced_size() <= kMaxUnrolledRowForTiles) {
+    if (loop.kept_rank > 0 && loop.reduced_size() <= kMaxUnrolledRow) {
       const std::optional<Loop> map = unroll_rows(loop);
-      if (map && (loop.reduced_size() <= kMaxUnrolledRow || wants_tiles(*map))) {
+      if (map && (!wants_tiles(*map) || stages_cheaply(*map))) {
         add_map(*map);
         plan.launches.back().detail += ", each reduced row written out";
         return;
@@ -71,9 +93,8 @@ class Planner {
     const int64_t groups = whole.groups[0] * whole.groups[2];
     const bool tiled = whole.skeleton == Skeleton::TileFolds;
     if (groups * (tiled ? 1 : kSplitBelowBusy) >= limits_.busy_groups) return 1;
-    const int64_t shares =
-        std::min({ceil_div(kBusyWaves * limits_.busy_groups, groups),
-                  whole.rounds / kMinRoundsInShare, whole.loop.reduced_size() / kMinItemsInShare});
+    const int64_t shares = std::min({ceil_div(kBusyWaves * limits_.busy_groups, groups),
+                                     whole.rounds / kMinRoundsInShare, most_shares(whole.loop)});
     return whole_rounds(whole, shares);
   }
 

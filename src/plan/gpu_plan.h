@@ -1,6 +1,7 @@
 // Plans for a GPU. The structs in metal/ say what the sizes and the arguments mean.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <string>
@@ -22,14 +23,15 @@ struct Access {
   int ways = 0;
   int way = 0;
   int leader = 0;
-  bool repeated = false;    // a run is one item
-  bool scalar = false;      // the operand is one item
-  bool misaligned = false;  // items are read byte by byte
+  bool repeated = false;     // a run is one item
+  bool scalar = false;       // the operand is one item
+  bool misaligned = false;   // items are read byte by byte
+  bool reads_ahead = false;  // the cache should also fetch the bytes around
   // Tiles.
-  int stage = -1;  // none: read straight from device memory
-  int stage_run = 1;
-  bool swizzled = false;
-  int tile_start_bytes = 0;
+  int stage = -1;  // none: used straight in device memory
+  int chunk_bytes = 1;
+  bool ragged = false;  // runs may start or end inside a chunk
+  int copy_rank = 1;
   // Reductions.
   bool runs_across = false;  // a run holds one item from each of a thread's rows
   int first_pass = 0;        // that needs the load; 0 if it has one item for each row
@@ -37,6 +39,10 @@ struct Access {
 
 // The files of metal/ that hold a whole kernel.
 enum class Skeleton : uint8_t { Rows, Tiles, Reduce, TileFolds };
+
+// The arguments start with each operand's origin. Then each scalar load has whether its value is
+// given, and the two halves of that. The planner gives none.
+inline constexpr int kScalarWords = 3;
 
 struct GpuLaunch {
   Skeleton skeleton{};
@@ -54,6 +60,9 @@ struct GpuLaunch {
   int64_t rounds = 1;  // batches or tiles that a threadgroup folds, one after another
   std::string detail;
 
+  [[nodiscard]] int scalar_count() const {
+    return static_cast<int>(std::ranges::count(access, true, &Access::scalar));
+  }
   [[nodiscard]] int64_t argument_bytes() const { return std::ssize(arguments) * (wide ? 8 : 4); }
 };
 
@@ -64,6 +73,9 @@ struct GpuPlan {
 
   [[nodiscard]] PlanSummary summary() const;
 };
+
+// A kernel compensates its rounding.
+inline bool is_float_sum(const Step& fold) { return fold.op == Op::Add && fold.type == Type::F32; }
 
 // The size of the integer that holds any one item or partial result in a kernel.
 int carrier_bytes(const Loop& loop);

@@ -11,11 +11,11 @@ namespace {
 // All from `layouts`, `blocks` and benchmarks/reductions.py on an H100; none is measured on Metal.
 constexpr int kBytesInFlight = 64;  // for one thread; twice this if the row is used again
 constexpr int kMaxLoadsInFlight = 16;
-constexpr int kMaxUnrolledSteps = 1024;  // bounds compile time and code size
 constexpr int kMaxRun = 8;
-constexpr int kMixedRun = 4;  // each way, when operands disagree on the inner axis
+// Each way, when operands disagree on the inner axis; and across rows that are used again, each of
+// which takes registers.
+constexpr int kShortRun = 4;
 constexpr int kMixedLanes = 16;
-constexpr int64_t kMinItemsForOneBatch = int64_t{1} << 18;
 constexpr int kSpreadRows = 4;
 constexpr int kMaxShortBatches = 8;
 constexpr int64_t kMinRunBytes = 64;  // an operand with shorter runs is better staged
@@ -39,6 +39,9 @@ struct Shape {
   int row_threads = 1;
   int64_t runs = 1;
   int64_t groups = 1;
+
+  // About how many neighbouring rows a thread reads at once.
+  [[nodiscard]] int rows_together() const { return rows_adjoin ? kShortRun : 1; }
 };
 
 // Puts the axes that bulky operands run along innermost. Returns which of the two kinds there are.
@@ -111,8 +114,8 @@ Shape choose_shape(const Loop& loop, const DeviceLimits& limits) {
   const auto [any_across, any_along] = find_inner_axes(shape);
   const bool mixed = shape.mixed = any_across && any_along;
   const bool reused = schedule(loop).passes > 1 || loop.varies_within_row(loop.stores[0]);
-  if (any_along) shape.run = longest_run(shape, false, mixed ? kMixedRun : kMaxRun);
-  if (any_across) shape.rows = longest_run(shape, true, mixed ? kMixedRun : kMaxRun);
+  if (any_along) shape.run = longest_run(shape, false, mixed ? kShortRun : kMaxRun);
+  if (any_across) shape.rows = longest_run(shape, true, mixed || reused ? kShortRun : kMaxRun);
   shape.rows_adjoin = shape.rows > 1;
   shape.runs = loop.reduced_size() / shape.run;
   shape.batch = loads_in_flight(shape, reused);
@@ -121,7 +124,7 @@ Shape choose_shape(const Loop& loop, const DeviceLimits& limits) {
   const int64_t kept = loop.kept_size();
   const bool is_short = shape.runs <= int64_t{shape.batch} * kMaxShortBatches;
   if (!shape.rows_adjoin && kept >= int64_t{kSpreadRows} * kSimdWidth &&
-      (is_short || (any_across && !reused))) {
+      kept * loop.reduced_size() >= kMaxNarrowItems && (is_short || (any_across && !reused))) {
     shape.rows = std::clamp(shape.batch / 2, 1, kSpreadRows);
     shape.batch /= shape.rows;
   }
@@ -138,12 +141,14 @@ Shape choose_shape(const Loop& loop, const DeviceLimits& limits) {
     const int64_t inner = ceil_div(unbroken_items(loop), shape.rows_adjoin ? shape.rows : 1);
     shape.lane_shift = std::min(log2_ceil(inner), simd_bits);
     if (kept * loop.reduced_size() <= kMaxNarrowItems && shape.runs > limits.max_threads) {
-      shape.lane_shift = std::min(shape.lane_shift, shape.rows_adjoin ? 1 : 3);
+      shape.lane_shift =
+          std::min(shape.lane_shift, log2_ceil(kSectorBytes / kWordBytes / shape.rows_together()));
     }
     const bool is_busy = kept / shape.rows >= limits.busy_groups * limits.max_threads;
     if (reused) {
       shape.lane_shift = std::min(
-          shape.lane_shift, std::max(shape.rows_adjoin ? 3 : 5, thread_bits - one_batch_bits));
+          shape.lane_shift,
+          std::max(log2_ceil(kSimdWidth / shape.rows_together()), thread_bits - one_batch_bits));
     }
     wanted_bits = (is_busy && !reused ? simd_bits : thread_bits) - shape.lane_shift;
   } else if (!reused && kept * kSimdWidth >= limits.busy_groups * limits.max_threads) {
@@ -152,9 +157,9 @@ Shape choose_shape(const Loop& loop, const DeviceLimits& limits) {
   shape.lane_bits =
       std::clamp(std::max(wanted_bits, spare_bits), 0, std::min(one_batch_bits, thread_bits));
   shape.lane_shift = std::min(shape.lane_shift, thread_bits - shape.lane_bits);
-  // Small loops all share one kernel, so that a growing length compiles no more.
   const int64_t runs_in_lane = ceil_div(shape.runs, int64_t{1} << shape.lane_bits);
-  if (runs_in_lane <= shape.batch && kept * loop.reduced_size() >= kMinItemsForOneBatch) {
+  if (runs_in_lane <= shape.batch &&
+      kept * loop.reduced_size() >= limits.min_items_for_own_kernel) {
     shape.one_batch = true;
     shape.batch = static_cast<int>(runs_in_lane);
   }
@@ -188,6 +193,13 @@ bool wants_tile_folds(const Loop& unordered) {
     return false;
   const Shape shape = choose_shape(unordered, {});
   const Loop& loop = shape.loop;
+  const auto moves_part_of_a_word = [&](const Operand& load) {
+    return streams(loop, load) && item_bytes(load.type) * shape.run < kWordBytes;
+  };
+  if (loop.kept_size() * loop.reduced_size() >= kMinItemsToRealign && !shape.rows_adjoin &&
+      std::ranges::any_of(loop.loads, moves_part_of_a_word)) {
+    return true;
+  }
   std::array<std::vector<int>, 2> agreed;  // for loads that start across rows, and along them
   for (int i = 0; i < loop.operand_count(); ++i) {
     const Operand& operand = loop.operand(i);
@@ -261,7 +273,6 @@ GpuLaunch plan_reduce(const Loop& unordered, const DeviceLimits& limits, bool fo
                   {"kStoresElements", loop.varies_within_row(loop.stores[0]) ? 1 : 0},
                   {"kKeptRank", kept_rank},
                   {"kReducedRank", reduced_rank},
-                  {"kMaxThreads", limits.max_threads},
                   {"kSimdWidth", kSimdWidth}};
   launch.detail = std::to_string(1 << shape.lane_bits) + " lanes for each of " +
                   std::to_string(loop.kept_size()) + " rows, runs of " + std::to_string(shape.run) +

@@ -12,8 +12,6 @@ constexpr int kBytesInFlight = 32;
 // Each thread loads every scalar, which must not outnumber its runs (benchmarks/sparse.py).
 constexpr int kBytesForEachScalar = 8;
 constexpr int kMaxRunsInFlight = 16;
-// Steps times items in one thread. It bounds compile time and code size.
-constexpr int kMaxUnrolledSteps = 1024;
 
 int widest_item(const Loop& loop, int axis) {
   int widest = 1;

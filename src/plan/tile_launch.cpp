@@ -1,221 +1,206 @@
 #include "plan/tile_launch.h"
 
 #include <algorithm>
-#include <bit>
-#include <numeric>
 
 #include "plan/gpu_launch.h"
 
 namespace strided {
 namespace {
 
-constexpr int kMaxPatchRank = 10;  // 256 threads with 4 items each cover 2^10 items
-constexpr int kGridRankQuantum = 8;
-constexpr int kMaxStageBatch = 32;
-constexpr int kPaddingShare = 8;
-constexpr int kGuardBits = 31;
-constexpr int64_t kRealStep = int64_t{1} << kGuardBits;  // the guard bit that spare steps lack
+constexpr int kGridRankQuantum = 4;
+constexpr int64_t kOverlapEdge = 1;  // the bit of the first tile on an axis where tiles overlap
+constexpr int kMaxBoxRank = 16;      // no tile has 2^17 items
 
-// Guards the stores against the overlaps of the last tiles and of the last patch.
-struct Guard {
-  Dims tile_fields;  // the unit of each axis's field, or 0
-  Dims patch_fields;
-  int64_t bits = kRealStep;
-  int64_t kept_bits = 0;  // of the kept axes' fields
+// Follows the structs of metal/tile_boxes.h and metal/tile_storage.h.
+class Writer {
+ public:
+  Writer(GpuLaunch& launch, const Tiling& tiling)
+      : launch_(launch), loop_(launch.loop), tiling_(tiling), tile_(tiling.tile) {
+    int64_t bit = 2 * kOverlapEdge;
+    for (int axis = 0; axis < loop_.rank(); ++axis) {
+      const bool has_short_tile =
+          lengths(axis)[0] != lengths(axis)[1] || axis == tile_.overlap_axis;
+      edges_.push_back(has_short_tile ? bit : 0);
+      if (has_short_tile) bit *= 2;
+    }
+  }
+
+  // The room that a kernel has for a box's axes.
+  [[nodiscard]] int box_rank(size_t axes) const {
+    return std::max(
+        {static_cast<int>(axes), 1, tiling_.any_layout ? std::min(loop_.rank(), kMaxBoxRank) : 0});
+  }
+
+  [[nodiscard]] Order grid_axes(bool kept) const {
+    Order axes = tiling_.grid_order;
+    std::erase_if(axes,
+                  [&](int axis) { return tiles(axis) == 1 || (axis < loop_.kept_rank) != kept; });
+    return axes;
+  }
+
+  // How many numbers the grid gives out.
+  [[nodiscard]] int64_t grid_size(const Order& axes) const {
+    int64_t size = 1;
+    for (const int axis : axes) size *= in_block(axis) * ceil_div(tiles(axis), in_block(axis));
+    return size;
+  }
+
+  void grid(Order axes, int room) {
+    int64_t block = 1;
+    for (const int axis : axes) block *= in_block(axis);
+    push(launch_, std::ssize(axes));
+    push_divisor(launch_, block);
+    axes.resize(room, -1);
+    for (const int axis : axes) {
+      push_divisor(launch_, in_block(axis));
+      push_divisor(launch_, ceil_div(tiles(axis), in_block(axis)));
+      push(launch_, tiles(axis));
+      both({axis >= 0 && axis == tile_.overlap_axis ? kOverlapEdge : 0, edge(axis)});
+      push_strides(launch_, axis, axis < 0 ? 0 : tile_.steps[axis]);
+    }
+  }
+
+  // A box of places. Along `parted`, it has the parts.
+  void places(Order axes, int parted) {
+    axes.resize(box_rank(axes.size()), -1);
+    for (const int axis : axes) {
+      const bool is_parts = axis == parted && axis >= 0;
+      box_axis(axis, is_parts ? Lengths{tiling_.lines.parts, tiling_.lines.parts} : lengths(axis));
+      column_strides(axis, 1);
+      push(launch_, is_parts ? 1 : 0);
+    }
+  }
+
+  void lines() {
+    const Lines& lines = tiling_.lines;
+    push(launch_, edge(lines.axis));
+    both(lengths(lines.axis));
+    push(launch_, lines.parts);
+    column_strides(lines.axis, lines.parts);
+    places(lines.starts, lines.axis);
+  }
+
+  void copy(const Staging& staging, int64_t start_bytes, int room) {
+    const Operand& operand = loop_.operand(staging.operand);
+    push(launch_, start_bytes + staging.lead_bytes);
+    push(launch_, span_of(operand, loop_.extents).end - launch_.bound_offsets[staging.operand]);
+    const bool overlaps = staging.operand >= std::ssize(loop_.loads) && tile_.overlap_axis >= 0;
+    both({overlaps ? kOverlapEdge : 0, edge(staging.runs.cut_axis)});
+    for (const int last : {0, 1}) {
+      both({staging.runs.lowest_bytes[last], staging.runs.bytes[last]});
+      length(staging.chunks[last]);
+    }
+    Order axes = staging.outer;
+    axes.resize(room, -1);
+    for (const int axis : axes) {
+      box_axis(axis, lengths(axis));
+      both(axis < 0 ? Lengths{}
+                    : Lengths{operand.strides_bytes[axis], staging.strides_bytes[axis]});
+    }
+  }
+
+ private:
+  using Lengths = std::array<int64_t, 2>;
+
+  // A negative axis fills spare room, and has one item.
+  [[nodiscard]] int64_t edge(int axis) const { return axis < 0 ? 0 : edges_[axis]; }
+  [[nodiscard]] Lengths lengths(int axis) const {
+    return axis < 0 ? Lengths{1, 1} : Lengths{tile_.lengths[0][axis], tile_.lengths[1][axis]};
+  }
+  [[nodiscard]] int64_t tiles(int axis) const { return axis < 0 ? 1 : tile_.counts[axis]; }
+  [[nodiscard]] int64_t in_block(int axis) const {
+    return axis < 0 ? 1 : std::min(tiles(axis), ceil_div(tiling_.block[axis], tile_.steps[axis]));
+  }
+
+  void both(const Lengths& values) {
+    for (const int64_t value : values) push(launch_, value);
+  }
+
+  void length(int64_t value) { both({value, int64_t{0xffffffff} / value}); }
+
+  void box_axis(int axis, const Lengths& lengths) {
+    push(launch_, edge(axis));
+    for (const int64_t value : lengths) length(value);
+  }
+
+  void column_strides(int axis, int64_t scale) {
+    for (const Column& column : tiling_.columns)
+      push(launch_, axis < 0 ? 0 : column.strides_bytes[axis] * scale);
+  }
+
+  GpuLaunch& launch_;
+  const Loop& loop_;
+  const Tiling& tiling_;
+  const Tile& tile_;
+  Dims edges_;
 };
 
-std::optional<Guard> make_guard(const Loop& loop, const Dims& tile, const Dims& patch) {
-  Guard guard;
-  int position = 0;
-  const auto add_field = [&](int64_t whole, int64_t piece) -> int64_t {
-    if (whole % piece == 0 || position > kGuardBits) return 0;
-    const int64_t unit = int64_t{1} << position;
-    position += static_cast<int>(std::bit_width(static_cast<uint64_t>(piece - 1))) + 1;
-    guard.bits |= int64_t{1} << (position - 1);
-    return unit;
-  };
-  for (size_t axis = 0; axis < tile.size(); ++axis) {
-    guard.tile_fields.push_back(add_field(loop.extents[axis], tile[axis]));
-    guard.patch_fields.push_back(add_field(tile[axis], patch[axis]));
-    if (axis < static_cast<size_t>(loop.kept_rank)) guard.kept_bits = guard.bits - kRealStep;
-  }
-  return position > kGuardBits ? std::nullopt : std::optional(guard);
-}
-
-// Steps are listed from here, so that a kernel can add them to a pointer as unsigned numbers.
-int64_t lowest_step(const Sweep& sweep, const Dims& tile, const Dims& strides) {
-  int64_t lowest = 0;
-  for (const int axis : sweep.order) {
-    lowest += std::min<int64_t>(0, strides[axis] * (tile[axis] - sweep.patch[axis]));
-  }
-  return lowest;
-}
-
-// `columns` holds the strides of each offset that the sweep tracks. A guard is one more.
-void push_sweep(GpuLaunch& launch, const Sweep& sweep, const Dims& tile,
-                const std::vector<Dims>& columns, const Guard* guard, int batch, int max_steps) {
-  Order patch_axes;
-  int64_t patch_items = 1;
-  for (const int axis : sweep.order) {
-    if (sweep.patch[axis] > 1) patch_axes.push_back(axis);
-    patch_items *= sweep.patch[axis];
-  }
-  for (const int64_t word :
-       {int64_t{std::ssize(patch_axes)}, patch_items, ceil_div(sweep.steps, batch) * batch}) {
-    push(launch, word);
-  }
-  patch_axes.resize(kMaxPatchRank, -1);
-  for (const int axis : patch_axes) push_divisor(launch, axis < 0 ? 1 : sweep.patch[axis]);
-  for (const int axis : patch_axes) {
-    for (const Dims& strides : columns) push(launch, axis < 0 ? 0 : strides[axis]);
-    if (guard != nullptr)
-      push(launch, axis < 0 ? 0 : guard->tile_fields[axis] + guard->patch_fields[axis]);
-  }
-  Dims start(tile.size());
-  for (int64_t step = 0; step < max_steps; ++step) {
-    int64_t rest = std::min(step, sweep.steps - 1);
-    int64_t guard_offset = step < sweep.steps ? kRealStep : 0;
-    for (const int axis : sweep.order) {
-      const int64_t count = ceil_div(tile[axis], sweep.patch[axis]);
-      const int64_t unmoved = rest % count * sweep.patch[axis];
-      start[axis] = std::min(unmoved, tile[axis] - sweep.patch[axis]);
-      rest /= count;
-      if (guard == nullptr) continue;
-      guard_offset += start[axis] * guard->tile_fields[axis] -
-                      (unmoved - start[axis]) * guard->patch_fields[axis];
-    }
-    for (const Dims& strides : columns) {
-      const int64_t offset =
-          std::inner_product(start.begin(), start.end(), strides.begin(), int64_t{0});
-      push(launch, offset - lowest_step(sweep, tile, strides));
-    }
-    if (guard != nullptr) push(launch, guard_offset);
-  }
-}
-
-// Returns the room for axes in the arguments.
-int push_grid(GpuLaunch& launch, const Tiling& tiling, const Guard& guard) {
-  const Dims& extents = launch.loop.extents;
-  const Dims& tile = tiling.tile;
-  Order axes = tiling.grid_order;
-  std::erase_if(axes, [&](int axis) { return tile[axis] == extents[axis]; });
-  for (const int64_t word : {guard.bits, guard.bits - kRealStep, int64_t{std::ssize(axes)}}) {
-    push(launch, word);
-  }
-  axes.resize(std::max<int64_t>(1, ceil_div(std::ssize(axes), kGridRankQuantum)) * kGridRankQuantum,
-              -1);
-  for (const int axis : axes) {
-    const int64_t count = axis < 0 ? 1 : ceil_div(extents[axis], tile[axis]);
-    push_divisor(launch, count);
-    push_strides(launch, axis, axis < 0 ? 0 : tile[axis]);
-    const int64_t overlap = axis < 0 ? 0 : count * tile[axis] - extents[axis];
-    push_strides(launch, axis, overlap);
-    push(launch, axis < 0 ? 0 : overlap * guard.tile_fields[axis]);
-  }
-  return static_cast<int>(axes.size());
-}
-
-std::string describe(const Dims& tile, const Sweep& last, size_t stages) {
+std::string describe(const Tiling& tiling) {
   std::string text;
-  for (const int axis : last.order)
-    text = std::to_string(tile[axis]) + (text.empty() ? "" : "x") + text;
-  return "tile " + (text.empty() ? "1" : text) + ", " + std::to_string(stages) +
-         " staged, runs of " + std::to_string(last.run);
-}
-
-// A threadgroup takes one tile of the kept axes and, if the loop reduces, its share of the tiles
-// along the reduced ones.
-void push_groups(GpuLaunch& launch, const Tiling& tiling, const Guard& guard, int64_t shares,
-                 int64_t share_items) {
-  const Loop& loop = launch.loop;
-  int64_t kept_tiles = 1;
-  int64_t reduced_tiles = 1;
-  int64_t kept_items = 1;
-  for (int axis = 0; axis < loop.rank(); ++axis) {
-    (axis < loop.kept_rank ? kept_tiles : reduced_tiles) *=
-        ceil_div(loop.extents[axis], tiling.tile[axis]);
-    if (axis < loop.kept_rank) kept_items *= tiling.tile[axis];
+  for (const int64_t length : tiling.tile.lengths[0]) {
+    if (length > 1) text += (text.empty() ? "" : "x") + std::to_string(length);
   }
-  launch.groups[2] = ceil_div(kept_tiles, kMaxGroupsX);
-  launch.groups[1] = shares;
-  launch.rounds = ceil_div(reduced_tiles, shares);
-  launch.groups[0] = ceil_div(kept_tiles, launch.groups[2]);
-  for (const int64_t word :
-       {launch.groups[0], kept_tiles, reduced_tiles, launch.rounds, kept_items, guard.kept_bits}) {
-    push(launch, word);
-  }
-  push_share_steps(launch, share_items);
+  return "tile " + (text.empty() ? "1" : text) + ", " + std::to_string(tiling.stagings.size()) +
+         " staged" + (tiling.tile.overlap_axis >= 0 ? ", overlapping" : "");
 }
 
 }  // namespace
 
-std::optional<GpuLaunch> launch_tiles(const Loop& loop, const Tiling& tiling,
-                                      const DeviceLimits& limits, bool force_wide, int64_t shares,
-                                      int64_t share_items) {
-  const Dims& tile = tiling.tile;
-  const Sweep& last = tiling.sweeps[0];
-  const std::optional<Guard> guard = make_guard(loop, tile, last.patch);
-  if (!guard) return std::nullopt;
+GpuLaunch launch_tiles(const Loop& loop, const Tiling& tiling, int threads, bool force_wide,
+                       int64_t shares, int64_t share_items) {
   const bool folds = loop.body.reduces();
   GpuLaunch launch = begin_launch(folds ? Skeleton::TileFolds : Skeleton::Tiles, loop, force_wide);
-  launch.threads[0] = limits.max_threads;
+  Writer write(launch, tiling);
+  const Order kept = write.grid_axes(true);
+  const Order reduced = write.grid_axes(false);
+  const int64_t grid_axes = std::max({std::ssize(kept), std::ssize(reduced), ptrdiff_t{1}});
+  const int grid_rank = static_cast<int>(ceil_div(grid_axes, kGridRankQuantum)) * kGridRankQuantum;
+  const int64_t groups = write.grid_size(kept) * shares;
+  launch.groups[2] = ceil_div(groups, kMaxGroupsX);
+  launch.groups[0] = ceil_div(groups, launch.groups[2]);
+  launch.threads[0] = threads;
+  launch.rounds = ceil_div(write.grid_size(reduced), shares);
+  launch.shared_bytes = static_cast<int>(tiling.shared_bytes);
 
-  std::vector<Dims> columns;
-  for (int i = 0; i < loop.operand_count(); ++i) {
-    columns.push_back(loop.operand(i).strides_bytes);
-    if (last.run > 1 && runs_are_dense(last, tile, loop.extents, loop.operand(i)))
-      launch.access[i].ways = 1;
-    const auto stage = std::ranges::find(tiling.staged, i) - tiling.staged.begin();
-    const Sweep& sweep = stage < std::ssize(tiling.staged) ? tiling.sweeps[stage + 1] : last;
-    launch.arguments[i] += static_cast<uint64_t>(lowest_step(sweep, tile, columns[i]));
-  }
-  int64_t staged_bytes = 0;
-  for (const int i : tiling.staged) staged_bytes += tiling.room * item_bytes(loop.loads[i].type);
-  const bool can_pad = staged_bytes + staged_bytes / kPaddingShare <= limits.shared_bytes;
-  std::vector<int> swizzles;
-  for (size_t stage = 0; stage < tiling.staged.size(); ++stage) {
-    const int i = tiling.staged[stage];
-    const int size = item_bytes(loop.loads[i].type);
-    const bool padded = size < kWordBytes && last.run == 1 && can_pad;
-    const int64_t spare = padded ? tiling.room * size / kPaddingShare : 0;
-    const TileStorage storage = lay_out(tiling.sweeps[stage + 1], last, tile, size, spare);
-    columns[i] = storage.strides_bytes;
-    swizzles.push_back(storage.swizzle_shift);
-    launch.access[i] = {.leader = i,
-                        .stage = static_cast<int>(stage),
-                        .stage_run = tiling.sweeps[stage + 1].run,
-                        .swizzled = !padded,
-                        .tile_start_bytes = launch.shared_bytes};
-    launch.shared_bytes += static_cast<int>(tiling.room * size + spare);
-  }
+  push(launch, launch.groups[0]);
   if (folds) {
-    launch.shared_bytes = std::max(
-        launch.shared_bytes, limits.max_threads * tiling.items_in_thread * carrier_bytes(loop));
+    push_divisor(launch, shares);
+    push_share_steps(launch, share_items);
+    push(launch, write.grid_size(reduced));
+    push(launch, tiling.lines.lanes);
   }
+  write.grid(kept, grid_rank);
+  if (folds) {
+    write.grid(reduced, grid_rank);
+    write.places(tiling.row_order, -1);
+  }
+  write.lines();
 
-  const int64_t full_steps = tiling.room / limits.max_threads / tiling.sweeps.back().run;
-  const int stage_batch = static_cast<int>(
-      std::clamp<int64_t>(full_steps, 1, std::min(tiling.max_steps, kMaxStageBatch)));
-  push_groups(launch, tiling, *guard, shares, share_items);
-  const int grid_rank = push_grid(launch, tiling, *guard);
-  push_sweep(launch, last, tile, columns, &*guard, tiling.batch, tiling.max_steps);
-  for (size_t stage = 0; stage < tiling.staged.size(); ++stage) {
-    const int i = tiling.staged[stage];
-    push_sweep(launch, tiling.sweeps[stage + 1], tile, {loop.loads[i].strides_bytes, columns[i]},
-               nullptr, stage_batch, tiling.max_steps);
-    push(launch, swizzles[stage]);
+  int copy_rank = 1;
+  for (const Staging& staging : tiling.stagings)
+    copy_rank = std::max(copy_rank, write.box_rank(staging.outer.size()));
+  int64_t start_bytes = tiling.totals_bytes;
+  int stages = 0;
+  for (const Staging& staging : tiling.stagings) {
+    Access& access = launch.access[staging.operand];
+    access.stage = stages++;
+    access.chunk_bytes = staging.chunk_bytes;
+    access.ragged = staging.ragged;
+    access.copy_rank = write.box_rank(staging.outer.size());
+    write.copy(staging, start_bytes, copy_rank);
+    start_bytes += staging.bytes;
   }
-  if (tiling.staged.empty()) {  // MSL has no empty arrays
-    push_sweep(launch, {}, tile, std::vector<Dims>(2, Dims(tile.size())), nullptr, 1,
-               tiling.max_steps);
-    push(launch, 0);
-  }
-  launch.sizes = {
-      {"kRun", tiling.items_in_thread}, {"kBatch", tiling.batch},
-      {"kStageBatch", stage_batch},     {"kStages", static_cast<int>(tiling.staged.size())},
-      {"kMaxSteps", tiling.max_steps},  {"kMaxPatchRank", kMaxPatchRank},
-      {"kMaxGridRank", grid_rank},      {"kThreads", limits.max_threads}};
-  launch.detail = describe(tile, last, tiling.staged.size());
+  if (stages == 0) write.copy({}, 0, copy_rank);  // MSL has no empty arrays
+
+  launch.sizes = {{"kThreads", threads},
+                  {"kBatch", tiling.batch},
+                  {"kStages", stages},
+                  {"kMaxGridRank", grid_rank},
+                  {"kMaxCopyRank", copy_rank},
+                  {"kLineRank", write.box_rank(tiling.lines.starts.size())},
+                  {"kRowRank", write.box_rank(tiling.row_order.size())},
+                  {"kWholeRows", tiling.whole_rows ? 1 : 0}};
+  launch.detail = describe(tiling);
   return launch;
 }
 

@@ -1,53 +1,36 @@
-// The geometry of a GPU tile: its extents, how threads sweep it, and how it lies in shared storage.
+// The extents of a GPU tile, and of the blocks that tiles are run in.
 #pragma once
 
+#include <array>
 #include <cstdint>
-#include <optional>
+#include <functional>
 #include <vector>
 
 #include "plan/loop.h"
 
 namespace strided {
 
-inline constexpr int kWordBytes = 4;
-
 using Order = std::vector<int>;  // axes, the innermost first
 
-// One order in which memory is read or written.
-struct Side {
-  Order order;
-  int weight;  // of an item, when the sides' runs are compared
+int64_t volume(const Dims& lengths, int begin, int end);
+
+// Tiles start `steps` apart. On one axis they may be longer than that, and overlap.
+struct Tile {
+  // Keeps its memory, since the planner tries hundreds of tiles.
+  void set(const Dims& extents, const Dims& new_steps, int seam = -1, int64_t overlap = 0);
+
+  Dims steps;
+  Dims counts;
+  std::array<Dims, 2> lengths;  // of most tiles, and of the last on each axis
+  int overlap_axis = -1;
 };
 
-// Grows the tile along whichever side has the shortest run, until it holds `capacity` items, of
-// which `kept_capacity` lie along kept axes.
-Dims choose_tile(const Loop& loop, const std::vector<Side>& sides, int64_t capacity,
-                 int64_t kept_capacity);
+using BoxCost = std::function<double(const Dims&)>;
+using BoxFits = std::function<bool(const Dims&)>;
 
-// The threads cover a patch: the first axes whole, and the next perhaps in part.
-struct Sweep {
-  Order order;  // without the axes that the tile is flat in
-  int run = 1;
-  Dims patch;  // extents, for each axis of the loop
-  int64_t steps = 1;
-};
-
-// A sweep that moves single items, with a patch of at most `items`.
-Sweep plain_sweep(const Order& order, const Dims& tile, int items);
-// The sweep with the longest runs, up to `bytes`, in which `operand` is dense.
-Sweep widest_sweep(const Order& order, const Dims& tile, const Dims& extents,
-                   const Operand& operand, int threads, int bytes);
-// Whether every run of the sweep is an aligned dense chunk of the operand, edges included.
-bool runs_are_dense(const Sweep& sweep, const Dims& tile, const Dims& extents,
-                    const Operand& operand);
-
-// How a staged load lies in shared storage, so that `reader` meets the fewest bank conflicts.
-struct TileStorage {
-  Dims strides_bytes;
-  int swizzle_shift;
-};
-// With `spare_bytes`, one axis is padded. That costs no instructions, and a swizzle costs two.
-TileStorage lay_out(const Sweep& writer, const Sweep& reader, const Dims& tile, int item_bytes,
-                    int64_t spare_bytes);
+// Grows `box` for as long as it fits, each time along the axis that saves the most for the room
+// that it takes. Its lengths are multiples of `unit`, unless they are whole extents.
+Dims grow_box(const Dims& extents, const Dims& unit, Dims box, const BoxCost& cost,
+              const BoxFits& fits);
 
 }  // namespace strided

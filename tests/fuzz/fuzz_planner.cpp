@@ -47,7 +47,8 @@ void check_launches(const Binding& binding, const DeviceLimits& limits, const Ov
 void check(FuzzedDataProvider& bytes) {
   const DeviceLimits limits{.max_threads = bytes.PickValueInArray({256, 128, 64, 32}),
                             .max_groups_yz = bytes.PickValueInArray({65535, 300}),
-                            .busy_groups = bytes.PickValueInArray({1024, 64, 4})};
+                            .busy_groups = bytes.PickValueInArray({1024, 64, 4}),
+                            .min_items_for_own_kernel = bytes.PickValueInArray({0, 1 << 18})};
   Overrides overrides{.wide_indices = bytes.ConsumeIntegralInRange(0, 7) == 7};
   const int forced = bytes.ConsumeIntegralInRange(0, 3);
   if (forced >= 2) overrides.map_kind = forced == 2 ? KernelKind::Tiles : KernelKind::Rows;

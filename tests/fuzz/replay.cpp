@@ -155,7 +155,8 @@ Machine::Machine(const GpuLaunch& launch, Ledger& ledger)
       ledger_(ledger),
       rest_(launch.arguments) {
   origin = take(operands);
-  take(2 * launch.loop.body.constants.size() + 1);
+  take(kScalarWords * std::max(launch.scalar_count(), 1));
+  take(2 * std::max<size_t>(launch.loop.body.constants.size(), 1));
 }
 
 int Machine::size(std::string_view name) const {

@@ -17,7 +17,7 @@ void replay(const GpuLaunch& launch, Ledger& ledger);
 
 using Index = uint64_t;
 using Row = std::span<const Index>;
-using Offsets = std::array<Index, kMaxOperands + 1>;  // a tile's guard comes last
+using Offsets = std::array<Index, kMaxOperands + 1>;  // a tile counts its part in the last
 using Addresses = std::array<int64_t, kMaxOperands>;
 
 class Machine {

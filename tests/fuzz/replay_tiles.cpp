@@ -1,216 +1,319 @@
-// tile_sweeps.h, tiles.h and tile_folds.h. Each byte of threadgroup memory holds the address that
-// it was staged from.
-#include <utility>
+// The tile_*.h files and tiles.h. Each byte of threadgroup memory holds the address that it was
+// staged from, or the number of the element that was computed into it.
+#include <map>
 
 #include "replay.h"
 
 namespace strided::fuzz {
 namespace {
 
-constexpr int64_t kUnstaged = -1;
+constexpr int64_t kUnset = -1;
+constexpr int kLengthWords = 5;  // a BoxAxis before its strides
+enum CopyColumn : uint8_t { kInMemory, kInTile, kCopyColumns };
+constexpr uint32_t kSector = 32;
 
-struct Sweep {
-  Sweep(Machine& m, size_t columns)
-      : columns(columns),
-        patch_rank(m.take()),
-        patch_items(m.take()),
-        steps(m.take()),
-        extents(m.take(3 * m.size("kMaxPatchRank"))),
-        strides(m.take(columns * m.size("kMaxPatchRank"))),
-        step_offsets(m.take(columns * m.size("kMaxSteps"))) {}
+int side(Index edges, Index edge) { return (edges & edge) != 0 ? 1 : 0; }
 
-  [[nodiscard]] Offsets place(const Machine& m, Index item) const {
-    Offsets at{};
-    for (Index axis = 0; axis < patch_rank; ++axis) {
-      const Index digit = m.take_digit(item, extents.subspan(3 * axis));
-      for (size_t i = 0; i < columns; ++i) at[i] += digit * strides[axis * columns + i];
-    }
-    return at;
+uint32_t take_small_digit(uint32_t& n, Row length) {
+  const uint32_t quotient = (n + 1) * length[1] >> 32;
+  const uint32_t digit = n - quotient * length[0];
+  require(digit < length[0], "division by a reciprocal is exact");
+  n = quotient;
+  return digit;
+}
+
+struct Axes {
+  Axes(Machine& m, int rank, size_t columns)
+      : columns(columns), words(m.take(rank * (kLengthWords + columns))) {}
+
+  [[nodiscard]] int rank() const { return words.size() / (kLengthWords + columns); }
+  [[nodiscard]] Row axis(int k) const { return words.subspan(k * (kLengthWords + columns)); }
+  [[nodiscard]] Row length(int k, Index edges) const {
+    return axis(k).subspan(1 + 2 * side(edges, axis(k)[0]));
   }
-
-  [[nodiscard]] Row step(Index number) const {
-    require((number + 1) * columns <= step_offsets.size(), "a sweep's steps are all listed");
-    return step_offsets.subspan(number * columns, columns);
+  [[nodiscard]] uint32_t size(Index edges, int used) const {
+    uint32_t size = 1;
+    for (int k = 0; k < used; ++k) size *= length(k, edges)[0];
+    return size;
+  }
+  uint32_t add_place(Index edges, int used, bool repeats, uint32_t flat, Offsets& at) const {
+    for (int k = 0; k < used; ++k) {
+      const uint32_t digit =
+          repeats || k + 1 < used ? take_small_digit(flat, length(k, edges)) : flat;
+      for (size_t i = 0; i < columns; ++i) at[i] += digit * axis(k)[kLengthWords + i];
+    }
+    return repeats ? flat : 0;
   }
 
   size_t columns;
-  Index patch_rank, patch_items, steps;
-  Row extents, strides, step_offsets;
+  Row words;
 };
 
-bool passes(Index guard, Index bits) { return static_cast<uint32_t>(~guard & bits) == 0; }
+struct Tile {
+  Offsets origin{};
+  Index edges = 0;
+};
 
-class TileReplay {
+struct Grid {
+  explicit Grid(Machine& m)
+      : rank(m.take()), block(m.take(3)), axes(m.take(m.size("kMaxGridRank") * (9 + m.operands))) {}
+
+  bool move_to(const Machine& m, Index number, Tile& tile) const {
+    Index in_block = m.take_digit(number, block);
+    for (Index k = 0; k < rank; ++k) {
+      const Row axis = axes.subspan(k * (9 + m.operands));
+      const Index digit =
+          m.take_digit(number, axis.subspan(3)) * axis[0] + m.take_digit(in_block, axis);
+      if (digit >= axis[6]) return false;
+      if (digit == 0) tile.edges |= axis[7];
+      if (digit + 1 == axis[6]) tile.edges |= axis[8];
+      for (int i = 0; i < m.operands; ++i) tile.origin[i] += digit * axis[9 + i];
+    }
+    return number == 0;
+  }
+
+  Index rank;
+  Row block, axes;
+};
+
+struct Copy {
+  explicit Copy(Machine& m)
+      : start(m.take()),
+        end(m.take()),
+        first_edge(m.take()),
+        last_edge(m.take()),
+        runs{m.take(4), m.take(4)},
+        axes(m, m.size("kMaxCopyRank"), kCopyColumns) {}
+
+  Index start, end, first_edge, last_edge;
+  std::array<Row, 2> runs;  // lowest, bytes, and the chunks with their reciprocal
+  Axes axes;
+};
+
+// The lines and the copies, with which both skeletons' arguments end.
+class Storage {
  public:
-  explicit TileReplay(Machine& machine) : m(machine) {
-    for (int stage = 0; stage < std::max(1, m.size("kStages")); ++stage) {
-      stages.emplace_back(m, 2);
-      swizzle_shifts.push_back(m.take());
+  explicit Storage(Machine& machine) : m(machine) {
+    for (int stage = 0; stage < std::max(1, m.size("kStages")); ++stage) copies.emplace_back(m);
+  }
+
+  void stage(const Tile& tile, int64_t reserved_bytes) {
+    bytes.assign(m.launch.shared_bytes, kUnset);
+    reserved = reserved_bytes;
+    for (int i = 0; i < m.loads; ++i) {
+      const Access& access = m.launch.access[i];
+      const uint32_t chunk = access.chunk_bytes;
+      each_chunk(i, tile, [&](const Offsets& run, uint32_t run_bytes, uint32_t into_run) {
+        const uint32_t skew = access.ragged ? run[kInMemory] & (chunk - 1) : 0;
+        if (access.ragged && into_run >= skew + run_bytes) return;
+        const Index offset = m.wrap(run[kInMemory] - skew + into_run);
+        const Index left = m.wrap(copies[access.stage].end - offset);
+        const bool is_whole = !access.ragged || left >= chunk;
+        const int size = is_whole ? chunk : 1;
+        for (Index k = 0; k < (is_whole ? 1 : left); ++k)
+          fill(run[kInTile] - skew + into_run + k, size, m.touch(i, offset + k, size));
+      });
     }
   }
 
-  void run() {
-    const auto [x, shares, z] = m.launch.groups;
-    for (int64_t group = 0; group < x * z; ++group) {
-      const Index tile = group / x * groups_x + group % x;
-      for (int64_t share = 0; share < shares && tile < kept_tiles; ++share) {
-        m.launch.skeleton == Skeleton::Tiles ? map_tile(tile) : fold_tiles(tile, share);
-      }
+  [[nodiscard]] Offsets first_place(const Tile& tile) const {
+    Offsets place = tile.origin;
+    for (int i = 0; i < m.operands; ++i) {
+      const Access& access = m.launch.access[i];
+      if (access.stage >= 0)
+        place[i] = copies[access.stage].start + (place[i] & (access.chunk_bytes - 1));
     }
+    return place;
+  }
+
+  [[nodiscard]] uint32_t lines(const Tile& tile) const {
+    return starts.size(tile.edges, starts.rank());
+  }
+
+  void follow_line(const Tile& tile, Offsets place, uint32_t line) {
+    starts.add_place(tile.edges, starts.rank(), false, line, place);
+    for (; m.wrap(place[m.operands]) < length[side(tile.edges, edge)]; place[m.operands] += parts) {
+      take_element(place);
+      for (int i = 0; i < m.operands; ++i) place[i] += step[i];
+    }
+  }
+
+  // Only a map's one store is ever staged.
+  void copy_out(const Tile& tile) {
+    const int i = m.loads;
+    const Access& access = m.launch.access[i];
+    if (access.stage < 0) return;
+    const Copy& copy = copies[access.stage];
+    const bool has_head = copy.first_edge == 0 || side(tile.edges, copy.first_edge) != 0;
+    const bool has_tail = copy.first_edge == 0 || side(tile.edges, copy.last_edge) != 0;
+    const auto store = [&](const Offsets& run, uint32_t into_run, int size) {
+      const int64_t address = m.touch(i, m.wrap(run[kInMemory] + into_run), size);
+      const uint32_t in_tile = run[kInTile] + into_run;
+      at(in_tile, size);
+      for (int byte = 0; byte < size; byte += size_of(i)) {
+        const auto element = computed.find(in_tile + byte);
+        require(element != computed.end(), "an item is computed before it is copied out");
+        element->second[i] = address + byte;
+        finish(element->second);
+      }
+    };
+    each_chunk(i, tile, [&](const Offsets& run, uint32_t run_bytes, uint32_t past_head) {
+      const uint32_t head = access.ragged ? -run[kInMemory] % kSector : 0;
+      if (!access.ragged ||
+          head + past_head / kSector * kSector + (has_tail ? kSector - 1 : 0) < run_bytes) {
+        store(run, head + past_head, access.chunk_bytes);
+      }
+      if (!access.ragged || past_head > 0) return;
+      const uint32_t in_head = std::min(head, run_bytes);
+      for (uint32_t byte = 0; has_head && byte < in_head; byte += size_of(i))
+        store(run, byte, size_of(i));
+      for (uint32_t byte = run_bytes - (run_bytes - in_head) % kSector;
+           has_tail && byte < run_bytes; byte += size_of(i))
+        store(run, byte, size_of(i));
+    });
+    computed.clear();
   }
 
  private:
-  [[nodiscard]] int bytes_of(int i) const { return item_bytes(m.launch.loop.operand(i).type); }
+  [[nodiscard]] int size_of(int i) const { return item_bytes(m.launch.loop.operand(i).type); }
 
-  int64_t* in_tile(int i, uint32_t offset, int bytes) {
-    const Access& access = m.launch.access[i];
-    const uint32_t banks = bytes_of(i) == 8 ? 0x78 : 0x7c;
-    if (access.swizzled) offset ^= offset >> swizzle_shifts[access.stage] & banks;
-    const size_t start = size_t{offset} + access.tile_start_bytes;
-    require(start + bytes <= storage.size() && start % bytes == 0,
+  int64_t* at(uint32_t offset, int size) {
+    require(offset >= reserved && size_t{offset} + size <= bytes.size() && offset % size == 0,
             "an access is inside the tile, and aligned");
-    return &storage[start];
+    return &bytes[offset];
   }
 
-  void stage_load(int i, Index origin) {
+  void fill(uint32_t offset, int size, int64_t first) {
+    int64_t* to = at(offset, size);
+    for (int byte = 0; byte < size; ++byte) {
+      require(to[byte] == kUnset, "a byte of the tile is written once");
+      to[byte] = first + byte;
+    }
+  }
+
+  template <typename Move>
+  void each_chunk(int i, const Tile& tile, Move move) {
     const Access& access = m.launch.access[i];
-    const Sweep& sweep = stages[access.stage];
-    const int bytes = access.stage_run * bytes_of(i);
-    const int piece = bytes_of(i) == 8 ? 8 : std::min(bytes, 4);
-    for (int thread = 0; thread < threads; ++thread) {
-      const Offsets own = sweep.place(m, thread * access.stage_run);
-      for (Index number = 0; number < sweep.steps; ++number) {
-        const Row step = sweep.step(number);
-        const int64_t from = m.touch(i, m.wrap(origin + own[0]) + m.wrap(step[0]), bytes);
-        for (int start = 0; start < bytes; start += piece) {
-          int64_t* to = in_tile(i, own[1] + step[1] + start, piece);
-          for (int byte = 0; byte < piece; ++byte) {
-            const int64_t source = from + start + byte;
-            require(to[byte] == kUnstaged || to[byte] == source,
-                    "threads that race stage one byte");
-            to[byte] = source;
-          }
-        }
-      }
+    if (access.stage < 0) return;
+    const Copy& copy = copies[access.stage];
+    const Row run = copy.runs[side(tile.edges, copy.last_edge)];
+    const Offsets origin{tile.origin[i] - run[0], first_place(tile)[i] - run[0]};
+    for (uint32_t flat = 0; flat < copy.axes.size(tile.edges, access.copy_rank) * run[2]; ++flat) {
+      uint32_t number = flat;
+      const uint32_t chunk = take_small_digit(number, run.subspan(2));
+      Offsets place = origin;
+      copy.axes.add_place(tile.edges, access.copy_rank, false, number, place);
+      move(place, run[1], chunk * access.chunk_bytes);
     }
   }
 
-  Offsets stage_tile(Index tile) {
-    Offsets origin{};
-    std::ranges::copy(m.origin, origin.begin());
-    origin[guard] = guard_bias;
-    for (Index axis = 0; axis < grid_rank; ++axis) {
-      const Row words = grid.subspan(axis * grid_axis_words);
-      const Index digit = m.take_digit(tile, words);
-      for (int i = 0; i < m.operands; ++i) origin[i] += digit * words[3 + i];
-      for (int i = 0; i <= guard && digit + 1 == words[0]; ++i)
-        origin[i] -= words[3 + m.operands + i];
-    }
-    storage.assign(m.launch.shared_bytes, kUnstaged);
-    for (int i = 0; i < m.loads; ++i) {
-      if (m.launch.access[i].stage >= 0) stage_load(i, std::exchange(origin[i], 0));
-    }
-    return origin;
-  }
-
-  // Finds a thread's items, which are `pitch` apart in the patch.
-  void place_items(const Offsets& origin, Index first, Index pitch) {
-    for (int v = 0; v < run_items; ++v) {
-      own[v] = last.place(m, first + v * pitch);
-      for (int i = 0; i <= guard; ++i) own[v][i] += origin[i];
-    }
-  }
-
-  Addresses element(Row step, int v) {
-    Addresses found;
+  void take_element(const Offsets& place) {
+    Addresses element;
     for (int i = 0; i < m.operands; ++i) {
       const Access& access = m.launch.access[i];
-      const int size = bytes_of(i);
-      const bool whole_run = access.ways > 0;
-      const Index own_offset = own[whole_run ? 0 : v][i];
-      if (access.scalar) {
-        found[i] = m.touch(i, m.wrap(m.origin[i]), size);
-      } else if (access.stage >= 0) {
-        found[i] = *in_tile(i, own_offset + step[i], size);
-      } else {
-        const Index offset =
-            i < m.loads ? m.wrap(own_offset + step[i]) : m.wrap(own_offset) + m.wrap(step[i]);
-        found[i] =
-            m.touch(i, offset, whole_run ? run_items * size : size) + (whole_run ? v * size : 0);
+      if (access.stage < 0) {
+        element[i] = m.touch(i, m.wrap(access.scalar ? m.origin[i] : place[i]), size_of(i));
+      } else if (i < m.loads) {
+        const int64_t* item = at(place[i], size_of(i));
+        element[i] = *item;
+        require(*item != kUnset && item[size_of(i) - 1] == *item + size_of(i) - 1,
+                "a whole item is staged");
       }
     }
-    return found;
+    if (m.launch.access[m.loads].stage < 0) return finish(element);
+    fill(place[m.loads], size_of(m.loads), 0);
+    computed[static_cast<uint32_t>(place[m.loads])] = element;
   }
 
-  void map_tile(Index tile) {
-    const Offsets origin = stage_tile(tile);
-    for (Index first = 0; first < std::min<Index>(threads * run_items, last.patch_items);
-         first += run_items) {
-      place_items(origin, first, 1);
-      for (Index number = 0; number < last.steps; ++number) {
-        const Row step = last.step(number);
-        for (int v = 0; v < run_items; ++v) {
-          const Addresses found = element(step, v);
-          if (!passes(own[0][guard] + step[guard], guard_bits)) continue;
-          m.visit(found);
-          for (int i = m.loads; i < m.operands; ++i) m.write(i, found[i]);
-        }
-      }
-    }
-  }
-
-  void fold_tiles(Index kept_tile, Index share) {
-    const Index first = share * tiles_in_share;
-    const Index end = std::min(first + tiles_in_share, reduced_tiles);
-    for (Index tile = std::min(first, end - 1); tile < end; ++tile) {
-      const Offsets origin = stage_tile(kept_tile * reduced_tiles + tile);
-      for (int thread = 0; thread < threads; ++thread) {
-        place_items(origin, thread, threads);
-        for (int v = 0; v < run_items; ++v) {
-          const Index item = v * threads + thread;
-          if (tile >= first) fold_item(item, v);
-          if (tile + 1 < end || item >= kept_items || !passes(own[v][guard], kept_guard_bits))
-            continue;
-          for (int i = m.loads; i < m.operands; ++i) {
-            m.write(i, m.touch(i, m.wrap(own[v][i] + share * share_step[i]), bytes_of(i)));
-          }
-        }
-      }
-    }
-  }
-
-  // Spare threads fold too, but join_copies leaves them out.
-  void fold_item(Index item, int v) {
-    const bool is_joined = item < last.patch_items / kept_items * kept_items;
-    require(!is_joined || m.wrap(last.place(m, item)[m.loads] -
-                                 last.place(m, item % kept_items)[m.loads]) == 0,
-            "the copies that are joined belong to one row");
-    for (Index number = 0; number < last.steps; ++number) {
-      const Row step = last.step(number);
-      const Addresses found = element(step, v);
-      if (is_joined && passes(own[v][guard] + step[guard], guard_bits)) m.visit(found);
-    }
+  void finish(const Addresses& element) {
+    m.visit(element);
+    for (int i = m.loads; i < m.operands && !m.launch.loop.body.reduces(); ++i)
+      m.write(i, element[i]);
   }
 
   Machine& m;
-  const int guard = m.operands, threads = m.launch.threads[0], run_items = m.size("kRun");
-  const size_t grid_axis_words = 3 + 2 * m.operands + 1;
   // In the order of the arguments.
-  const Index groups_x = m.take(), kept_tiles = m.take(), reduced_tiles = m.take();
-  const Index tiles_in_share = m.take(), kept_items = m.take(), kept_guard_bits = m.take();
-  const Row share_step = m.take(m.operands);
-  const Index guard_bits = m.take(), guard_bias = m.take(), grid_rank = m.take();
-  const Row grid = m.take(m.size("kMaxGridRank") * grid_axis_words);
-  const Sweep last{m, static_cast<size_t>(m.operands) + 1};
-  std::vector<Sweep> stages;
-  std::vector<Index> swizzle_shifts;
+  const Index edge = m.take();
+  const Row length = m.take(2);
+  const Index parts = m.take();
+  const Row step = m.take(m.operands);
+  const Axes starts{m, m.size("kLineRank"), static_cast<size_t>(m.operands) + 1};
+  std::vector<Copy> copies;
 
-  std::vector<Offsets> own = std::vector<Offsets>(run_items);
-  std::vector<int64_t> storage;
+  std::vector<int64_t> bytes;
+  int64_t reserved = 0;
+  std::map<uint32_t, Addresses> computed;
 };
+
+template <typename Run>
+void each_group(const Machine& m, Index groups_x, Run run) {
+  Tile first;
+  std::ranges::copy(m.origin, first.origin.begin());
+  for (int64_t z = 0; z < m.launch.groups[2]; ++z) {
+    for (int64_t x = 0; x < m.launch.groups[0]; ++x) run(z * groups_x + x, first);
+  }
+}
+
+void replay_maps(Machine& m) {
+  const Index groups_x = m.take();
+  const Grid grid(m);
+  Storage storage(m);
+  each_group(m, groups_x, [&](Index number, Tile tile) {
+    if (!grid.move_to(m, number, tile)) return;
+    storage.stage(tile, 0);
+    for (uint32_t line = 0; line < storage.lines(tile); ++line)
+      storage.follow_line(tile, storage.first_place(tile), line);
+    storage.copy_out(tile);
+  });
+}
+
+void replay_folds(Machine& m) {
+  const Index groups_x = m.take();
+  const Row shares = m.take(3), share_step = m.take(m.operands);
+  const Index reduced_tiles = m.take(), all_lanes = m.take();
+  const Grid kept_grid(m), reduced_grid(m);
+  const Axes rows(m, m.size("kRowRank"), m.operands + 1);
+  Storage storage(m);
+  const bool whole_rows = m.size("kWholeRows") != 0;
+  const Index lanes = whole_rows ? 1 : all_lanes;
+  require(!whole_rows || (reduced_tiles == 1 && shares[0] == 1), "a whole row is in one tile");
+  int64_t slot_bytes = 0;
+  for (const Step& step : m.launch.loop.body.steps) {
+    if (step.kind == StepKind::Reduce && !whole_rows)
+      slot_bytes += (is_float_sum(step) ? 2 : 1) * carrier_bytes(m.launch.loop);
+  }
+
+  each_group(m, groups_x, [&](Index kept_tile, Tile kept) {
+    const Index share = m.take_digit(kept_tile, shares);
+    if (!kept_grid.move_to(m, kept_tile, kept)) return;
+    const uint32_t row_count = rows.size(kept.edges, rows.rank());
+    for (Index number = share; number < reduced_tiles; number += shares[0]) {
+      Tile tile = kept;
+      require(reduced_grid.move_to(m, number, tile), "no number of a reduced tile is spare");
+      storage.stage(tile, row_count * lanes * slot_bytes);
+      for (uint32_t slot = 0; slot < row_count * lanes; ++slot) {
+        Offsets row = storage.first_place(tile);
+        const uint32_t lane = rows.add_place(kept.edges, rows.rank(), !whole_rows, slot, row);
+        require(lane == slot / row_count, "the slots that are joined belong to one row");
+        for (uint32_t line = lane; line < storage.lines(tile); line += lanes)
+          storage.follow_line(tile, row, line);
+      }
+    }
+    for (uint32_t slot = 0; slot < row_count; ++slot) {
+      Offsets row = storage.first_place(kept);
+      rows.add_place(kept.edges, rows.rank(), false, slot, row);
+      for (int i = m.loads; i < m.operands; ++i) {
+        const int size = item_bytes(m.launch.loop.operand(i).type);
+        m.write(i, m.touch(i, m.wrap(row[i] + share * share_step[i]), size));
+      }
+    }
+  });
+}
 
 }  // namespace
 
-void replay_tiles(Machine& machine) { TileReplay(machine).run(); }
+void replay_tiles(Machine& machine) {
+  machine.launch.skeleton == Skeleton::Tiles ? replay_maps(machine) : replay_folds(machine);
+}
 
 }  // namespace strided::fuzz

@@ -45,6 +45,10 @@ def rows_in_place():
 def tiles():
     a, x = viewed(numbers(3, 131, 150), lambda a: a.transpose(0, 2, 1))
     expect("tiles", ms.negative(a, order="C"), -x)
+    a, x = viewed(numbers(515, 511).astype(np.int16), lambda a: a.T)
+    result = ms.negative(a, order="C")
+    assert "overlapping" in ms.explain(result).kernels[0].detail
+    expect("tiles", result, -x)
 
 
 def reduce():

@@ -16,7 +16,8 @@ REJECTED = "rejected a kernel"
 CASES_OF = {
     "access.h": ["rows"],
     "rows.h": ["rows", "rows_in_place"],
-    "tile_sweeps.h": ["tiles"],
+    "tile_boxes.h": ["tiles"],
+    "tile_storage.h": ["tiles"],
     "tiles.h": ["tiles"],
     "tile_folds.h": ["tile_folds"],
     "reduce.h": ["reduce_twice", "reduce"],
@@ -52,7 +53,12 @@ BARRIERS = [
 
 
 def test_there_are_barriers_to_remove():
-    assert {file for file, _ in BARRIERS} == {"tiles.h", "tile_folds.h", "reduce.h"}
+    assert {file for file, _ in BARRIERS} == {
+        "tile_storage.h",
+        "tiles.h",
+        "tile_folds.h",
+        "reduce.h",
+    }
 
 
 @pytest.mark.parametrize(("file", "span"), BARRIERS, ids=str)
@@ -78,8 +84,10 @@ def test_without_an_address_space(file, space):
     [
         ("rows.h", r"args\.runs - 1", "~Index(0)", STRAY),
         ("rows.h", r"if \(inside\)", "", WRONG),
-        ("tile_sweeps.h", r"args\.grid\[axis\]\.overlap\[i\]", "0", STRAY),
-        ("tile_folds.h", r"if \(passes\(guard, args\.guard_bits\)\)", "", WRONG),
+        ("tile_boxes.h", r"tile\.edges \|= uint\(axis\.last_edge\)", "", STRAY),
+        ("tile_storage.h", r"copy\.end - offset >= Op::kChunk", "true", STRAY),
+        ("tile_storage.h", r"has_head && in_head < head", "false", WRONG),
+        ("tile_storage.h", r"has_tail && in_tail < bytes", "false", WRONG),
         ("reduce.h", r"lane\.end_run - 1", "~Index(0)", STRAY),
         ("reduce.h", r"if \(inside\)", "", WRONG),
     ],

@@ -1,0 +1,115 @@
+// The geometry of the kernels that work in tiles. A tile is a box with any number of axes, and the
+// last tile on an axis may be shorter. Threads number the places in a box and divide to find each,
+// so they are all busy whatever its lengths are.
+
+struct Length {
+  Index value;
+  Index reciprocal;  // (2^32 - 1) / value
+};
+
+// Returns the remainder, and leaves the quotient in `n`. Exact while n * length is under 2^32.
+INLINE uint take_small_digit(thread uint& n, uint length, uint reciprocal) {
+  const uint quotient = mulhi(n + 1, reciprocal);
+  const uint digit = n - quotient * length;
+  n = quotient;
+  return digit;
+}
+
+template <int kColumns>
+struct BoxAxis {
+  Index edge;        // the bit of Tile::edges that says which length applies
+  Length length[2];  // in most tiles, and in the last
+  Index stride[kColumns];
+};
+
+template <int kRank>
+struct Box {
+  uint length[kRank];
+  uint reciprocal[kRank];
+  uint size;
+};
+
+INLINE int side(uint edges, Index edge) { return (edges & uint(edge)) != 0 ? 1 : 0; }
+
+template <int kRank, int kColumns>
+INLINE Box<kRank> box_of(constant BoxAxis<kColumns>* axes, uint edges) {
+  Box<kRank> box;
+  box.size = 1;
+  UNROLL for (int axis = 0; axis < kRank; ++axis) {
+    constant Length& length = axes[axis].length[side(edges, axes[axis].edge)];
+    box.length[axis] = uint(length.value);
+    box.reciprocal[axis] = uint(length.reciprocal);
+    box.size *= box.length[axis];
+  }
+  return box;
+}
+
+// Adds the offsets of place `flat`, whose first axis changes fastest. With kRepeats, the numbering
+// goes round the box again and again, and the round is returned.
+template <bool kRepeats, int kRank, int kColumns>
+INLINE uint add_place(constant BoxAxis<kColumns>* axes, thread const Box<kRank>& box, uint flat,
+                      thread Index* at) {
+  UNROLL for (int axis = 0; axis < kRank; ++axis) {
+    const uint digit = kRepeats || axis + 1 < kRank
+                           ? take_small_digit(flat, box.length[axis], box.reciprocal[axis])
+                           : flat;
+    UNROLL for (int i = 0; i < kColumns; ++i) at[i] += digit * axes[axis].stride[i];
+  }
+  return kRepeats ? flat : 0;
+}
+
+// Tiles are numbered in blocks, so that neighbours on every axis run while the sectors that they
+// share are in the cache.
+struct GridAxis {
+  Divisor in_block;
+  Divisor blocks;
+  Index tiles;
+  Index first_edge;
+  Index last_edge;
+  Index stride[kOperands];
+};
+
+struct Grid {
+  Index rank;
+  Divisor block;  // its tiles
+  GridAxis axes[kMaxGridRank];
+};
+
+struct Tile {
+  Index origin[kOperands];
+  uint edges;  // a bit for each end of an axis that it lies at, where that matters
+};
+
+INLINE Tile first_tile(constant Common& common) {
+  Tile tile;
+  UNROLL for (int i = 0; i < kOperands; ++i) tile.origin[i] = common.origin[i];
+  tile.edges = 0;
+  return tile;
+}
+
+// False for the numbers that fill up the last blocks.
+INLINE bool move_to(constant Grid& grid, Index number, thread Tile& tile) {
+  Index in_block = take_digit(number, grid.block);
+  ROLLED for (uint k = 0; k < uint(grid.rank); ++k) {
+    constant GridAxis& axis = grid.axes[k];
+    const Index digit =
+        take_digit(number, axis.blocks) * axis.in_block.value + take_digit(in_block, axis.in_block);
+    if (digit >= axis.tiles) return false;
+    if (digit == 0) tile.edges |= uint(axis.first_edge);
+    if (digit + 1 == axis.tiles) tile.edges |= uint(axis.last_edge);
+    UNROLL for (int i = 0; i < kOperands; ++i) tile.origin[i] += digit * axis.stride[i];
+  }
+  return number == 0;
+}
+
+// Threads compute along lines. One axis is dealt out among `parts` lines, so a line takes every
+// parts-th item of it. The last column counts the part.
+enum { kPart = kOperands, kLineColumns };
+
+struct Lines {
+  Index edge;
+  Index length[2];
+  Index parts;
+  Index step[kOperands];
+  BoxAxis<kLineColumns> starts[kLineRank];
+};

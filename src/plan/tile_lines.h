@@ -1,0 +1,32 @@
+// How a tile's elements are dealt out to threads; see Lines in metal/tile_boxes.h.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "plan/tile_shape.h"
+
+namespace strided {
+
+struct Lines {
+  int axis = -1;  // that lines run along; none in a tile of one element
+  int64_t parts = 1;
+  Order starts;       // the axes that number the lines, `axis` standing for the part
+  int64_t lanes = 1;  // that share a reduced row
+};
+
+// Where the computing threads find an operand.
+struct Column {
+  Dims strides_bytes;
+  bool staged;
+};
+
+// `order` is the store's. `batch` steps of a line are cheaper than as many single ones.
+Lines map_lines(const Dims& tile, const Order& order, const std::vector<Column>& columns, int batch,
+                int threads);
+
+// `order` has the reduced axes. The rows and their lanes take at most `max_slots`.
+Lines fold_lines(const Dims& tile, const Order& order, int64_t rows, int64_t max_slots, int batch,
+                 int threads);
+
+}  // namespace strided

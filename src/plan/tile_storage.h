@@ -1,0 +1,43 @@
+// How an operand's part of a tile lies in threadgroup memory; see metal/tile_storage.h.
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+#include "plan/gpu_launch.h"
+#include "plan/tile_shape.h"
+
+namespace strided {
+
+// The spans of memory that make up an operand's part of a tile. They may have small gaps, if they
+// are only read.
+struct Runs {
+  size_t rank = 0;                 // how many of the operand's axes, by stride, lie within a run
+  int cut_axis = -1;               // the one of them that the tile does not hold whole, if any
+  std::array<int64_t, 2> bytes{};  // in most tiles, and in the last along the cut axis
+  std::array<int64_t, 2> lowest_bytes{};  // how far a run reaches below its first item
+  int64_t start_alignment = 1;            // up to a sector
+
+  // Of both ends.
+  [[nodiscard]] int64_t alignment() const;
+};
+
+// `order` has the operand's axes by stride.
+Runs find_runs(const Loop& loop, int operand, const Order& order, const Tile& tile);
+
+struct Staging {
+  int operand = 0;
+  Runs runs;
+  int chunk_bytes = kWordBytes;
+  bool ragged = false;                  // runs may end inside a chunk or, if stored, a sector
+  std::array<int64_t, 2> chunks{1, 1};  // the most that a run takes
+  Order outer;                          // the axes between runs
+  Dims strides_bytes;                   // in threadgroup memory, for each axis of the loop
+  int64_t lead_bytes = 0;               // before the chunk that holds the tile's first item
+  int64_t bytes = 0;                    // in all
+};
+
+// With `any_layout`, the choices that a kernel is built for do not depend on the extents.
+Staging stage(const Loop& loop, int operand, const Order& order, const Tile& tile, bool any_layout);
+
+}  // namespace strided

@@ -1,0 +1,34 @@
+// Chooses a GPU tile for a loop, by what its runs of memory cost.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "plan/tile_lines.h"
+#include "plan/tile_storage.h"
+
+namespace strided {
+
+struct Tiling {
+  Tile tile;
+  Dims block;        // of tiles that run together, in items
+  Order grid_order;  // every axis
+  Order row_order;   // the kept axes of a loop that reduces
+  std::vector<Staging> stagings;
+  std::vector<Column> columns;
+  Lines lines;
+  int batch = 1;
+  bool whole_rows = false;
+  int64_t totals_bytes = 0;  // at the start of threadgroup memory
+  int64_t shared_bytes = 0;
+  bool any_layout = false;  // the kernel is built for boxes of the loop's own rank
+};
+
+bool can_stage(const Loop& loop, const Operand& load);
+
+// At most `max_stages` loads are staged. Nothing if not even the smallest tile fits.
+std::optional<Tiling> choose_tiling(const Loop& loop, const DeviceLimits& limits,
+                                    size_t max_stages);
+
+}  // namespace strided
