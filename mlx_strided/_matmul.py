@@ -115,6 +115,23 @@ def _backward(
     return tuple(gradients)
 
 
+def _tangent(
+    op: str, operands: tuple[mx.array, ...], tangents: tuple[mx.array | None, ...]
+) -> mx.array:
+    """MLX's default rule nests a transform, which loses the gradient of an outer one."""
+    a, b, *bias = (x.astype(mx.float32) for x in operands)
+    product = sum(bias, a @ b)
+    rules: list[Callable[[mx.array], mx.array]] = [lambda t: t @ b, lambda t: a @ t, lambda t: t]
+    change = mx.zeros_like(product)
+    for rule, tangent in zip(rules, tangents, strict=False):
+        if tangent is not None:
+            change = change + rule(tangent.astype(mx.float32))
+    if op == "logsumexp":
+        return (mx.softmax(product, -1) * change).sum(-1, keepdims=True)
+    best = getattr(mx, f"arg{op}")(mx.stop_gradient(product), -1, keepdims=True)
+    return mx.take_along_axis(change, best, -1)
+
+
 def _sum(a: mx.array, b: mx.array, *bias: mx.array) -> mx.array:
     """A sum over columns needs no product: it distributes over `b`."""
     column = reductions.sum(b, -1, initial=mx.array(0.0))
@@ -148,6 +165,7 @@ def _reduce(op: str, *operands: mx.array) -> mx.array:
         return forward(*map(mx.stop_gradient, operands))
     reduce = mx.custom_function(forward)
     reduce.vjp(_on_this_stream(partial(_product.backward if has_kernel else _backward, op)))
+    reduce.jvp(_on_this_stream(partial(_tangent, op)))
     return cast("mx.array", reduce(*operands))
 
 

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from scipy import special
 from support import (
+    ON_GPU,
     assert_close,
     assert_equal,
     counted,
@@ -194,6 +195,27 @@ def test_misaligned_operands(dtype):
     a, b, bias = map(misaligned, arrays)
     want = (to_numpy(arrays[0]) @ to_numpy(arrays[1]) + to_numpy(arrays[2])).max(-1)
     assert_close(ms.matmul_reduce(a, b, "max", -1, bias=bias), want, 2**-8)
+
+
+@pytest.mark.parametrize("op", DIFFERENTIABLE)
+def test_the_gradient_of_a_tangent(op):
+    arrays = [random(shape, seed=i) for i, shape in enumerate([(7, 3), (3, 5), (5,)])]
+
+    def gradients(f):
+        def tangent(*xs):
+            return mx.sin(mx.jvp(f, xs, [2 * x for x in xs])[1][0]).sum()
+
+        return mx.grad(tangent, (0, 1, 2))(*arrays)
+
+    def plain(a, b, c):
+        x = a @ b + c
+        if op in ("max", "min"):
+            return (x * mx.stop_gradient(x == getattr(mx, op)(x, -1, True))).sum(-1)
+        return x.sum(-1) if op == "sum" else mx.log(mx.exp(x).sum(-1))
+
+    got = gradients(lambda a, b, c: ms.matmul_reduce(a, b, op, -1, bias=c))
+    with mx.stream(mx.cpu):
+        assert_close(got, gradients(plain), 5e-2 if ON_GPU else 1e-4)  # CUDA multiplies in TF32
 
 
 def test_third_and_mixed_derivatives():
