@@ -10,20 +10,19 @@ constexpr int kMaxAxes = 63;
 
 }  // namespace
 
-Grid::Grid(const Loop& loop, const Tiling& tiling) : boxes_{tiling.tile} {
+Grid::Grid(const Loop& loop, const Dims& extents, const Tiling& tiling) : boxes_{tiling.tile} {
   first_offsets_.reserve(loop.operand_count());
   for (int i = 0; i < loop.operand_count(); ++i)
     first_offsets_.push_back(loop.operand(i).offset_bytes);
   for (int axis = loop.rank() - 1; axis >= 0; --axis) {
     const int64_t side = tiling.tile[axis];
-    if (side == loop.extents[axis]) continue;
-    Axis& added =
-        axes_.emplace_back(Axis{ceil_div(loop.extents[axis], side), tiling.group[axis], 0});
+    if (side == extents[axis]) continue;
+    Axis& added = axes_.emplace_back(Axis{ceil_div(extents[axis], side), tiling.group[axis], 0});
     (axis < loop.kept_rank ? kept_tiles_ : tiles_per_row_) *= added.tiles;
     for (int i = 0; i < loop.operand_count(); ++i) {
       added.strides.push_back(loop.operand(i).strides_bytes[axis] * side);
     }
-    if (const int64_t rest = loop.extents[axis] % side; rest != 0) {
+    if (const int64_t rest = extents[axis] % side; rest != 0) {
       added.ragged_bit = static_cast<int>(boxes_.size());
       for (int shape = 0; shape < added.ragged_bit; ++shape)
         boxes_.emplace_back(Dims(boxes_[shape]))[axis] = rest;

@@ -11,7 +11,8 @@ namespace strided::cpu {
 class Grid {
  public:
   Grid() = default;
-  Grid(const Loop& loop, const Tiling& tiling);
+  // Covers `extents`, from the start of the loop.
+  Grid(const Loop& loop, const Dims& extents, const Tiling& tiling);
 
   void locate(int64_t index, Tile& tile) const;
 

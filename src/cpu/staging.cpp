@@ -109,6 +109,7 @@ Staging::Layout Staging::layout_like(const Operand& operand, MoveAxis pieces, bo
   const auto is_column = [&](int axis) { return std::ranges::count(tiling_.columns, axis) != 0; };
   for (const int axis : order) {
     if (axis != kPiecesAxis && (tiling_.tile[axis] == 1 || is_column(axis))) continue;
+    if (is_load && layout.bytes > kLineBytes) layout.bytes = round_up(layout.bytes, kLineBytes);
     // A load is scattered over many lines at once. An odd pitch spreads them over all cache sets.
     if (is_load && layout.bytes % (4 * kLineBytes) == 0) layout.bytes += kLineBytes;
     (axis == kPiecesAxis ? layout.pieces.stride.from : layout.strides[axis]) = layout.bytes;

@@ -23,20 +23,20 @@ constexpr int64_t kSetAliasBytes = 2048;
 
 using Axes = std::vector<MoveAxis>;
 
-// One way to copy a box. Costs are cycles for each byte, fitted to the sweep benchmark on a Zen 5.
+// One way to copy a box. Costs are cycles for each byte, set with the sweep benchmark on a Zen 5.
 struct Choice {
   std::vector<Move> moves;
   double cost;
 };
-constexpr double kUnitCycles = 1.2;
-constexpr double kLaneWindowCycles = 0.65;
-constexpr double kLineWindowCycles = 1.3;
+constexpr double kUnitCycles = 1.6;
+constexpr double kLaneWindowCycles = 0.9;
+constexpr double kLineWindowCycles = 1.7;
 constexpr double kShuffledStoreCycles = 1.3;
 constexpr double kSplitStoreCycles = 4;
 // For each lane of a transpose whose destination rows fill one, two or four lanes.
-constexpr std::array kTransposedLaneCycles{2.6, 1.6, 1.1};
+constexpr std::array kTransposedLaneCycles{3.0, 2.0, 1.4};
 // Nothing else is worth planning once a choice costs so little.
-constexpr double kLowCost = 0.09;
+constexpr double kLowCost = 0.11;
 
 std::vector<Move> only(Move&& move) {
   std::vector<Move> moves;
@@ -101,7 +101,11 @@ void extend(std::vector<int64_t>& table, int64_t extent, int64_t stride) {
 
 double cost_of_units(int64_t unit_bytes, const MoveOptions& options) {
   const bool is_one_piece = options.can_mask || kLaneBytes % unit_bytes == 0;
-  return kUnitCycles * (is_one_piece ? 1 : 2) / static_cast<double>(unit_bytes);
+  const double cycles =
+      unit_bytes <= kLaneBytes
+          ? kUnitCycles * (is_one_piece ? 1 : 2)
+          : kSplitStoreCycles * (0.5 + static_cast<double>(unit_bytes) / kLineBytes / 2);
+  return cycles / static_cast<double>(unit_bytes);
 }
 
 std::vector<Move> plan_units(Move move, Axes axes, const MoveOptions& options) {
@@ -117,6 +121,8 @@ std::vector<Move> plan_units(Move move, Axes axes, const MoveOptions& options) {
   }
   move.inner = take(axes, axes.begin());
   move.outer = std::move(axes);
+  move.cycles = cost_of_units(move.unit_bytes, options) *
+                static_cast<double>(move.unit_bytes * std::ssize(move.table) * move.inner.extent);
   return only(std::move(move));
 }
 
@@ -160,8 +166,10 @@ std::optional<Choice> plan_transpose(Move move, Axes axes, const MoveOptions& op
       static_cast<int64_t>(options.can_mask ? std::bit_ceil(filled) : std::bit_floor(filled));
   const double cost = kTransposedLaneCycles[move.vector_bytes / kLaneBytes / 2] / kLaneBytes *
                       waste(source_bytes, kLaneBytes) * waste(destination_bytes, move.vector_bytes);
+  move.cycles = cost * static_cast<double>(source_bytes * std::ssize(from_rows));
   move.height = std::ssize(from_rows);
-  from_rows.resize(std::max(move.height, move.vector_bytes / unit), from_rows.back());
+  const int64_t rows_of_vector = move.vector_bytes / unit;
+  from_rows.resize(ceil_div(move.height, rows_of_vector) * rows_of_vector, from_rows.back());
   sort_for_walking(axes, options);
   move.method = MoveMethod::Transpose;
   move.start = start;
@@ -243,7 +251,7 @@ std::vector<Window> cover(Move& move, const Pattern& pattern, int64_t to) {
   return windows;
 }
 
-// Gives `move` the windows of a pattern, and returns their cost.
+// Gives `move` the windows of a pattern, and returns the cycles that they take.
 double plan_windows(Move& move, const Pattern& pattern) {
   move.read_bytes = std::min(move.vector_bytes, pattern.source_bytes());
   move.written_bytes = std::min(move.vector_bytes, pattern.bytes());
@@ -262,7 +270,7 @@ double plan_windows(Move& move, const Pattern& pattern) {
   const bool splits_lines = move.vector_bytes == kLineBytes && pattern.bytes() % kLineBytes != 0;
   return (window * move.windows_per_vector +
           (splits_lines ? kSplitStoreCycles : kShuffledStoreCycles)) *
-         static_cast<double>(vectors.size()) / static_cast<double>(pattern.bytes());
+         static_cast<double>(vectors.size());
 }
 
 // If a pattern does not divide its last axis, a second move covers the remainder, overlapping the
@@ -276,7 +284,10 @@ std::optional<Choice> plan_shuffles(Move move, Axes axes, const MoveOptions& opt
   move.method = MoveMethod::Shuffle;
   move.vector_bytes = fit.vector_bytes;
   const auto& [sources, split, part] = pattern;
-  const double cost = plan_windows(move, pattern) * waste(split.extent, part);
+  const double pattern_cycles = plan_windows(move, pattern);
+  const auto pattern_windows = std::ssize(move.windows);
+  const double cost =
+      pattern_cycles / static_cast<double>(pattern.bytes()) * waste(split.extent, part);
 
   const auto repeat = [&](Move repeated, Axes over) {
     sort_for_walking(over, options);
@@ -295,6 +306,9 @@ std::optional<Choice> plan_shuffles(Move move, Axes axes, const MoveOptions& opt
       });
     }
     repeated.outer = std::move(over);
+    repeated.cycles = pattern_cycles *
+                      static_cast<double>(repeated.inner.extent * std::ssize(repeated.windows)) /
+                      static_cast<double>(pattern_windows);
     return repeated;
   };
   std::vector<Move> moves(1);

@@ -46,11 +46,12 @@ struct Move {
   Offsets start;
   MoveAxis inner;
   std::vector<MoveAxis> outer;  // innermost first
+  double cycles = 0;            // an estimate, for each coordinate of `outer`
   int64_t vector_bytes = 0;     // of a transpose or a shuffle: one, two or four lanes
 
   std::vector<Offsets> table;
 
-  std::vector<int64_t> from_rows;  // if they fill no whole vector, the last is repeated
+  std::vector<int64_t> from_rows;  // the last is repeated, to fill whole vectors
   std::vector<int64_t> to_rows;
   int64_t height = 0;            // from_rows, without those repeats
   bool rows_share_sets = false;  // from_rows are whole lines apart, and crowd a few sets of L1

@@ -5,8 +5,6 @@
 #include <cstdlib>
 #include <limits>
 
-#include "plan/simplify.h"
-
 namespace strided::cpu {
 namespace {
 
@@ -23,6 +21,8 @@ constexpr int64_t kMinTileBytes = 16 << 10;
 // Well inside L2 (permutes benchmark). Out of cache, or for a row of several passes, half of L2.
 constexpr int64_t kMaxStagedBytes = 64 << 10;
 constexpr int64_t kMaxUncachedBytes = 256 << 10;
+// Where runs are short, longer ones are worth more than staying in L2.
+constexpr int64_t kMaxSearchedBytes = 544 << 10;
 // So that threads can share a loop of middling size.
 constexpr int64_t kMinTiles = 8;
 // Keeps a tile's totals in L2.
@@ -41,17 +41,7 @@ constexpr int64_t kMinBlockItems = 128;
 constexpr int64_t kMaxFetchedBytes = 3 << 10;
 // A group of tiles stays in the last cache, and has runs this long if it can.
 constexpr int64_t kMaxGroupBytes = 4 << 20;
-constexpr int64_t kGroupRunBytes = 2048;
-
-// An operand, as the search for a tile sees it.
-struct Access {
-  const Operand* operand;
-  std::vector<int> axes;  // from the smallest stride up
-  int64_t reuse;          // coordinates for each of its items
-  int64_t discount;       // a run of it counts as this many times its length
-  bool is_streamed;
-  bool can_grow = true;
-};
+constexpr int64_t kGroupRunBytes = 1024;
 
 class TileSearch {
  public:
@@ -69,26 +59,32 @@ class TileSearch {
   // Lengthens the shortest run of memory, again and again.
   void lengthen_runs(std::vector<Access> accesses, int64_t wanted_bytes) {
     while (true) {
-      Access* neediest = nullptr;
+      auto neediest = accesses.end();
       int64_t shortest = wanted_bytes;
       int growing_axis = 0;
-      for (Access& access : accesses) {
-        if (!access.can_grow) continue;
-        int64_t run = item_bytes(access.operand->type) * access.discount;
-        for (const int axis : access.axes) {
+      for (auto access = accesses.begin(); access != accesses.end(); ++access) {
+        // A run that is used many times, or streamed, counts as a longer one.
+        int64_t run = item_bytes(access->operand->type) *
+                      std::min(access->reuse, kLongFoldedRunBytes) *
+                      (access->may_stream ? kStreamDiscount : 1);
+        for (const int axis : access->axes) {
           run *= tile_[axis];
           if (tile_[axis] == loop_.extents[axis]) continue;
           if (run < shortest) {
-            neediest = &access;
+            neediest = access;
             shortest = run;
             growing_axis = axis;
           }
           break;
         }
       }
-      if (neediest == nullptr) return;
-      neediest->can_grow = grow(growing_axis);
+      if (neediest == accesses.end()) return;
+      if (!grow(growing_axis)) accesses.erase(neediest);
     }
+  }
+
+  void minimize_traffic(const std::vector<Access>& accesses, const TileLimits& limits) {
+    tile_ = search_runs(loop_, accesses, tile_, limits);
   }
 
   Dims box() && { return std::move(tile_); }
@@ -132,24 +128,6 @@ class TileSearch {
   int64_t max_kept_;
 };
 
-// Stores come first, and so win ties.
-std::vector<Access> accesses_of(const Loop& loop, bool streams) {
-  const int64_t size = loop.kept_size() * loop.reduced_size();
-  std::vector<Access> accesses;
-  accesses.reserve(loop.operand_count());
-  for (int i = loop.operand_count() - 1; i >= 0; --i) {
-    const Operand& operand = loop.operand(i);
-    const int64_t items = loop.items(operand);
-    if (operand.buffer == kNoBuffer || items == 1) continue;
-    const int64_t reuse = size / items;
-    const bool is_streamed = streams && i >= std::ssize(loop.loads);
-    accesses.push_back({&operand, axes_by_stride(operand), reuse,
-                        std::min(reuse, kLongFoldedRunBytes) * (is_streamed ? kStreamDiscount : 1),
-                        is_streamed});
-  }
-  return accesses;
-}
-
 // Lanes follow the memory of the largest operand, unless that leaves them mostly empty.
 bool should_fold_columns(const Loop& loop, const Access& largest) {
   const int64_t kept = loop.kept_size();
@@ -160,6 +138,23 @@ bool should_fold_columns(const Loop& loop, const Access& largest) {
     return reduced >= std::min(is_staged ? kMinPlaneItems : kChunkItems, kept);
   }
   return kept < std::min(kChunkItems / 2, reduced);
+}
+
+// Whether adding `axis` to the columns leaves every operand as easy to reach.
+bool joins_freely(const Loop& loop, const Tiling& tiling, int axis) {
+  if (tiling.kind != KernelKind::Reduce) return false;
+  Tiling joined = tiling;
+  joined.columns.push_back(axis);
+  for (int i = 0; i < loop.operand_count(); ++i) {
+    const Operand& operand = loop.operand(i);
+    if (!loop.varies_within_row(operand)) continue;
+    const bool is_staged =
+        tiling.varies_along_columns(operand) && !tiling.has_dense_lines(operand, loop.extents);
+    if (!is_staged && joined.varies_along_columns(operand) &&
+        !joined.has_dense_lines(operand, loop.extents))
+      return false;
+  }
+  return true;
 }
 
 void assign_axes(const Loop& loop, Tiling& tiling) {
@@ -191,7 +186,9 @@ void assign_axes(const Loop& loop, Tiling& tiling) {
     const int64_t wide = tiling.kind == KernelKind::Reduce ? kChunkItems * 3 / 2 : kMinRaggedWidth;
     const bool fills_chunks = width % kChunkItems == 0 || width >= wide;
     const auto next = std::ranges::find_if(others, can_be_column);
-    if (next == others.end() || (fills_chunks && width * lines >= kMinPlaneItems)) {
+    const bool is_enough = fills_chunks && width * lines >= kMinPlaneItems;
+    if (next == others.end() ||
+        (is_enough && (width >= kMaxBlockItems || !joins_freely(loop, tiling, *next)))) {
       if (line_axis == others.end()) return;
       tiling.line_axis = *line_axis;
       others.erase(line_axis);
@@ -217,25 +214,6 @@ Dims group_tiles(const Loop& loop, const Dims& tile, const std::vector<Access>& 
   Dims group = std::move(search).box();
   for (int axis = 0; axis < loop.rank(); ++axis) group[axis] = ceil_div(group[axis], tile[axis]);
   return group;
-}
-
-// The lines of cache that a tile of the operands touches, in bytes. Streamed stores take none.
-int64_t line_bytes(const Dims& tile, const std::vector<Access>& accesses) {
-  int64_t total = 0;
-  for (const Access& access : accesses) {
-    int64_t run = item_bytes(access.operand->type);
-    int64_t runs = 1;
-    for (const int axis : access.axes) {
-      const int64_t stride = std::abs(access.operand->strides_bytes[axis]);
-      if (runs == 1 && stride < run + kLineBytes) {
-        run += (tile[axis] - 1) * stride;
-      } else {
-        runs *= tile[axis];
-      }
-    }
-    if (!access.is_streamed || run < kMinStreamedRunBytes) total += runs * (run + kLineBytes);
-  }
-  return total;
 }
 
 // What a tile keeps in cache: the staged operands, or all loads if they are read again.
@@ -290,7 +268,8 @@ Tiling choose_tiling(const Loop& loop, const TilingRequest& request) {
   KernelKind kind = KernelKind::Reduce;
   bool folds_columns = false;
   if (reduces) {
-    folds_columns = moves ? should_fold_columns(loop, *largest) : loop.kept_size() < kChunkItems;
+    folds_columns = request.folds_columns.value_or(moves ? should_fold_columns(loop, *largest)
+                                                         : loop.kept_size() < kChunkItems);
   } else {
     const bool disagree = std::ranges::any_of(accesses, [&](const Access& access) {
       return access.axes[0] != rank - 1 && access.operand->strides_bytes[rank - 1] != 0;
@@ -316,8 +295,14 @@ Tiling choose_tiling(const Loop& loop, const TilingRequest& request) {
       const bool row_fits = whole_row * 2 * kChunkItems <= max_items;
       search.fill(loop.kept_rank, rank, std::max(kMinFoldedLines, row_fits ? whole_row : 1));
     }
-    search.lengthen_runs(
-        accesses, reduces && passes == 1 && !folds_columns ? kLongFoldedRunBytes : kLongRunBytes);
+    if (request.searches_runs) {
+      if (!reduces) search.fill(0, rank, kChunkItems);
+      search.minimize_traffic(accesses,
+                              {max_kept, kMaxSearchedBytes, request.core_cache_bytes * 7 / 8});
+    } else {
+      search.lengthen_runs(
+          accesses, reduces && passes == 1 && !folds_columns ? kLongFoldedRunBytes : kLongRunBytes);
+    }
     search.fill(0, rank, min_items);
     if (request.uncached && folds_columns && passes == 1)
       search.fill(0, loop.kept_rank, kMinFoldedLines);
@@ -327,9 +312,9 @@ Tiling choose_tiling(const Loop& loop, const TilingRequest& request) {
     assign_axes(loop, tiling);
     const int64_t resident = resident_bytes(loop, tiling, passes > 1);
     const bool fits = resident <= max_bytes * 5 / 4 &&
-                      (!request.uncached || resident + 2 * line_bytes(tiling.tile, accesses) <=
+                      (!request.uncached || resident + 2 * cached_bytes(tiling.tile, accesses) <=
                                                 request.core_cache_bytes);
-    if (!fits) continue;
+    if (!fits && !request.searches_runs) continue;
     tiling.group =
         group_tiles(loop, tiling.tile, request.uncached ? accesses : std::vector<Access>{});
     return tiling;

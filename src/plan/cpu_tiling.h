@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <vector>
 
+#include "plan/cpu_runs.h"
 #include "plan/cpu_units.h"
 #include "plan/kernel_kind.h"
 #include "plan/loop.h"
@@ -32,9 +33,6 @@ struct Tiling {
 // At most this many axes end in a shorter tile: each doubles the tile shapes to plan for.
 inline constexpr int kMaxRaggedAxes = 4;
 
-// A shorter run is mostly partial lines, which cannot stream (layouts benchmark, EPYC).
-inline constexpr int64_t kMinStreamedRunBytes = 256;
-
 // The defaults are as much as a loop gains from: a larger last cache serves many more cores.
 struct Caches {
   int64_t core_bytes = 1 << 20;
@@ -47,7 +45,9 @@ struct TilingRequest {
   bool streams;   // stores bypass the cache
   int64_t core_cache_bytes;
   std::optional<KernelKind> map_kind;
-  int squeeze = 0;  // each step up halves the tile
+  std::optional<bool> folds_columns;  // by default, lanes follow the largest operand
+  bool searches_runs = false;         // slower to plan, and for loops of one pass
+  int squeeze = 0;                    // each step up halves the tile
 };
 
 // The result depends on neither the thread count nor any address, so neither do sums.

@@ -3,7 +3,7 @@
 #include <limits>
 
 #include "cpu/simd/chunks.h"
-#include "cpu/simd/integers.h"
+#include "cpu/simd/widening.h"
 
 namespace strided::cpu::STRIDED_ISA {
 namespace {

@@ -19,18 +19,9 @@ STRIDED_INLINE T fold_vector(Vector<T, kBytes> items) {
   if constexpr (kBytes == 2 * sizeof(T)) {
     return Arithmetic::apply(T{items[0]}, T{items[1]});
   } else {
-    using Half = Vector<T, kBytes / 2>;
-    const auto* bytes = reinterpret_cast<const std::byte*>(&items);
     return fold_vector<Arithmetic, T, kBytes / 2>(
-        Arithmetic::apply(load<Half>(bytes, 0), load<Half>(bytes, 1)));
+        Arithmetic::apply(half_of<0>(items), half_of<1>(items)));
   }
-}
-
-// Half of a vector, as items twice as wide.
-template <typename Total, typename Part>
-STRIDED_INLINE auto widen_half(Part part, int half) {
-  const auto both = __builtin_convertvector(part, Vector<Total, 2 * sizeof(Part)>);
-  return load<Vector<Total, sizeof(Part)>>(reinterpret_cast<const std::byte*>(&both), half);
 }
 
 // One chunk, in registers.
@@ -44,6 +35,7 @@ struct Lanes {
   // Source is T, a narrower integer, or one of terms.h.
   template <typename Source>
   STRIDED_INLINE Lanes(In chunk, In factor, Source) {
+#pragma GCC unroll 16
     for (int i = 0; i < kCount; ++i) {
       if constexpr (std::is_class_v<Source>) {
         parts[i] = Source::read(chunk, factor, i);
@@ -57,11 +49,13 @@ struct Lanes {
 
   // In this order, the test for NaN of a maximum does not wait for the fold before it.
   STRIDED_INLINE void fold(const Lanes& other) {
+#pragma GCC unroll 16
     for (int i = 0; i < kCount; ++i) parts[i] = Arithmetic::apply(other.parts[i], parts[i]);
   }
 
   // Replaces the lanes that are 0 in `kept`.
   STRIDED_INLINE void mask(const Lanes& kept, T identity) {
+#pragma GCC unroll 16
     for (int i = 0; i < kCount; ++i) parts[i] = kept.parts[i] != 0 ? parts[i] : identity + Part{};
   }
 
@@ -83,20 +77,22 @@ struct Lanes {
   template <typename Total>
   [[nodiscard]] STRIDED_INLINE auto widened() const {
     const Part part = joined();
-    return Arithmetic::apply(widen_half<Total>(part, 0), widen_half<Total>(part, 1));
+    return Arithmetic::apply(widen<Total, T>(half_of<0>(part)), widen<Total, T>(half_of<1>(part)));
   }
 
   template <typename Total>
   STRIDED_INLINE void join_into(std::byte* totals) const {
+#pragma GCC unroll 16
     for (int i = 0; i < kCount; ++i) {
       if constexpr (std::is_same_v<Total, T>) {
         store(totals, i, Arithmetic::apply(load<Part>(totals, i), parts[i]));
       } else {
         using Wide = Vector<Total, kBytes>;
-        for (int half = 0; half < 2; ++half) {
-          const auto wide = widen_half<Total>(parts[i], half);
-          store(totals, 2 * i + half, Arithmetic::apply(load<Wide>(totals, 2 * i + half), wide));
-        }
+        store(totals, 2 * i,
+              Arithmetic::apply(load<Wide>(totals, 2 * i), widen<Total, T>(half_of<0>(parts[i]))));
+        store(totals, 2 * i + 1,
+              Arithmetic::apply(load<Wide>(totals, 2 * i + 1),
+                                widen<Total, T>(half_of<1>(parts[i]))));
       }
     }
   }

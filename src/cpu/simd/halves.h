@@ -1,7 +1,7 @@
 // Reads and writes float32, float16 and bfloat16 items as vectors of float32.
 #pragma once
 
-#include "cpu/simd/integers.h"
+#include "cpu/simd/widening.h"
 
 #ifdef __x86_64__
 #include <immintrin.h>

@@ -92,7 +92,6 @@ void transpose_strips(const Move& move, const MoveCall& call) {
   const auto length = static_cast<int64_t>(move.to_rows.size());
   const In from = call.from;
   std::byte* const to = call.to;
-  const ByteMask written = first_bytes(std::min(height, kRows) * kUnit);
   // Rows that share a set evict each other before the line that a piece ends in is read again.
   const auto skew = static_cast<int64_t>(-reinterpret_cast<uintptr_t>(from) % kLineBytes);
   const bool aligns = move.rows_share_sets && skew % kUnit == 0 && length >= 2 * kLine;
@@ -106,7 +105,9 @@ void transpose_strips(const Move& move, const MoveCall& call) {
       const int64_t column = std::min(done, length - piece);
       call.lookahead.advance((end - strip) * piece * kUnit * kTransposeWeight);
       for (int64_t next = strip; next < end; next += kRows) {
-        const int64_t row = std::max<int64_t>(0, std::min(next, height - kRows));
+        // A part of a vector keeps the stores aligned, which an overlap does not.
+        const int64_t row = kCanMask ? next : std::min(next, height - kRows);
+        const ByteMask written = first_bytes(std::min(height - row, kRows) * kUnit);
         const Patch<Lanes, kUnit> patch{to + row * kUnit, to_rows + column, from + column * kUnit,
                                         from_rows + row, written};
         if (takes_line) {

@@ -1,0 +1,106 @@
+#include "cpu/estimate.h"
+
+#include <algorithm>
+
+#include "plan/cpu_runs.h"
+
+namespace strided::cpu {
+namespace {
+
+// These were set with the sweep benchmark, on a Zen 5 EPYC.
+constexpr double kMemoryByteCycles = 0.1;
+constexpr double kTileCycles = 400;
+constexpr double kMoveCallCycles = 40;
+constexpr double kBlockCycles = 80;
+constexpr double kStepCallCycles = 25;
+constexpr double kStepLineCycles = 2;
+constexpr double kWorkCycles = 0.025;
+constexpr double kMinChunkCycles = 1.5;
+// Of joining lanes to totals: for each line when they run along rows, and else for each chunk.
+constexpr double kLineJoinCycles = 20;
+constexpr double kChunkJoinCycles = 6;
+
+double cycles_of(const std::vector<Transfer>& transfers) {
+  double cycles = 0;
+  for (const Transfer& transfer : transfers) {
+    for (const Move& move : transfer.moves[0]) {
+      int64_t calls = 1;
+      for (const MoveAxis& axis : move.outer) calls *= axis.extent;
+      cycles += static_cast<double>(calls) * (kMoveCallCycles + move.cycles);
+    }
+  }
+  return cycles;
+}
+
+// The counts of one walk over a tile.
+struct Walk {
+  double blocks;
+  double block_lines;
+  double block_chunks;
+
+  Walk(const Sweep& sweep, const TileShape& shape) {
+    const int64_t down = ceil_div(shape.lines, sweep.block.lines);
+    const int64_t across = ceil_div(shape.width, sweep.block.width);
+    blocks = static_cast<double>(down * across);
+    for (const int64_t extent : shape.planes) blocks *= static_cast<double>(extent);
+    block_lines = static_cast<double>(shape.lines) / static_cast<double>(down);
+    block_chunks =
+        static_cast<double>(ceil_div(shape.width, kChunkItems)) / static_cast<double>(across);
+  }
+};
+
+double cycles_of(const Sweep& sweep, const TileShape& shape, double join_lines = 0,
+                 double join_chunks = 0) {
+  if (sweep.bindings.empty()) return 0;
+  const Walk walk(sweep, shape);
+  double block = kBlockCycles + join_lines * walk.block_lines + join_chunks * walk.block_chunks;
+  const auto add_step = [&](double lines, double chunks, int work_per_item) {
+    const double chunk = std::max(kMinChunkCycles, kWorkCycles * work_per_item * kChunkItems);
+    block += kStepCallCycles + lines * (kStepLineCycles + chunks * chunk);
+  };
+  for (const Sweep::Instruction& step : sweep.code)
+    add_step(step.each_line ? walk.block_lines : 1, step.each_column ? walk.block_chunks : 1,
+             step.work_per_item);
+  for (const Sweep::Binding& binding : sweep.bindings) {
+    // A result is copied out if it streams, or ends inside a chunk.
+    if (binding.is_written && (binding.place.streams || binding.stand_in != 0))
+      add_step(walk.block_lines, walk.block_chunks + kStepLineCycles, binding.place.item_bytes);
+  }
+  return walk.blocks * block;
+}
+
+}  // namespace
+
+Estimate estimate(const Loop& loop, const Kernel& kernel) {
+  const Tiling& tiling = kernel.tiling;
+  const std::vector<Access> accesses = accesses_of(loop, kernel.streams);
+  double items = 1;
+  double tiles_per_row = 1;
+  for (int axis = 0; axis < loop.rank(); ++axis) {
+    items *= static_cast<double>(tiling.tile[axis]);
+    if (axis >= loop.kept_rank)
+      tiles_per_row *= static_cast<double>(ceil_div(loop.extents[axis], tiling.tile[axis]));
+  }
+  double for_tile = kTileCycles + kMemoryByteCycles * traffic_bytes(tiling.tile, accesses);
+  double for_rows = cycles_of(kernel.row_loads) + cycles_of(kernel.row_stores);
+  Estimate result{};
+  for (const Pass& pass : kernel.passes) {
+    const auto folds = static_cast<double>(pass.totals.size());
+    for_tile += cycles_of(pass.loads) + cycles_of(pass.stores) +
+                cycles_of(pass.element_steps, kernel.grid.shapes()[0],
+                          tiling.folds_columns ? folds * kLineJoinCycles : 0,
+                          tiling.folds_columns ? 0 : folds * kChunkJoinCycles);
+    for_rows += cycles_of(pass.row_steps, kernel.rows);
+    for (const Sweep::Instruction& step : pass.element_steps.code)
+      result.floor += step.each_column ? std::max(kMinChunkCycles / kChunkItems,
+                                                  kWorkCycles * step.work_per_item)
+                                       : 0;
+  }
+  for (const Access& access : accesses)
+    result.floor +=
+        kMemoryByteCycles * item_bytes(access.operand->type) / static_cast<double>(access.reuse);
+  result.expected = (for_tile + for_rows / tiles_per_row) / items;
+  return result;
+}
+
+}  // namespace strided::cpu
