@@ -9,7 +9,8 @@ import mlx_strided as ms
 from mlx_strided._cli import machine
 from mlx_strided._cli.timing import sample, seconds
 
-BUDGET_SECONDS = 0.04
+BUDGET_SECONDS = 0.02
+TURNS = 3  # for each of the two, so that a slow spell of the host hits neither alone
 
 
 def main() -> None:
@@ -34,9 +35,9 @@ def main() -> None:
         }
         line = f"{kib:9}"
         for name, args in calls.items():
-            stock, ours = (
-                seconds(partial(getattr(m, name), *args), BUDGET_SECONDS) for m in (mx, ms)
-            )
+            builds = [partial(getattr(module, name), *args) for module in (mx, ms)]
+            turns = [[seconds(build, BUDGET_SECONDS) for build in builds] for _ in range(TURNS)]
+            stock, ours = map(min, zip(*turns, strict=True))
             line += f"{stock / ours:8.2f}"
         transposed = seconds(partial(ms.abs, x.T, order="C"), BUDGET_SECONDS)
         print(f"{line}{transposed * 1e6:11.1f}{transposed * 1e9 / kib:9.1f}", flush=True)

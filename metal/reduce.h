@@ -152,7 +152,7 @@ INLINE void join_lanes(constant Arguments& args, thread Lane& lane, int f, bool 
   const uint base = lane.thread_index & ~(end - distance);
   if (!for_all && base != lane.thread_index) return;
   UNROLL for (int r = 0; r < kRows; ++r) lane.folded[r].of[f] = storage[base * kRows + r];
-  ROLLED for (uint other = distance; other < end; other += distance) {
+  for (uint other = distance; other < end; other += distance) {
     UNROLL for (int r = 0; r < kRows; ++r) {
       thread Bits& own = lane.folded[r].of[f];
       own = combine(f, own, storage[(base + other) * kRows + r]);

@@ -33,9 +33,13 @@ def seconds(build: Callable[[], Any], budget_seconds: float = 0.15) -> float:
 
     cold = mean_time(1)
     once = cold if cold > _LONG_SECONDS and not on_gpu() else mean_time(1)
+    if on_gpu():  # an early call may still allocate, or build a graph for the device
+        once = min(once, mean_time(1), mean_time(1))
     if once > budget_seconds:
         return once
     builds = _BUILDS_PER_SHARED_EVAL if on_gpu() and once < _SHARED_EVAL_SECONDS else 1
+    if builds > 1:
+        mean_time(1, builds)
     evals = max(1, int(budget_seconds / (_ROUNDS * once * builds)))
     times = [mean_time(evals, builds) for _ in range(_ROUNDS)]
     return statistics.median(times) if on_gpu() else min(times)  # a shared CPU only adds time
