@@ -16,6 +16,8 @@ namespace {
 
 // A longer tape is left to MLX, since no kernel of ours would hold it.
 constexpr size_t kLongestTape = kMaxSteps;
+// A sum of this many items, such as one over the chosen experts, errs no more than a few adds do.
+constexpr size_t kLongestShortRow = 8;
 
 const std::unordered_map<std::string_view, Meaning>& meanings() {
   // Leaked, like all tables here: another thread may still be lowering at exit.
@@ -77,13 +79,28 @@ const Meaning* look_up(const mx::Primitive& primitive) {
   return entry.meaning;
 }
 
-bool is_unsafe_in_mlx(const Meaning& meaning, const mx::array& array) {
-  // A GPU's softmax is sound if it sums in float32.
-  if (meaning.kind == NodeKind::Softmax && uses_gpu(array.primitive().stream())) {
-    return array.dtype() != mx::float32 && !as<mx::Softmax>(array).state();
+// MLX may misread an overlapping view, which the result of these nodes is not.
+bool is_made_afresh(const mx::array& array) {
+  if (!is_pending(array)) return false;
+  const Meaning* const meaning = look_up(array.primitive());
+  if (meaning == nullptr) return stock_name(array.primitive()).starts_with("Gather");
+  return meaning->kind == NodeKind::Map || meaning->kind == NodeKind::Softmax;
+}
+
+[[gnu::noinline]] bool is_sound_on_gpu(NodeKind reduction, const mx::array& array) {
+  if (reduction == NodeKind::Softmax) {
+    return array.dtype() == mx::float32 || as<mx::Softmax>(array).state();
   }
-  return reduces(meaning.kind) ||
-         (info(meaning.op).has(kDivides) && is_integer(to_dtype(array.dtype()).type));
+  const mx::array& operand = array.inputs()[0];
+  return reduction == NodeKind::Reduce && operand.size() != 0 &&
+         operand.size() <= kLongestShortRow * array.size() && is_made_afresh(operand);
+}
+
+bool is_unsafe_in_mlx(const Meaning& meaning, const mx::array& array) {
+  if (reduces(meaning.kind)) {
+    return !uses_gpu(array.primitive().stream()) || !is_sound_on_gpu(meaning.kind, array);
+  }
+  return info(meaning.op).has(kDivides) && is_integer(to_dtype(array.dtype()).type);
 }
 
 bool broadcasts_to(const mx::Shape& shape, const mx::Shape& whole) {
@@ -166,6 +183,7 @@ std::optional<Meaning> meaning_on_tape(const mx::array& entry) {
     summary.form = Summary::Stock;
     summary.meaning = *meaning;
     summary.unsafe_in_mlx = is_unsafe_in_mlx(*meaning, array);
+    if (reduces(meaning->kind)) summary.bytes = std::max(summary.bytes, array.inputs()[0].nbytes());
   } else if (const Strided* own = Strided::of(array)) {
     summary.form = Summary::Lowered;
     summary.meaning = {own->region().root().kind};
