@@ -30,7 +30,7 @@ def check(build, views, wanted):
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.float16, np.float32, np.int64])
 @pytest.mark.parametrize("inner", [(1031,), (3, 13), (131, 2, 53), (5, 47, 9, 19)])
-def test_groups_of_tiles_cover_every_item(inner, dtype):
+def test_operands_that_disagree_on_short_axes(inner, dtype):
     rng = np.random.default_rng(len(inner))
     shape = (OPERAND_BYTES // np.dtype(dtype).itemsize // int(np.prod(inner)), *inner)
     (a, a_values), (b, b_values) = (permuted(rng, shape, dtype) for _ in range(2))

@@ -1,4 +1,4 @@
-// The tiles of a loop, in order: group by group, and in a group the reduced axes go round fastest.
+// The tiles of a loop, in order: the reduced axes go round fastest.
 #pragma once
 
 #include <vector>
@@ -26,7 +26,6 @@ class Grid {
  private:
   struct Axis {
     int64_t tiles;
-    int64_t group;   // tiles
     int ragged_bit;  // of a shape's number; 0 if the last tile is full
     Dims strides;    // of each operand, from tile to tile
   };

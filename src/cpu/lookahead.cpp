@@ -10,7 +10,7 @@ namespace strided::cpu {
 namespace {
 
 // Fetched without a pause (layouts benchmark, Zen 5).
-constexpr int64_t kMaxPieceBytes = 512;
+constexpr int64_t kMaxPieceBytes = 1024;
 // An operand this small stays in L2 by itself.
 constexpr int64_t kMaxResidentBytes = 128 << 10;
 

@@ -39,14 +39,11 @@ constexpr int64_t kMaxBlockItems = 2048;
 constexpr int64_t kMinBlockItems = 128;
 // A core drops prefetches if many more come at once.
 constexpr int64_t kMaxFetchedBytes = 3 << 10;
-// A group of tiles stays in the last cache, and has runs this long if it can.
-constexpr int64_t kMaxGroupBytes = 4 << 20;
-constexpr int64_t kGroupRunBytes = 1024;
 
 class TileSearch {
  public:
-  TileSearch(const Loop& loop, int64_t max_items, int64_t max_kept, Dims start)
-      : loop_(loop), tile_(std::move(start)), max_items_(max_items), max_kept_(max_kept) {}
+  TileSearch(const Loop& loop, int64_t max_items, int64_t max_kept)
+      : loop_(loop), tile_(loop.rank(), 1), max_items_(max_items), max_kept_(max_kept) {}
 
   // Grows axes [first, last), innermost first, until they hold `items`.
   void fill(int first, int last, int64_t items) {
@@ -86,8 +83,6 @@ class TileSearch {
   void minimize_traffic(const std::vector<Access>& accesses, const TileLimits& limits) {
     tile_ = search_runs(loop_, accesses, tile_, limits);
   }
-
-  Dims box() && { return std::move(tile_); }
 
   // Evens out the tiles along each axis, so that the last is no sliver.
   Dims balanced() && {
@@ -199,23 +194,6 @@ void assign_axes(const Loop& loop, Tiling& tiling) {
   }
 }
 
-// Tiles with short runs share lines with their neighbours. If those are visited soon, the last
-// cache still has the lines. A row's tiles are visited in order, so groups span only kept axes.
-Dims group_tiles(const Loop& loop, const Dims& tile, const std::vector<Access>& accesses) {
-  Dims box = tile;
-  int64_t bytes_per_item = 0;
-  for (const Access& access : accesses)
-    bytes_per_item += access.reuse == 1 ? item_bytes(access.operand->type) : 0;
-  std::copy(loop.extents.begin() + loop.kept_rank, loop.extents.end(),
-            box.begin() + loop.kept_rank);
-  TileSearch search(loop, kMaxGroupBytes / std::max<int64_t>(bytes_per_item, 1),
-                    std::numeric_limits<int64_t>::max(), box);
-  search.lengthen_runs(accesses, kGroupRunBytes);
-  Dims group = std::move(search).box();
-  for (int axis = 0; axis < loop.rank(); ++axis) group[axis] = ceil_div(group[axis], tile[axis]);
-  return group;
-}
-
 // What a tile keeps in cache: the staged operands, or all loads if they are read again.
 int64_t resident_bytes(const Loop& loop, const Tiling& tiling, bool rereads) {
   int64_t total = 0;
@@ -287,7 +265,7 @@ Tiling choose_tiling(const Loop& loop, const TilingRequest& request) {
   const int64_t max_kept = reduces ? std::max<int64_t>(kMaxKeptItems >> squeeze, 1)
                                    : std::numeric_limits<int64_t>::max();
   for (;; max_items /= 2) {
-    TileSearch search(loop, max_items, max_kept, Dims(rank, 1));
+    TileSearch search(loop, max_items, max_kept);
     if (reduces && folds_columns) {
       search.fill(loop.kept_rank, rank, std::max(kMinRaggedWidth, whole_row));
     } else if (reduces) {
@@ -314,10 +292,7 @@ Tiling choose_tiling(const Loop& loop, const TilingRequest& request) {
     const bool fits = resident <= max_bytes * 5 / 4 &&
                       (!request.uncached || resident + 2 * cached_bytes(tiling.tile, accesses) <=
                                                 request.core_cache_bytes);
-    if (!fits && !request.searches_runs) continue;
-    tiling.group =
-        group_tiles(loop, tiling.tile, request.uncached ? accesses : std::vector<Access>{});
-    return tiling;
+    if (fits || request.searches_runs) return tiling;
   }
 }
 

@@ -18,7 +18,6 @@ constexpr int64_t round_up(int64_t value, int64_t unit) { return ceil_div(value,
 struct Tiling {
   KernelKind kind;
   Dims tile;                 // extents; the last tile along an axis may be shorter
-  Dims group;                // tiles along each axis that are visited together
   std::vector<int> columns;  // axes, innermost first, that are walked as one
   int line_axis = -1;        // -1: a plane is one line
   std::vector<int> planes;   // the other axes along which a tile extends, innermost first

@@ -7,9 +7,6 @@
 namespace strided::cpu::STRIDED_ISA {
 namespace {
 
-// A transpose takes as long as this many copies, as the lookahead counts work.
-constexpr int64_t kTransposeWeight = 3;
-
 // Each round of zips moves one bit of the row number into the column number.
 template <typename Lanes, int kUnit, int kDistance, int kSide>
 STRIDED_INLINE void transpose_square(typename Lanes::Raw (&rows)[kSide]) {
@@ -103,7 +100,7 @@ void transpose_strips(const Move& move, const MoveCall& call) {
       const bool takes_line = length >= kLine && stop - done > kLine / 2;
       const int64_t piece = takes_line ? kLine : std::min(kSide, length);
       const int64_t column = std::min(done, length - piece);
-      call.lookahead.advance((end - strip) * piece * kUnit * kTransposeWeight);
+      call.lookahead.advance((end - strip) * piece * kUnit);
       for (int64_t next = strip; next < end; next += kRows) {
         // A part of a vector keeps the stores aligned, which an overlap does not.
         const int64_t row = kCanMask ? next : std::min(next, height - kRows);
