@@ -4,35 +4,20 @@
 #include <array>
 #include <bit>
 #include <cstdlib>
-#include <numeric>
 #include <optional>
-#include <span>
 
-#include "program/program.h"
+#include "plan/cpu_shuffle.h"
 
 namespace strided::cpu {
 namespace {
 
-// These bound the time to plan, and the L1 that tables take. No benchmark is sensitive to them.
-constexpr int64_t kLongLoop = 16;  // steps that hide the cost of entering a loop
-constexpr int64_t kMaxTableEntries = 128;
+// It bounds the time to plan, and the L1 that a table takes.
 constexpr int64_t kMaxTransposedRows = 512;
-constexpr int64_t kMaxPatternBytes = 320;
 // Lines this far apart fall in one or two sets of L1.
 constexpr int64_t kSetAliasBytes = 2048;
 
-using Axes = std::vector<MoveAxis>;
-
-// One way to copy a box. Costs are cycles for each byte, set with the sweep benchmark on a Zen 5.
-struct Choice {
-  std::vector<Move> moves;
-  double cost;
-};
+// Costs were set with the sweep benchmark, on a Zen 5.
 constexpr double kUnitCycles = 1.6;
-constexpr double kLaneWindowCycles = 0.9;
-constexpr double kLineWindowCycles = 1.7;
-constexpr double kShuffledStoreCycles = 1.3;
-constexpr double kSplitStoreCycles = 4;
 // For each lane of a transpose whose destination rows fill one, two or four lanes.
 constexpr std::array kTransposedLaneCycles{3.0, 2.0, 1.4};
 // Nothing else is worth planning once a choice costs so little.
@@ -42,11 +27,6 @@ std::vector<Move> only(Move&& move) {
   std::vector<Move> moves;
   moves.push_back(std::move(move));
   return moves;
-}
-
-void advance(Offsets& offsets, const Offsets& stride, int64_t steps) {
-  offsets.from += stride.from * steps;
-  offsets.to += stride.to * steps;
 }
 
 void reverse(MoveAxis& axis, Offsets& start) {
@@ -69,34 +49,6 @@ void normalize(Axes& axes, Offsets& start) {
       axes.erase(axes.begin() + i);
     }
   }
-}
-
-MoveAxis take(Axes& axes, Axes::iterator position) {
-  if (position == axes.end()) return {};
-  const MoveAxis axis = *position;
-  axes.erase(position);
-  return axis;
-}
-
-void sort_for_walking(Axes& axes, const MoveOptions& options) {
-  if (!options.follows_source) return;
-  std::ranges::sort(axes, {}, [](const MoveAxis& axis) {
-    return std::abs(axis.stride.from == 0 ? axis.stride.to : axis.stride.from);
-  });
-}
-
-// Makes `axis` the outermost axis of a table.
-template <typename Entry, typename Shift>
-void extend(std::vector<Entry>& table, int64_t extent, Shift shifted) {
-  const auto size = std::ssize(table);
-  table.resize(size * extent);
-  for (int64_t step = 1; step < extent; ++step) {
-    for (int64_t i = 0; i < size; ++i) table[step * size + i] = shifted(table[i], step);
-  }
-}
-
-void extend(std::vector<int64_t>& table, int64_t extent, int64_t stride) {
-  extend(table, extent, [stride](int64_t offset, int64_t step) { return offset + step * stride; });
 }
 
 double cost_of_units(int64_t unit_bytes, const MoveOptions& options) {
@@ -124,11 +76,6 @@ std::vector<Move> plan_units(Move move, Axes axes, const MoveOptions& options) {
   move.cycles = cost_of_units(move.unit_bytes, options) *
                 static_cast<double>(move.unit_bytes * std::ssize(move.table) * move.inner.extent);
   return only(std::move(move));
-}
-
-// The work on `size` things, in whole pieces, over their share of it.
-double waste(int64_t size, int64_t piece) {
-  return static_cast<double>(ceil_div(size, piece) * piece) / static_cast<double>(size);
 }
 
 // Shares the axes out between a run of the source and a run of the destination.
@@ -180,146 +127,6 @@ std::optional<Choice> plan_transpose(Move move, Axes axes, const MoveOptions& op
   move.to_rows = std::move(to_rows);
   move.outer = std::move(axes);
   return Choice{only(std::move(move)), cost};
-}
-
-// A short run of the destination that repeats through a box. Its last axis may be a part of a
-// longer one.
-struct Pattern {
-  std::vector<int64_t> sources;  // of each byte
-  MoveAxis split;
-  int64_t part = 1;
-
-  [[nodiscard]] int64_t bytes() const { return std::ssize(sources); }
-  [[nodiscard]] int64_t source_bytes() const {
-    const auto [lowest, highest] = std::ranges::minmax(sources);
-    return highest + 1 - lowest;
-  }
-};
-
-// How a pattern lies in vectors.
-struct Fit {
-  int64_t vector_bytes;
-  bool fills_vectors;  // else it is as much as one vector holds
-};
-
-int64_t steps_to_add(const Pattern& pattern, const MoveAxis& axis, Fit fit) {
-  const int64_t bytes = pattern.bytes();
-  if (!fit.fills_vectors) return std::min(axis.extent, fit.vector_bytes / bytes);
-  if (bytes % fit.vector_bytes == 0 && pattern.source_bytes() >= kLaneBytes) return 1;
-  int64_t steps = fit.vector_bytes / std::gcd(fit.vector_bytes, bytes);
-  const int64_t reach = std::abs(axis.stride.from);
-  while (steps < axis.extent && pattern.source_bytes() + reach * (steps - 1) < kLaneBytes)
-    steps *= 2;
-  if (axis.extent < 2 * steps) steps = axis.extent;
-  return bytes * steps > kMaxPatternBytes ? 1 : steps;
-}
-
-Pattern take_pattern(Axes& axes, int64_t unit_bytes, Fit fit) {
-  Pattern pattern{std::vector<int64_t>(unit_bytes)};
-  std::iota(pattern.sources.begin(), pattern.sources.end(), 0);
-  while (!axes.empty() && axes[0].stride.to == pattern.bytes() &&
-         pattern.part == pattern.split.extent) {
-    const int64_t steps = steps_to_add(pattern, axes[0], fit);
-    if (steps == 1) break;
-    pattern.split = take(axes, axes.begin());
-    pattern.part = steps;
-    extend(pattern.sources, steps, pattern.split.stride.from);
-  }
-  return pattern;
-}
-
-// The fewest windows that cover the sources of the vector at `to`, and stay within the pattern's.
-std::vector<Window> cover(Move& move, const Pattern& pattern, int64_t to) {
-  const auto sources = std::span(pattern.sources).subspan(to, move.written_bytes);
-  const int64_t last_start = std::ranges::max(pattern.sources) + 1 - move.read_bytes;
-  std::vector<int64_t> sorted(sources.begin(), sources.end());
-  std::ranges::sort(sorted);
-  std::vector<Window> windows;
-  for (const int64_t lowest : sorted) {
-    if (!windows.empty() && lowest < windows.back().offset.from + move.read_bytes) continue;
-    const int64_t start = std::min(lowest, last_start);
-    windows.push_back({{start, to}, std::ssize(move.picks)});
-    for (int64_t i = 0; i < move.vector_bytes; ++i) {
-      const int64_t pick = i < move.written_bytes ? sources[i] - start : -1;
-      const bool takes = pick >= 0 && pick < move.read_bytes;
-      const int64_t of_line = takes ? Window::kTaken + pick : i;
-      const int64_t of_lane = takes ? pick : Window::kNone;
-      move.picks.push_back(
-          static_cast<uint8_t>(move.vector_bytes == kLineBytes ? of_line : of_lane));
-    }
-  }
-  return windows;
-}
-
-// Gives `move` the windows of a pattern, and returns the cycles that they take.
-double plan_windows(Move& move, const Pattern& pattern) {
-  move.read_bytes = std::min(move.vector_bytes, pattern.source_bytes());
-  move.written_bytes = std::min(move.vector_bytes, pattern.bytes());
-  std::vector<std::vector<Window>> vectors;
-  size_t most = 0;
-  for (int64_t to = 0; to < pattern.bytes(); to += move.vector_bytes) {
-    vectors.push_back(cover(move, pattern, std::min(to, pattern.bytes() - move.written_bytes)));
-    most = std::max(most, vectors.back().size());
-  }
-  for (std::vector<Window>& windows : vectors) {
-    windows.resize(most, windows[0]);
-    move.windows.insert(move.windows.end(), windows.begin(), windows.end());
-  }
-  move.windows_per_vector = static_cast<int>(most);
-  const double window = move.vector_bytes == kLineBytes ? kLineWindowCycles : kLaneWindowCycles;
-  const bool splits_lines = move.vector_bytes == kLineBytes && pattern.bytes() % kLineBytes != 0;
-  return (window * move.windows_per_vector +
-          (splits_lines ? kSplitStoreCycles : kShuffledStoreCycles)) *
-         static_cast<double>(vectors.size());
-}
-
-// If a pattern does not divide its last axis, a second move covers the remainder, overlapping the
-// first.
-std::optional<Choice> plan_shuffles(Move move, Axes axes, const MoveOptions& options, Fit fit) {
-  const Pattern pattern = take_pattern(axes, move.unit_bytes, fit);
-  // Only a line can be read or written in part.
-  if (fit.vector_bytes == kLaneBytes &&
-      std::min(pattern.bytes(), pattern.source_bytes()) < kLaneBytes)
-    return {};
-  move.method = MoveMethod::Shuffle;
-  move.vector_bytes = fit.vector_bytes;
-  const auto& [sources, split, part] = pattern;
-  const double pattern_cycles = plan_windows(move, pattern);
-  const auto pattern_windows = std::ssize(move.windows);
-  const double cost =
-      pattern_cycles / static_cast<double>(pattern.bytes()) * waste(split.extent, part);
-
-  const auto repeat = [&](Move repeated, Axes over) {
-    sort_for_walking(over, options);
-    const auto length = [](const MoveAxis& axis) { return std::min(axis.extent, kLongLoop); };
-    repeated.inner = take(over, std::ranges::max_element(over, {}, length));
-    // Pieces that are interleaved in memory go together, so that it is walked once.
-    const auto step = [&](const MoveAxis& axis) {
-      return std::abs(options.follows_source ? axis.stride.from : axis.stride.to);
-    };
-    while (!over.empty() && step(over[0]) < step(repeated.inner) &&
-           std::ssize(repeated.windows) * over[0].extent <= kMaxTableEntries) {
-      const MoveAxis axis = take(over, over.begin());
-      extend(repeated.windows, axis.extent, [&](Window window, int64_t steps) {
-        advance(window.offset, axis.stride, steps);
-        return window;
-      });
-    }
-    repeated.outer = std::move(over);
-    repeated.cycles = pattern_cycles *
-                      static_cast<double>(repeated.inner.extent * std::ssize(repeated.windows)) /
-                      static_cast<double>(pattern_windows);
-    return repeated;
-  };
-  std::vector<Move> moves(1);
-  if (split.extent % part != 0) {
-    moves.push_back(repeat(move, axes));
-    advance(moves.back().start, split.stride, split.extent - part);
-  }
-  axes.insert(axes.begin(),
-              {split.extent / part, {split.stride.from * part, split.stride.to * part}});
-  moves[0] = repeat(std::move(move), std::move(axes));
-  return Choice{std::move(moves), cost};
 }
 
 }  // namespace

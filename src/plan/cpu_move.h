@@ -56,11 +56,13 @@ struct Move {
   int64_t height = 0;            // from_rows, without those repeats
   bool rows_share_sets = false;  // from_rows are whole lines apart, and crowd a few sets of L1
 
+  static constexpr int kMaxHeldWindows = 4;  // of a vector, whose picks then stay in registers
   std::vector<Window> windows;
   std::vector<uint8_t> picks;
   int windows_per_vector = 0;
-  int64_t read_bytes = 0;     // of a vector's first window
-  int64_t written_bytes = 0;  // of a vector
+  bool shares_windows = false;  // there are as many vectors, and all read the same windows
+  int64_t read_bytes = 0;       // of a vector's first window
+  int64_t written_bytes = 0;    // of a vector
 };
 
 struct MoveOptions {

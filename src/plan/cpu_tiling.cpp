@@ -35,6 +35,9 @@ constexpr int64_t kMinRaggedWidth = 128;
 constexpr int64_t kMinFoldedLines = 8;
 // What a block's values may take, of L1.
 constexpr int64_t kLiveBytes = 24 << 10;
+// Calling the steps of a shorter block costs more than letting its values take this much.
+constexpr int64_t kShortBlockItems = 512;
+constexpr int64_t kMaxLiveBytes = 48 << 10;
 constexpr int64_t kMaxBlockItems = 2048;
 constexpr int64_t kMinBlockItems = 128;
 // A core drops prefetches if many more come at once.
@@ -298,9 +301,11 @@ Tiling choose_tiling(const Loop& loop, const TilingRequest& request) {
 
 Block choose_block(Block plane, int64_t live_bytes_per_item, bool wants_lines,
                    int64_t fetched_bytes_per_item) {
+  const int64_t live = std::max<int64_t>(live_bytes_per_item, 1);
+  const int64_t in_cache =
+      std::max(kLiveBytes / live, std::min(kMaxLiveBytes / live, kShortBlockItems));
   const auto fitting = static_cast<uint64_t>(
-      std::min(kLiveBytes / std::max<int64_t>(live_bytes_per_item, 1),
-               kMaxFetchedBytes / std::max<int64_t>(fetched_bytes_per_item, 1)));
+      std::min(in_cache, kMaxFetchedBytes / std::max<int64_t>(fetched_bytes_per_item, 1)));
   const int64_t items =
       std::clamp<int64_t>(std::bit_floor(fitting), kMinBlockItems, kMaxBlockItems);
 

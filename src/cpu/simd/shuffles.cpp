@@ -9,9 +9,7 @@ namespace {
 
 // Steps between visits to the same lines for different vectors.
 constexpr int64_t kStepsInCache = 32;
-// Up to this many windows of a vector stay in registers.
-constexpr int kMaxHeldWindows = 4;
-// Else this many vectors share one read of a window's picks.
+// With many windows, this many vectors share one read of a window's picks.
 constexpr int kVectors = 4;
 // Of one window at one step, as the lookahead counts work.
 constexpr int64_t kWindowWork = 64;
@@ -45,17 +43,53 @@ struct LineShuffler {
   explicit LineShuffler(const Move& move)
       : read_mask(first_bytes(move.read_bytes)), write_mask(first_bytes(move.written_bytes)) {}
   static STRIDED_INLINE Raw read_picks(In picks) { return load<Raw>(picks); }
-  STRIDED_INLINE Raw start(auto at, Raw picks) const {
-    Raw bytes = load_part<Raw>(at(0), read_mask);
-    asm("vpermb %0, %1, %0" : "+v"(bytes) : "v"(picks));
+  static STRIDED_INLINE Raw pick(Raw window, Raw picks) {
+    Raw bytes;
+    asm("vpermb %2, %1, %0" : "=v"(bytes) : "v"(picks), "v"(window));
     return bytes;
   }
-  static STRIDED_INLINE Raw add(Raw bytes, auto at, Raw picks) {
-    asm("vpermt2b %2, %1, %0" : "+v"(bytes) : "v"(picks), "v"(load<Raw>(at(0))));
+  static STRIDED_INLINE Raw merge(Raw bytes, Raw window, Raw picks) {
+    asm("vpermt2b %2, %1, %0" : "+v"(bytes) : "v"(picks), "v"(window));
     return bytes;
+  }
+  STRIDED_INLINE Raw start(auto at, Raw picks) const {
+    return pick(load_part<Raw>(at(0), read_mask), picks);
+  }
+  static STRIDED_INLINE Raw add(Raw bytes, auto at, Raw picks) {
+    return merge(bytes, load<Raw>(at(0)), picks);
   }
   STRIDED_INLINE void write(auto at, Raw bytes) const { store_part(at(0), bytes, write_mask); }
 };
+
+// Reads each window once, for all vectors.
+template <int kCount>
+void shuffle_shared_windows(const Move& move, const MoveCall& call) {
+  const auto [extent, stride] = move.inner;
+  const auto* const all_picks = reinterpret_cast<In>(move.picks.data());
+  In from = call.from;
+  std::byte* to = call.to;
+  for (int64_t left = extent; left > 0; left -= kStepsInCache) {
+    const int64_t steps = std::min(left, kStepsInCache);
+    call.lookahead.advance(steps * kCount * kWindowWork);
+    __m512i picks[kCount][kCount];
+    Offsets offsets[kCount];
+    for (int i = 0; i < kCount; ++i) {
+      offsets[i] = {move.windows[i].offset.from, move.windows[i * kCount].offset.to};
+      for (int j = 0; j < kCount; ++j) picks[i][j] = load<__m512i>(all_picks, i * kCount + j);
+    }
+    for (int64_t step = 0; step < steps; ++step, from += stride.from, to += stride.to) {
+      __m512i windows[kCount];
+      for (int i = 0; i < kCount; ++i) windows[i] = load<__m512i>(from + offsets[i].from);
+#pragma GCC unroll 4
+      for (int i = 0; i < kCount; ++i) {
+        __m512i bytes = LineShuffler::pick(windows[0], picks[i][0]);
+        for (int j = 1; j < kCount; ++j)
+          bytes = LineShuffler::merge(bytes, windows[j], picks[i][j]);
+        store(to + offsets[i].to, 0, bytes);
+      }
+    }
+  }
+}
 #endif
 
 STRIDED_INLINE auto steps_from(auto* first, int64_t distance) {
@@ -140,11 +174,12 @@ template <typename Shuffler, typename Single>
 void shuffle_with(const Move& move, const MoveCall& call) {
   if (move.inner.extent < kVectors * Shuffler::kSteps)
     return shuffle_many_windows<Single, 1>(move, call);
-  constexpr std::array<void (*)(const Move&, const MoveCall&), 1 + kMaxHeldWindows> kByWindows{
-      shuffle_many_windows<Shuffler, kVectors>, shuffle_few_windows<Shuffler, 1>,
-      shuffle_few_windows<Shuffler, 2>, shuffle_few_windows<Shuffler, 3>,
-      shuffle_few_windows<Shuffler, 4>};
-  kByWindows[move.windows_per_vector <= kMaxHeldWindows ? move.windows_per_vector : 0](move, call);
+  constexpr std::array<void (*)(const Move&, const MoveCall&), 1 + Move::kMaxHeldWindows>
+      kByWindows{shuffle_many_windows<Shuffler, kVectors>, shuffle_few_windows<Shuffler, 1>,
+                 shuffle_few_windows<Shuffler, 2>, shuffle_few_windows<Shuffler, 3>,
+                 shuffle_few_windows<Shuffler, 4>};
+  kByWindows[move.windows_per_vector <= Move::kMaxHeldWindows ? move.windows_per_vector : 0](move,
+                                                                                             call);
 }
 
 }  // namespace
@@ -158,6 +193,11 @@ int64_t shuffle_bytes() {
 
 void shuffle([[maybe_unused]] const Move& move, [[maybe_unused]] const MoveCall& call) {
 #ifdef __AVX512F__
+  if (move.shares_windows) {
+    constexpr std::array kFromTwo{shuffle_shared_windows<2>, shuffle_shared_windows<3>,
+                                  shuffle_shared_windows<4>};
+    return kFromTwo[move.windows_per_vector - 2](move, call);
+  }
   if (move.vector_bytes == kLineBytes) return shuffle_with<LineShuffler, LineShuffler>(move, call);
 #endif
 #if defined(__AVX2__) || defined(__aarch64__)
