@@ -83,7 +83,7 @@ INLINE uchar* at_address(uchar*, uint address) { return (uchar*)__cvta_shared_to
 
 #if __CUDA_ARCH__ >= 800
 #define DIALECT_HAS_READ_AHEAD
-// These also bring the bytes around into the last cache.
+// These also bring the bytes around into the last cache. Other widths have not been measured.
 INLINE uint read_ahead(const uint* from) {
   uint v;
   asm("ld.global.L2::256B.u32 %0, [%1];" : "=r"(v) : "l"(from));

@@ -90,8 +90,8 @@ INLINE void store_from_run(thread const Buffers& buffers, Storage storage, threa
                    at_address(storage.memory, uint(at[kInTile]) + into_run));
 }
 
-// A write to part of a sector costs several whole ones. So where tiles overlap, each writes up to
-// the start of a sector; and elsewhere one SIMD group writes all of a run's part at once.
+// A write to part of a sector costs more than a whole one. So where tiles overlap, each writes up
+// to the start of a sector; and elsewhere one SIMD group writes all of a run's part at once.
 template <int I>
 INLINE void store_tile(thread const Buffers& buffers, Storage storage, thread const Tile& tile,
                        uint thread_index) {

@@ -102,8 +102,9 @@ def test_large_misaligned_rows_go_through_tiles():
 @pytest.mark.parametrize("dtype", ONE_OF_EACH_SIZE)
 def test_a_scalar_may_change_or_be_pending(dtype, index_bits):
     x = distinct((5, 7), dtype)
-    pair = to_mlx([3, -(2**40) - 5 if dtype == "int64" else 5], dtype)
-    for scalar in (pair[0], ready(pair[1]), pair[0] + pair[1], ms.sum(pair), to_mlx(9, dtype)):
+    wide = -(2**40) - 5 if dtype == "int64" else 5
+    pair = to_mlx([3, wide], dtype)
+    for scalar in (pair[0], ready(pair[1]), pair[0] + pair[1], ms.sum(pair), to_mlx(wide, dtype)):
         got = ms.subtract(x, scalar.astype(getattr(mx, dtype)))
         assert ms.explain(got).kernels[-1].kind == "rows"
         assert_equal(got, to_numpy(x) - to_numpy(scalar).astype(dtype))

@@ -47,7 +47,7 @@ void write_each(Text& text, std::string_view name, int begin, int end, Wanted wa
   text << "\n";
 }
 
-std::string declarations(const GpuLaunch& launch) {
+std::string declarations(const GpuLaunch& launch, Dialect dialect) {
   const Loop& loop = launch.loop;
   const int loads = static_cast<int>(loop.loads.size());
   Text text;
@@ -65,12 +65,12 @@ std::string declarations(const GpuLaunch& launch) {
          << "> { enum { kBytes = " << item_bytes(loop.operand(i).type)
          << ", kIsPosition = " << (loop.operand(i).buffer == kNoBuffer)
          << ", kIsMisaligned = " << access.misaligned << ", kIsRepeated = " << access.repeated
-         << ", kReadsAhead = " << access.reads_ahead << ", kWays = " << access.ways
-         << ", kWay = " << access.way << ", kLeader = " << access.leader
-         << ", kStage = " << access.stage << ", kChunk = " << access.chunk_bytes
-         << ", kIsRagged = " << access.ragged << ", kCopyRank = " << access.copy_rank
-         << ", kRunsAcross = " << access.runs_across << ", kFirstPass = " << access.first_pass
-         << " }; };\n";
+         << ", kReadsAhead = " << (access.reads_ahead && dialect == Dialect::Cuda)
+         << ", kWays = " << access.ways << ", kWay = " << access.way
+         << ", kLeader = " << access.leader << ", kStage = " << access.stage
+         << ", kChunk = " << access.chunk_bytes << ", kIsRagged = " << access.ragged
+         << ", kCopyRank = " << access.copy_rank << ", kRunsAcross = " << access.runs_across
+         << ", kFirstPass = " << access.first_pass << " }; };\n";
   }
   const auto all = [](int) { return true; };
   const auto is_scalar = [&](int i) { return launch.access[i].scalar; };
@@ -223,7 +223,7 @@ std::string entry_point_middle(int slot, Dialect dialect) {
 }
 
 Specialisation specialise(const GpuLaunch& launch, Dialect dialect) {
-  return {declarations(launch), steps(launch), entry_point(launch, dialect)};
+  return {declarations(launch, dialect), steps(launch), entry_point(launch, dialect)};
 }
 
 std::string kernel_source(const GpuLaunch& launch, const Specialisation& pieces, Dialect dialect) {

@@ -1,4 +1,4 @@
-// What the planners of the three GPU kernels share.
+// What the planners of the four GPU kernels share.
 #pragma once
 
 #include <cstdint>

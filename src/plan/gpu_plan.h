@@ -47,7 +47,7 @@ inline constexpr int kScalarWords = 3;
 struct GpuLaunch {
   Skeleton skeleton{};
   Loop loop;
-  // With the loop's body and types, these three decide the kernel's text. None holds an extent.
+  // With the loop's body and types, these four decide the kernel's text. None holds an extent.
   bool wide = false;
   std::vector<Access> access;
   std::vector<std::pair<std::string_view, int>> sizes;

@@ -52,7 +52,7 @@ bool wants_tiles(const Loop& loop) {
 std::optional<GpuLaunch> plan_tiles(const Loop& loop, const DeviceLimits& limits, bool force_wide,
                                     int64_t shares, int64_t share_items) {
   for (size_t stages = kMaxStages; stages > 0; stages /= 2) {
-    const std::optional<Tiling> tiling = choose_tiling(loop, limits, stages);
+    const std::optional<Tiling> tiling = choose_tiling(loop, limits, shares, stages);
     if (!tiling) continue;
     GpuLaunch launch =
         launch_tiles(loop, *tiling, limits.max_threads, force_wide, shares, share_items);

@@ -23,11 +23,6 @@ int64_t line_cost(int64_t steps, int batch, int64_t stall = 0) {
          steps * stall;
 }
 
-Order without_flat_axes(Order order, const Dims& tile) {
-  std::erase_if(order, [&](int axis) { return tile[axis] == 1; });
-  return order;
-}
-
 using LaneOffsets = std::array<int64_t, kSimdWidth>;
 
 // Calls `visit` with each piece of `bytes` that the offsets fall in.
@@ -107,30 +102,21 @@ Lines map_lines(const Dims& tile, const Order& all_axes, const std::vector<Colum
   return best;
 }
 
-Lines fold_lines(const Dims& tile, const Order& reduced, int64_t rows, int64_t max_slots, int batch,
-                 int threads) {
+Lines fold_lines(const Dims& tile, const Order& reduced, int64_t rows, int batch, int threads) {
   const Order order = without_flat_axes(reduced, tile);
   if (order.empty()) return {};
   const int axis = std::ranges::max(order, {}, [&](int each) { return tile[each]; });
   int64_t others = 1;
   for (const int each : order) others *= each == axis ? 1 : tile[each];
 
-  Lines best;
-  int64_t least = std::numeric_limits<int64_t>::max();
-  for (int64_t slots = threads; slots <= max_slots || best.axis < 0; slots += threads) {
-    const int64_t lanes = std::clamp<int64_t>(slots / rows, 1, others * tile[axis]);
-    for (const int64_t parts : {std::max<int64_t>(lanes / others, 1), ceil_div(lanes, others)}) {
-      const int64_t lines_in_slot = ceil_div(others * parts, lanes);
-      const int64_t cost =
-          ceil_div(rows * lanes, threads) *
-          (kLineCost + lines_in_slot * line_cost(ceil_div(tile[axis], parts), batch));
-      if (cost >= least) continue;
-      least = cost;
-      best = {axis, parts, order, std::min(lanes, others * parts)};
-    }
-  }
-  if (best.parts == 1) std::erase(best.starts, axis);
-  return best;
+  const int64_t lanes = std::clamp<int64_t>(threads / rows, 1, others * tile[axis]);
+  const int64_t parts = std::ranges::min(
+      {std::max<int64_t>(lanes / others, 1), ceil_div(lanes, others)}, {}, [&](int64_t each) {
+        return ceil_div(others * each, lanes) * line_cost(ceil_div(tile[axis], each), batch);
+      });
+  Lines lines{axis, parts, order, std::min(lanes, others * parts)};
+  if (parts == 1) std::erase(lines.starts, axis);
+  return lines;
 }
 
 }  // namespace strided

@@ -25,8 +25,7 @@ struct Column {
 Lines map_lines(const Dims& tile, const Order& order, const std::vector<Column>& columns, int batch,
                 int threads);
 
-// `order` has the reduced axes. The rows and their lanes take at most `max_slots`.
-Lines fold_lines(const Dims& tile, const Order& order, int64_t rows, int64_t max_slots, int batch,
-                 int threads);
+// `order` has the reduced axes. Rows get the lanes that `threads` leave room for.
+Lines fold_lines(const Dims& tile, const Order& order, int64_t rows, int batch, int threads);
 
 }  // namespace strided

@@ -28,6 +28,11 @@ int64_t volume(const Dims& lengths, int begin, int end) {
   return std::reduce(lengths.begin() + begin, lengths.begin() + end, int64_t{1}, std::multiplies{});
 }
 
+Order without_flat_axes(Order order, const Dims& tile) {
+  std::erase_if(order, [&](int axis) { return tile[axis] == 1; });
+  return order;
+}
+
 void Tile::set(const Dims& extents, const Dims& new_steps, int seam, int64_t overlap) {
   steps = counts = lengths[0] = lengths[1] = new_steps;
   overlap_axis = seam;

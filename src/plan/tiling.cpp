@@ -41,7 +41,7 @@ static_assert(kTileBytes <= 1 << 15);
 
 // The largest loads, and then a map's one store, if it is dense. Beside several loads, an aligned
 // store of whole words leaves its room to them.
-std::vector<int> staged_operands(const Loop& loop, size_t most) {
+std::vector<int> staged_operands(const Loop& loop, size_t most, bool any_layout) {
   std::vector<int> staged;
   for (int i = 0; i < std::ssize(loop.loads); ++i) {
     if (can_stage(loop, loop.loads[i])) staged.push_back(i);
@@ -57,7 +57,7 @@ std::vector<int> staged_operands(const Loop& loop, size_t most) {
       store.strides_bytes[order[0]] != size) {
     return staged;
   }
-  if (staged.size() == 1 || size < kWordBytes ||
+  if (any_layout || staged.size() == 1 || size < kWordBytes ||
       !is_aligned(store, kSectorBytes, {order.data(), 1}))
     staged.push_back(static_cast<int>(loop.loads.size()));
   return staged;
@@ -90,12 +90,13 @@ int64_t slot_bytes(const Loop& loop) {
 
 class Tiler {
  public:
-  Tiler(const Loop& loop, const DeviceLimits& limits, size_t max_stages)
+  Tiler(const Loop& loop, const DeviceLimits& limits, int64_t shares, size_t max_stages)
       : loop_(loop),
         threads_(limits.max_threads),
         room_bytes_(limits.shared_bytes),
-        store_(static_cast<int>(loop.loads.size())),
-        staged_(staged_operands(loop, max_stages)) {
+        store_(static_cast<int>(loop.loads.size())) {
+    tiling_.any_layout = loop.kept_size() * loop.reduced_size() < limits.min_items_for_own_kernel;
+    staged_ = staged_operands(loop, max_stages, tiling_.any_layout);
     for (int i = 0; i < loop.operand_count(); ++i) {
       const Operand& operand = loop.operand(i);
       orders_.push_back(operand.buffer == kNoBuffer ? Order{} : axes_by_stride(operand));
@@ -104,8 +105,8 @@ class Tiler {
     int widest = 1;
     for (const int i : staged_) widest = std::max(widest, item_bytes(loop.operand(i).type));
     max_items_ = kTileBytes / widest;
-    tiling_.any_layout = loop.kept_size() * loop.reduced_size() < limits.min_items_for_own_kernel;
-    tiling_.whole_rows = loop.body.reduces() && loop.reduced_size() <= kMaxWholeRow &&
+    tiling_.whole_rows = loop.body.reduces() && shares == 1 &&
+                         loop.reduced_size() <= kMaxWholeRow &&
                          loop.kept_size() >= limits.min_items_for_own_kernel;
     tiling_.batch = choose_batch(loop.body);
   }
@@ -264,11 +265,10 @@ class Tiler {
       return;
     }
     const auto first_reduced = order.begin() + loop_.kept_rank;
-    tiling_.row_order.assign(order.begin(), first_reduced);
-    std::erase_if(tiling_.row_order, [&](int axis) { return tile[axis] == 1; });
+    tiling_.row_order = without_flat_axes({order.begin(), first_reduced}, tile);
     const int64_t rows = volume(tile, 0, loop_.kept_rank);
-    tiling_.lines = fold_lines(tile, Order(first_reduced, order.end()), rows, slots(rows),
-                               tiling_.batch, tiling_.whole_rows ? 1 : threads_);
+    tiling_.lines = fold_lines(tile, Order(first_reduced, order.end()), rows, tiling_.batch,
+                               tiling_.whole_rows ? 1 : threads_);
   }
 
   const Loop& loop_;
@@ -290,9 +290,9 @@ bool can_stage(const Loop& loop, const Operand& load) {
          (!loop.body.reduces() || loop.varies_within_row(load));
 }
 
-std::optional<Tiling> choose_tiling(const Loop& loop, const DeviceLimits& limits,
+std::optional<Tiling> choose_tiling(const Loop& loop, const DeviceLimits& limits, int64_t shares,
                                     size_t max_stages) {
-  return Tiler(loop, limits, max_stages).choose();
+  return Tiler(loop, limits, shares, max_stages).choose();
 }
 
 }  // namespace strided

@@ -28,7 +28,7 @@ struct Tiling {
 bool can_stage(const Loop& loop, const Operand& load);
 
 // At most `max_stages` loads are staged. Nothing if not even the smallest tile fits.
-std::optional<Tiling> choose_tiling(const Loop& loop, const DeviceLimits& limits,
+std::optional<Tiling> choose_tiling(const Loop& loop, const DeviceLimits& limits, int64_t shares,
                                     size_t max_stages);
 
 }  // namespace strided

@@ -1,5 +1,7 @@
 // Takes a random region through compile, bind_program and plan_for_gpu. Neither the loops
 // nor the GPU's launches may read outside an input, or write an item other than once.
+#include <stdexcept>
+
 #include "program/compile.h"
 #include "random_region.h"
 #include "replay.h"
@@ -30,7 +32,13 @@ void check_loops(const Binding& binding, Ledger ledger) {
 void check_launches(const Binding& binding, const DeviceLimits& limits, const Overrides& overrides,
                     Ledger ledger) {
   for (const Loop& loop : binding.loops) {
-    const GpuPlan plan = plan_for_gpu(loop, limits, overrides);
+    GpuPlan plan;
+    try {
+      plan = plan_for_gpu(loop, limits, overrides);
+    } catch (const std::invalid_argument&) {
+      return require(limits.argument_bytes < DeviceLimits{}.argument_bytes,
+                     "a plan fits a real device");
+    }
     if (std::getenv("STRIDED_FUZZ_SHOW") != nullptr)
       std::fprintf(stderr, "%s\n", plan.summary().detail.c_str());
     ledger.new_scratch(plan.scratch_bytes);
@@ -46,6 +54,8 @@ void check_launches(const Binding& binding, const DeviceLimits& limits, const Ov
 
 void check(FuzzedDataProvider& bytes) {
   const DeviceLimits limits{.max_threads = bytes.PickValueInArray({256, 128, 64, 32}),
+                            // The least makes tiles give way to other kernels.
+                            .argument_bytes = bytes.PickValueInArray({4096, 4096, 700}),
                             .max_groups_yz = bytes.PickValueInArray({65535, 300}),
                             .busy_groups = bytes.PickValueInArray({1024, 64, 4}),
                             .min_items_for_own_kernel = bytes.PickValueInArray({0, 1 << 18})};
