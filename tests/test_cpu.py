@@ -39,6 +39,20 @@ def test_operands_that_disagree_on_short_axes(inner, dtype):
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.float32])
+@pytest.mark.parametrize("width", [1031, 4099, 70001])
+@pytest.mark.parametrize("axis", [0, 1])
+def test_folds_of_long_cropped_rows(axis, width, dtype):
+    rows = 2 * OPERAND_BYTES // np.dtype(dtype).itemsize // width
+    values = (
+        np.random.default_rng(width).integers(0, 100, (rows, width + 3), np.uint8).astype(dtype)
+    )
+    view, cropped = mx.array(values)[:, 1:-2], values[:, 1:-2]
+    check(lambda x: x.max(axis), [view], cropped.max(axis))
+    total = np.uint32 if dtype is np.uint8 else dtype
+    check(lambda x: x.sum(axis), [view], cropped.sum(axis, np.float64).astype(total))
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.float32])
 @pytest.mark.parametrize("count", [2, 3, 7])
 def test_interleaved_loads_and_stores(count, dtype):
     rows = OPERAND_BYTES // np.dtype(dtype).itemsize // count

@@ -41,7 +41,7 @@ class KernelBuilder {
     if (scratch_.size() > (reduces() ? kScratchBytes * 3 / 4 : kScratchBytes)) return false;
     choose_segments();
     if (traits_.fetches)
-      kernel_.footprints = plan_footprints(loop_, kernel_.grid, staging_.streamed());
+      kernel_.footprints = plan_footprints(loop_, kernel_.grid, unfetched_operands());
     return true;
   }
 
@@ -163,6 +163,7 @@ class KernelBuilder {
     request.ragged = std::ranges::any_of(
         shapes, [](const TileShape& shape) { return shape.width % kChunkItems != 0; });
     if (traits_.fetches) request.fetching_sweeps = holds_rows() ? traits_.walks : 1;
+    request.folds_prefetch = traits_.fetches && traits_.walks == 1;
     request.fold_axis = kernel_.tiling.folds_columns ? FoldAxis::Columns : FoldAxis::Lines;
     const std::vector<char> reached = reached_by_elements(index);
     add_inputs(reached, pass, request);
@@ -231,6 +232,14 @@ class KernelBuilder {
       outputs.push_back({body_.results[i], staging_.row_operand(operand, kernel_.row_stores)});
     }
     pass.row_steps = compile_rows(std::move(outputs));
+  }
+
+  [[nodiscard]] std::vector<bool> unfetched_operands() const {
+    std::vector<bool> unfetched = staging_.streamed();
+    for (const Sweep::Binding& binding : kernel_.passes[0].element_steps.bindings) {
+      if (binding.in_next_tile) unfetched[binding.place.address.base - kFirstOperandBase] = true;
+    }
+    return unfetched;
   }
 
   void choose_segments() {

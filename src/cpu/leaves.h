@@ -98,7 +98,8 @@ struct Leaves {
   StepLeaf (*cast)(Type from, Type to);
   StepLeaf (*copy)(int item_bytes);
   StepLeaf (*splat)(int item_bytes);  // makes a chunk of the first item of each line
-  // Folds a term into what `out` holds; in[1] holds the identity. There is always a leaf for a
+  // Folds a term into what `out` holds; in[1] holds the identity, and in[3] is prefetched
+  // meanwhile. There is always a leaf for a
   // plain term of the total's type, and from F32 to F64 for Add and Multiply. Else it may be null.
   StepLeaf (*fold)(Op op, Term term, Type total, FoldAxis axis);
   const MoveLeaves& moves;

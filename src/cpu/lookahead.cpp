@@ -14,8 +14,6 @@ constexpr int64_t kMaxPieceBytes = 1024;
 // An operand this small stays in L2 by itself.
 constexpr int64_t kMaxResidentBytes = 128 << 10;
 
-int64_t lines_of(int64_t piece_bytes) { return ceil_div(piece_bytes, kLineBytes); }
-
 // `lead_bytes` are covered at each coordinate. Gaps of under a line are fetched with the rest.
 Footprint cover(const Loop& loop, int index, const Dims& box, int64_t lead_bytes) {
   const Operand& operand = loop.operand(index);
@@ -24,20 +22,13 @@ Footprint cover(const Loop& loop, int index, const Dims& box, int64_t lead_bytes
     if (box[axis] == 1) continue;
     const int64_t stride = std::abs(operand.strides_bytes[axis]);
     if (operand.strides_bytes[axis] < 0) footprint.start.offset -= (box[axis] - 1) * stride;
-    if (footprint.axes.empty() && stride < footprint.piece_bytes + kLineBytes) {
-      footprint.piece_bytes += (box[axis] - 1) * stride;
+    if (footprint.axes.empty() && stride < footprint.run_bytes + kLineBytes) {
+      footprint.run_bytes += (box[axis] - 1) * stride;
     } else {
       footprint.axes.push_back({box[axis], stride});
     }
   }
   return footprint;
-}
-
-void cut_into_pieces(Footprint& footprint) {
-  const int64_t pieces = ceil_div(footprint.piece_bytes, kMaxPieceBytes);
-  if (pieces == 1 && !footprint.axes.empty()) return;
-  footprint.piece_bytes = ceil_div(footprint.piece_bytes, pieces);
-  footprint.axes.insert(footprint.axes.begin(), {pieces, footprint.piece_bytes});
 }
 
 Footprints footprints_of(const Loop& loop, const Dims& box, const std::vector<int>& operands) {
@@ -51,15 +42,14 @@ Footprints footprints_of(const Loop& loop, const Dims& box, const std::vector<in
       const Operand& other = loop.operand(*next);
       const int64_t distance = other.offset_bytes - lowest.offset_bytes;
       if (other.buffer != lowest.buffer || other.strides_bytes != lowest.strides_bytes ||
-          distance >= footprint.piece_bytes + kLineBytes) {
+          distance >= footprint.run_bytes + kLineBytes) {
         break;
       }
       footprint = cover(loop, first, box, distance + item_bytes(other.type));
     }
-    cut_into_pieces(footprint);
-    int64_t lines = lines_of(footprint.piece_bytes);
-    for (const Footprint::Axis& axis : footprint.axes) lines *= axis.extent;
-    footprints.lines += lines;
+    int64_t bytes = footprint.run_bytes;
+    for (const Footprint::Axis& axis : footprint.axes) bytes *= axis.extent;
+    footprints.bytes += bytes;
     footprints.each.push_back(std::move(footprint));
   }
   return footprints;
@@ -68,12 +58,12 @@ Footprints footprints_of(const Loop& loop, const Dims& box, const std::vector<in
 }  // namespace
 
 std::vector<Footprints> plan_footprints(const Loop& loop, const Grid& grid,
-                                        const std::vector<bool>& streamed) {
+                                        const std::vector<bool>& skipped) {
   std::vector<int> operands;
   for (int i = 0; i < loop.operand_count(); ++i) {
     const Operand& operand = loop.operand(i);
     const Span span = span_of(operand, loop.extents);
-    if (operand.buffer != kNoBuffer && !streamed[i] && span.end - span.begin > kMaxResidentBytes)
+    if (operand.buffer != kNoBuffer && !skipped[i] && span.end - span.begin > kMaxResidentBytes)
       operands.push_back(i);
   }
   std::ranges::sort(operands, {}, [&](int i) {
@@ -89,17 +79,18 @@ void Lookahead::begin(const Footprints& footprints, const Workspace& workspace) 
   shape_ = workspace.tile->shape;
   const int64_t expected = work_of_shape_[shape_] != 0 ? work_of_shape_[shape_] : work_;
   work_ = due_ = 0;
-  work_per_line_ = expected / std::max<int64_t>(footprints.lines, 1);
+  pace_ = (expected << kPaceBits) / std::max<int64_t>(footprints.bytes, 1);
   workspace_ = &workspace;
   footprint_ = footprints.each.data();
   end_ = footprint_ + footprints.each.size();
+  taken_bytes_ = 0;
   enter_footprint();
 }
 
 void Lookahead::enter_footprint() {
   for (; footprint_ != end_; ++footprint_) {
-    piece_ = workspace_->at(footprint_->start, *workspace_->next_tile);
-    if (piece_ == workspace_->at(footprint_->start)) continue;
+    run_ = workspace_->at(footprint_->start, *workspace_->next_tile);
+    if (run_ == workspace_->at(footprint_->start)) continue;
     for (size_t i = 0; i < footprint_->axes.size(); ++i)
       steps_left_[i] = footprint_->axes[i].extent;
     return;
@@ -107,25 +98,39 @@ void Lookahead::enter_footprint() {
   due_ = kNever;
 }
 
+[[gnu::always_inline]] inline void Lookahead::enter_next_run() {
+  taken_bytes_ = 0;
+  const Footprint::Axis* axis = footprint_->axes.data();
+  for (int64_t* left = steps_left_.data(); axis != std::to_address(footprint_->axes.end());
+       ++axis, ++left) {
+    if (--*left != 0) {
+      run_ += axis->stride_bytes;
+      return;
+    }
+    *left = axis->extent;
+    run_ -= (axis->extent - 1) * axis->stride_bytes;
+  }
+  ++footprint_;
+  enter_footprint();
+}
+
+// A prefetch for L2 alone would be dropped more often than these (Zen 5).
 void Lookahead::fetch() {
   do {
-    const auto& [start, piece_bytes, axes] = *footprint_;
-    // A prefetch for L2 alone is dropped more often than one for L1 (Zen 5).
-    const std::byte* const last = piece_ + piece_bytes - 1;
-    for (const std::byte* line = piece_; line < last; line += kLineBytes) __builtin_prefetch(line);
-    __builtin_prefetch(last);
-    due_ += work_per_line_ * lines_of(piece_bytes);
-    size_t axis = 0;
-    for (; axis < axes.size() && --steps_left_[axis] == 0; ++axis) {
-      steps_left_[axis] = axes[axis].extent;
-      piece_ -= (axes[axis].extent - 1) * axes[axis].stride_bytes;
-    }
-    if (axis < axes.size()) {
-      piece_ += axes[axis].stride_bytes;
+    const std::byte* const piece = run_ + taken_bytes_;
+    const int64_t left = footprint_->run_bytes - taken_bytes_;
+    const int64_t bytes = std::min(left, kMaxPieceBytes);
+    if (bytes == kMaxPieceBytes) {
+#pragma GCC unroll 16
+      for (int64_t at = 0; at < kMaxPieceBytes; at += kLineBytes) __builtin_prefetch(piece + at);
     } else {
-      ++footprint_;
-      enter_footprint();
+      for (int64_t at = 0; at < bytes; at += kLineBytes) __builtin_prefetch(piece + at);
     }
+    due_ += (bytes * pace_) >> kPaceBits;
+    taken_bytes_ += bytes;
+    if (bytes != left) continue;
+    __builtin_prefetch(piece + bytes - 1);
+    enter_next_run();
   } while (work_ > due_);
 }
 

@@ -12,25 +12,25 @@
 
 namespace strided::cpu {
 
-// The memory that one tile of some operands covers: a piece at each coordinate of `axes`.
+// The memory that one tile of some operands covers: a run at each coordinate of `axes`.
 struct Footprint {
   struct Axis {
     int64_t extent;
     int64_t stride_bytes;
   };
   Address start;
-  int64_t piece_bytes;
-  std::vector<Axis> axes;  // innermost first; there is at least one
+  int64_t run_bytes;
+  std::vector<Axis> axes;  // innermost first
 };
 
 struct Footprints {
   std::vector<Footprint> each;
-  int64_t lines = 0;  // of cache
+  int64_t bytes = 0;
 };
 
-// For each tile shape. Stores that stream are not fetched.
+// For each tile shape. `skipped` says which operands are not to be fetched.
 std::vector<Footprints> plan_footprints(const Loop& loop, const Grid& grid,
-                                        const std::vector<bool>& streamed);
+                                        const std::vector<bool>& skipped);
 
 struct Workspace;
 
@@ -46,21 +46,24 @@ class Lookahead {
 
  private:
   static constexpr int64_t kNever = INT64_MAX;
+  static constexpr int kPaceBits = 8;
 
   void fetch();
+  void enter_next_run();
   void enter_footprint();
 
   int64_t work_ = 0;  // on this tile
   int64_t due_ = kNever;
-  int64_t work_per_line_ = 0;
+  int64_t pace_ = 0;  // work for each 2^kPaceBits bytes
   // What the last tile of each shape took sets the pace for the next.
   std::array<int64_t, 1 << kMaxRaggedAxes> work_of_shape_{};
   int shape_ = 0;
   const Workspace* workspace_ = nullptr;
   const Footprint* footprint_ = nullptr;
   const Footprint* end_ = nullptr;
-  const std::byte* piece_ = nullptr;
-  std::array<int64_t, kMaxTileAxes + 1> steps_left_;
+  const std::byte* run_ = nullptr;
+  int64_t taken_bytes_ = 0;  // of the run
+  std::array<int64_t, kMaxTileAxes> steps_left_;
 };
 
 }  // namespace strided::cpu

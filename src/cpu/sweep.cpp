@@ -26,7 +26,8 @@ class SweepRun {
       Cursor& cursor = cursors_[i];
       cursor.column_bytes = place.columns == Columns::Dense ? place.item_bytes : 0;
       cursor.line_bytes = place.line_bytes;
-      cursor.plane = workspace.at(place.address);
+      cursor.plane = workspace.at(place.address,
+                                  binding.in_next_tile ? *workspace.next_tile : *workspace.tile);
       cursor.view = &views_[binding.view];
       *cursor.view = cursor.view_at(nullptr);
     }

@@ -44,6 +44,7 @@ struct Sweep {
     // If not 0, a register that stands in where a block ends inside a chunk.
     uint16_t stand_in = 0;
     bool is_written = false;
+    bool in_next_tile = false;  // a fold prefetches it
   };
   // A view that is copied to a binding's place after each block.
   struct Drain {
@@ -81,9 +82,10 @@ struct SweepRequest {
     Address identity;
   };
 
-  Block plane;              // the largest
-  bool ragged = false;      // some lines end inside a chunk
-  int fetching_sweeps = 0;  // that share the fetch of the next tile, if there is one
+  Block plane;                  // the largest
+  bool ragged = false;          // some lines end inside a chunk
+  int fetching_sweeps = 0;      // that share the fetch of the next tile, if there is one
+  bool folds_prefetch = false;  // what they read in place, which takes less work than a lookahead
   FoldAxis fold_axis = FoldAxis::Lines;
   std::vector<std::optional<Place>> inputs;  // for each step; the others are computed
   std::vector<Output> outputs;

@@ -266,6 +266,17 @@ class SweepCompiler {
     give_stand_in(binding);
   }
 
+  // The view of a step in the next tile, or 0 if a fold is not to prefetch it.
+  uint16_t bind_ahead(int step) {
+    const std::optional<Place>& place = request_.inputs[step];
+    if (!request_.folds_prefetch || !place || !place->in_operand() ||
+        place->columns != Columns::Dense)
+      return 0;
+    const uint16_t view = add_value(shape_of(*place));
+    bind(*place, view).in_next_tile = true;
+    return view;
+  }
+
   void emit_fold(const SweepRequest::Fold& fold) {
     const Step& step = body_.steps[fold.step];
     const auto leaf_for = [&](const Reading& reading) {
@@ -282,7 +293,8 @@ class SweepCompiler {
     bind(fold.totals, totals);
     const uint16_t identity = add_value({});
     bind({.address = fold.identity, .columns = Columns::Item}, identity);
-    emit(leaf_for(reading), {totals, {value, identity, factor}},
+    const uint16_t ahead = bind_ahead(reading.sources[0]);
+    emit(leaf_for(reading), {totals, {value, identity, factor, ahead}},
          {.each_line = true, .each_column = true});
   }
 
@@ -323,7 +335,7 @@ class SweepCompiler {
     for (const Sweep::Binding& binding : sweep_.bindings) {
       const Place& place = binding.place;
       if (place.in_operand() && place.columns == Columns::Dense && !place.streams)
-        bytes += place.item_bytes;
+        bytes += binding.in_next_tile ? -place.item_bytes : place.item_bytes;
     }
     const auto calls = std::ssize(sweep_.code) + 2 * std::ssize(sweep_.drains);
     return bytes / std::max<int64_t>(calls * request_.fetching_sweeps, 1);
@@ -334,7 +346,8 @@ class SweepCompiler {
     int64_t live_bytes = 0;
     for (const Value& slot : slots) live_bytes += slot.each_column ? slot.item_bytes : 0;
     for (const Sweep::Binding& binding : sweep_.bindings) {
-      if (binding.place.columns == Columns::Dense) live_bytes += binding.place.item_bytes;
+      if (binding.place.columns == Columns::Dense && !binding.in_next_tile)
+        live_bytes += binding.place.item_bytes;
     }
     const bool folds_lines = !request_.folds.empty() && request_.fold_axis == FoldAxis::Lines;
     sweep_.block = choose_block(request_.plane, live_bytes, folds_lines, fetched_bytes_per_item());

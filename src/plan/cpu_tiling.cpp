@@ -14,6 +14,7 @@ namespace {
 // A longer run of memory streams no faster. The first is for a tile that must stay in cache.
 constexpr int64_t kLongRunBytes = 4096;
 constexpr int64_t kLongFoldedRunBytes = 16384;
+constexpr int64_t kMinLongLineBytes = 1024;
 // A streamed store does not wait for memory, so its runs may be this many times shorter.
 constexpr int64_t kStreamDiscount = 2;
 // Of one operand. It hides the cost of finding a tile.
@@ -138,6 +139,23 @@ bool should_fold_columns(const Loop& loop, const Access& largest) {
   return kept < std::min(kChunkItems / 2, reduced);
 }
 
+// Whether every load that is read once runs along the innermost kept axis, for a long way.
+bool loads_have_long_lines(const Loop& loop, const std::vector<Access>& accesses) {
+  const int axis = loop.kept_rank - 1;
+  return axis >= 0 && std::ranges::all_of(accesses, [&](const Access& access) {
+           const int64_t item = item_bytes(access.operand->type);
+           return access.reuse > 1 || (access.operand->strides_bytes[axis] == item &&
+                                       loop.extents[axis] * item >= kMinLongLineBytes);
+         });
+}
+
+int64_t total_bytes(const Body& body) {
+  int64_t bytes = 0;
+  for (const Step& step : body.steps)
+    bytes += step.kind == StepKind::Reduce ? item_bytes(step.type) : 0;
+  return bytes;
+}
+
 // Whether adding `axis` to the columns leaves every operand as easy to reach.
 bool joins_freely(const Loop& loop, const Tiling& tiling, int axis) {
   if (tiling.kind != KernelKind::Reduce) return false;
@@ -259,6 +277,9 @@ Tiling choose_tiling(const Loop& loop, const TilingRequest& request) {
     if (request.map_kind == KernelKind::Rows) accesses.clear();
   }
 
+  // Such a loop runs as fast as memory if a tile, the next one and their totals all fit in L1.
+  const bool folds_long_lines = reduces && !folds_columns && passes == 1 && request.uncached &&
+                                !request.searches_runs && loads_have_long_lines(loop, accesses);
   const int64_t min_items = kMinTileBytes / item;
   const int64_t size = loop.kept_size() * loop.reduced_size();
   const int64_t whole_row = passes > 1 ? loop.reduced_size() : 1;
@@ -271,6 +292,9 @@ Tiling choose_tiling(const Loop& loop, const TilingRequest& request) {
     TileSearch search(loop, max_items, max_kept);
     if (reduces && folds_columns) {
       search.fill(loop.kept_rank, rank, std::max(kMinRaggedWidth, whole_row));
+    } else if (folds_long_lines) {
+      search.fill(0, loop.kept_rank, kMinTileBytes / total_bytes(loop.body));
+      search.fill(loop.kept_rank, rank, total_bytes(loop.body) / item);
     } else if (reduces) {
       search.fill(0, loop.kept_rank, 2 * kChunkItems);
       const bool row_fits = whole_row * 2 * kChunkItems <= max_items;
@@ -281,12 +305,11 @@ Tiling choose_tiling(const Loop& loop, const TilingRequest& request) {
       search.minimize_traffic(accesses,
                               {max_kept, kMaxSearchedBytes, request.core_cache_bytes * 7 / 8});
     } else {
-      search.lengthen_runs(
-          accesses, reduces && passes == 1 && !folds_columns ? kLongFoldedRunBytes : kLongRunBytes);
+      search.lengthen_runs(accesses, reduces && passes == 1 && !folds_columns && !folds_long_lines
+                                         ? kLongFoldedRunBytes
+                                         : kLongRunBytes);
     }
     search.fill(0, rank, min_items);
-    if (request.uncached && folds_columns && passes == 1)
-      search.fill(0, loop.kept_rank, kMinFoldedLines);
 
     Tiling tiling{
         .kind = kind, .tile = std::move(search).balanced(), .folds_columns = folds_columns};
@@ -304,8 +327,8 @@ Block choose_block(Block plane, int64_t live_bytes_per_item, bool wants_lines,
   const int64_t live = std::max<int64_t>(live_bytes_per_item, 1);
   const int64_t in_cache =
       std::max(kLiveBytes / live, std::min(kMaxLiveBytes / live, kShortBlockItems));
-  const auto fitting = static_cast<uint64_t>(
-      std::min(in_cache, kMaxFetchedBytes / std::max<int64_t>(fetched_bytes_per_item, 1)));
+  const auto fitting = static_cast<uint64_t>(std::min(
+      in_cache, fetched_bytes_per_item > 0 ? kMaxFetchedBytes / fetched_bytes_per_item : in_cache));
   const int64_t items =
       std::clamp<int64_t>(std::bit_floor(fitting), kMinBlockItems, kMaxBlockItems);
 

@@ -102,15 +102,24 @@ STRIDED_INLINE In chunk_at(const View& view, int64_t line, int64_t chunk) {
   return view.data + line * view.line_bytes + chunk * view.chunk_bytes;
 }
 
+// Items in memory are no wider than T.
+template <typename T>
+STRIDED_INLINE void prefetch(const View& view, int64_t line, int64_t chunk) {
+  for (size_t at = 0; at < kChunkItems * sizeof(T); at += kLineBytes)
+    __builtin_prefetch(chunk_at(view, line, chunk) + at);
+}
+
 template <typename Arithmetic, typename T, typename Total, typename Source>
 void fold_lines(const View* views, const Args& args, int64_t lines, int64_t width) {
   const View out = views[args.out];
   const View in = views[args.in[0]];
   const View factor = views[args.in[2]];
+  const View ahead = views[args.in[3]];
   for (int64_t first = 0; first < lines; first += kLinesPerJoin) {
     const int64_t last = std::min(lines, first + kLinesPerJoin);
     for (int64_t chunk = 0; chunk * kChunkItems < width; ++chunk) {
       const auto read = [&](int64_t line) STRIDED_INLINE_LAMBDA {
+        prefetch<T>(ahead, line, chunk);
         return Lanes<Arithmetic, T>(chunk_at(in, line, chunk), chunk_at(factor, line, chunk),
                                     Source{});
       };
@@ -134,6 +143,7 @@ void fold_columns(const View* views, const Args& args, int64_t lines, int64_t wi
   const View out = views[args.out];
   const View in = views[args.in[0]];
   const View factor = views[args.in[2]];
+  const View ahead = views[args.in[3]];
   const auto identity = static_cast<T>(load<Total>(views[args.in[1]].data));
   // Only a narrow total rounds or overflows, and a float32 one is of a short row. A float64
   // sum has no wider total, and is more accurate in groups.
@@ -144,6 +154,7 @@ void fold_columns(const View* views, const Args& args, int64_t lines, int64_t wi
   const auto* kept = reinterpret_cast<const std::byte*>(&kOnesThenZeros<T>[kChunkItems - rest]);
   for (int64_t line = 0; line < lines; ++line) {
     const auto read = [&](int64_t chunk) STRIDED_INLINE_LAMBDA {
+      prefetch<T>(ahead, line, chunk);
       return Lanes<Arithmetic, T>(chunk_at(in, line, chunk), chunk_at(factor, line, chunk),
                                   Source{});
     };
