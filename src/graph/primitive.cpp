@@ -72,8 +72,7 @@ std::vector<mx::array> Strided::vjp(const std::vector<mx::array>& primals,
 std::vector<mx::array> Strided::jvp(const std::vector<mx::array>& primals,
                                     const std::vector<mx::array>& tangents,
                                     const std::vector<int>& argnums) {
-  return lowered(
-      {jvp_of(replay(region(), primals, stream()), primals, tangents, argnums, stream())});
+  return lowered(replay_jvp(region(), primals, tangents, argnums, stream()));
 }
 
 std::pair<std::vector<mx::array>, std::vector<int>> Strided::vmap(

@@ -134,6 +134,12 @@ std::vector<mx::array> replay_vjp(const Region& region, const std::vector<mx::ar
                 reuses ? std::optional(Computed{*last, output}) : std::nullopt);
 }
 
+std::vector<mx::array> replay_jvp(const Region& region, const std::vector<mx::array>& primals,
+                                  const std::vector<mx::array>& tangents,
+                                  const std::vector<int>& argnums, const mx::Stream& stream) {
+  return {jvp_of(replay(region, primals, stream), primals, tangents, argnums, stream)};
+}
+
 std::pair<std::vector<mx::array>, std::vector<int>> replay_vmap(
     const Region& region, const std::vector<mx::array>& inputs, const std::vector<int>& axes,
     const mx::Stream& stream) {

@@ -34,6 +34,10 @@ std::vector<mx::array> replay_vjp(const Region& region, const std::vector<mx::ar
                                   const mx::array& cotangent, const std::vector<int>& argnums,
                                   const mx::array& output, const mx::Stream& stream);
 
+std::vector<mx::array> replay_jvp(const Region& region, const std::vector<mx::array>& primals,
+                                  const std::vector<mx::array>& tangents,
+                                  const std::vector<int>& argnums, const mx::Stream& stream);
+
 std::pair<std::vector<mx::array>, std::vector<int>> replay_vmap(
     const Region& region, const std::vector<mx::array>& inputs, const std::vector<int>& axes,
     const mx::Stream& stream);
