@@ -1,7 +1,9 @@
 """From 4 KiB to 1 GiB: dense inputs beside stock MLX, and the cost of a transpose for each byte."""
 
 import argparse
+from collections.abc import Callable
 from functools import partial
+from itertools import cycle
 
 import mlx.core as mx
 
@@ -11,6 +13,20 @@ from mlx_strided._cli.timing import sample, seconds
 
 BUDGET_SECONDS = 0.02
 TURNS = 3  # for each of the two, so that a slow spell of the host hits neither alone
+MOST_INPUTS = 32
+CALLS: dict[str, Callable[..., mx.array]] = {
+    "abs": lambda module, x, _: module.abs(x),
+    "add": lambda module, x, y: module.add(x, y),
+    "astype": lambda module, x, _: module.astype(x, mx.float16),
+    "sum": lambda module, x, _: module.sum(x, 1),
+    "max": lambda module, x, _: module.max(x, 0),
+}
+
+
+def in_rotation(call: Callable[..., mx.array], inputs: list[mx.array]) -> Callable[[], mx.array]:
+    """Each call takes the next two inputs."""
+    pairs = cycle(zip(inputs[::2], inputs[1::2], strict=True))
+    return lambda: call(*next(pairs))
 
 
 def main() -> None:
@@ -20,26 +36,22 @@ def main() -> None:
     print(
         f"{machine.header()}\n\nSpeed-up over stock MLX on dense float32; then abs(x.T, order='C')"
     )
-    print(f"{'KiB':>9}{'abs':>8}{'add':>8}{'astype':>8}{'sum':>8}{'max':>8}{'us':>11}{'ns/KiB':>9}")
+    print(f"{'KiB':>9}{''.join(f'{name:>8}' for name in CALLS)}{'us':>11}{'ns/KiB':>9}")
     for kib in [4, 16, 64, 256, *(1024 * mib for mib in (1, 4, 16, 32, 64, 256, 1024))]:
         if kib * 1024 > largest:
             break
         rows = 2 ** ((kib * 256).bit_length() // 2)
-        x, y = (sample((rows, kib * 256 // rows)) for _ in range(2))
-        calls = {
-            "abs": (x,),
-            "add": (x, y),
-            "astype": (x, mx.float16),
-            "sum": (x, 1),
-            "max": (x, 0),
-        }
+        # A GPU runs several ops side by side. With one input, they would share the cache.
+        count = min(MOST_INPUTS, 2 * (largest // (kib * 1024))) if machine.on_gpu() else 2
+        inputs = [sample((rows, kib * 256 // rows)) for _ in range(count)]
         line = f"{kib:9}"
-        for name, args in calls.items():
-            builds = [partial(getattr(module, name), *args) for module in (mx, ms)]
+        for call in CALLS.values():
+            builds = [in_rotation(partial(call, module), inputs) for module in (mx, ms)]
             turns = [[seconds(build, BUDGET_SECONDS) for build in builds] for _ in range(TURNS)]
             stock, ours = map(min, zip(*turns, strict=True))
             line += f"{stock / ours:8.2f}"
-        transposed = seconds(partial(ms.abs, x.T, order="C"), BUDGET_SECONDS)
+        transpose = in_rotation(lambda x, _: ms.abs(x.T, order="C"), inputs)
+        transposed = seconds(transpose, BUDGET_SECONDS)
         print(f"{line}{transposed * 1e6:11.1f}{transposed * 1e9 / kib:9.1f}", flush=True)
         mx.clear_cache()
 

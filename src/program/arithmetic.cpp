@@ -61,6 +61,7 @@ int Arithmetic::map(Op op, std::span<const int> values, Dtype operand_dtype) {
     args[i] = condition ? values[i] : usable(values[i], operand_dtype);
   }
   if (!info(op).accepts(computing_type(operand_dtype))) return args[0];
+  if (op == Op::Divide && is_softmax_total(args[1])) return share_of(args[0], args[1]);
   const int result = apply(op, args[0], args[1], args[2]);
   const bool leaves_zero_and_one = op == Op::Add || op == Op::Subtract;
   return operand_dtype.meaning == Dtype::Bool && leaves_zero_and_one ? is_nonzero(result) : result;
@@ -120,9 +121,27 @@ int Arithmetic::softmax(int value, int row_value, Dtype dtype) {
     return apply(Op::Exp, apply(Op::Subtract, usable(x, dtype), peak));
   };
   const int total = fold(Op::Add, weight(row_value));
+  return share_of(weight(value), total);
+}
+
+// MLX spells a softmax out, unless it is over the last axis.
+bool Arithmetic::is_softmax_total(int value) const {
+  const auto is = [&](int step, StepKind kind, Op op) {
+    return body_.steps[step].kind == kind && body_.steps[step].op == op;
+  };
+  const auto first_arg = [&](int step) { return body_.steps[step].args[0]; };
+  if (!is(value, StepKind::Reduce, Op::Add) || !is(first_arg(value), StepKind::Map, Op::Exp))
+    return false;
+  const int difference = first_arg(first_arg(value));
+  if (!is(difference, StepKind::Map, Op::Subtract)) return false;
+  const int peak = body_.steps[difference].args[1];
+  return is(peak, StepKind::Reduce, Op::Maximum) && first_arg(peak) == first_arg(difference);
+}
+
+// A softmax's total lies between 1 and the row's length, so its reciprocal is a normal number.
+int Arithmetic::share_of(int weight, int total) {
   const int one = body_.add_constant(type_of(total), identity_bits(Op::Multiply, type_of(total)));
-  const int scale = apply(Op::Divide, one, total);
-  return apply(Op::Multiply, weight(value), scale);
+  return apply(Op::Multiply, weight, apply(Op::Divide, one, total));
 }
 
 int Arithmetic::log_sum_exp(int row_value, Dtype dtype) {

@@ -41,6 +41,8 @@ class Arithmetic {
   int zero(Type type);
   int is_nonzero(int value);
   int order_key(Op op, int value);
+  [[nodiscard]] bool is_softmax_total(int value) const;
+  int share_of(int weight, int total);
 
   Body& body_;
   std::array<int, kTypeCount> zeros_{};
