@@ -203,14 +203,15 @@ INLINE void store_elements(thread const Buffers& buffers, constant Arguments& ar
   do {
     fetch_batch<kPasses + 1>(buffers, args, lane, start);
     UNROLL for (int b = 0; b < kBatch; ++b) {
-      const Index run = run_of(args, lane, start, b);
-      if (run >= lane.end_run) continue;
       Folds unused;
       UNROLL for (int r = 0; r < kRows; ++r) {
         UNROLL for (int v = 0; v < kRun; ++v) {
           lane.batch[b][r][v] = compute_item(lane, b, r, v, unused);
         }
       }
+      // Only now, so that all of the batch shares the steps that have one value for each row.
+      const Index run = run_of(args, lane, start, b);
+      if (run >= lane.end_run) continue;
       const Offsets run_at = locate<kReducedRank>(args.reduced, run);
 #define STORE_ELEMENTS(I) store_block<I, kRun>(buffers, args, lane, run_at, lane.batch[b][0]);
       EACH_STORE(STORE_ELEMENTS)

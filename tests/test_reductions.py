@@ -221,6 +221,17 @@ def test_no_axes_and_rank_0():
     assert [op(to_mlx(3.0)).item() for op in (ms.sum, ms.max, ms.var, ms.softmax)] == [3, 3, 0, 1]
 
 
+@pytest.mark.parametrize("axis", [0, 1, None])
+def test_a_softmax_divides_once_for_each_row(axis):
+    x = random((37, 41))
+    got = ms.softmax(x, axis)
+    (kernel,) = ms.explain(got).kernels
+    assert "divide" in kernel.steps[-2]
+    assert "multiply" in kernel.steps[-1]
+    weights = np.exp(to_numpy(x))
+    assert_values(got, weights / weights.sum(axis, keepdims=True), ulps=16)
+
+
 def test_empty_axes():
     empty = distinct((3, 0))
     for name, value in {"sum": 0, "prod": 1, "mean": np.nan, "all": True, "any": False}.items():

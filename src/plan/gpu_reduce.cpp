@@ -16,6 +16,7 @@ constexpr int kMaxRun = 8;
 // which takes registers.
 constexpr int kShortRun = 4;
 constexpr int kMixedLanes = 16;
+constexpr int kBatchesInLane = 4;  // with more, the last threadgroups leave the device idle
 constexpr int kSpreadRows = 4;
 constexpr int kMaxShortBatches = 8;
 constexpr int64_t kMinRunBytes = 64;  // an operand with shorter runs is better staged
@@ -152,7 +153,9 @@ Shape choose_shape(const Loop& loop, const DeviceLimits& limits) {
     }
     wanted_bits = (is_busy && !reused ? simd_bits : thread_bits) - shape.lane_shift;
   } else if (!reused && kept * kSimdWidth >= limits.busy_groups * limits.max_threads) {
-    wanted_bits = std::min(simd_bits, log2_ceil(ceil_div(unbroken_items(loop), shape.run)));
+    const int64_t runs = ceil_div(unbroken_items(loop), shape.run);
+    wanted_bits = std::max(std::min(simd_bits, log2_ceil(runs)),
+                           log2_ceil(ceil_div(runs, int64_t{shape.batch} * kBatchesInLane)));
   }
   shape.lane_bits =
       std::clamp(std::max(wanted_bits, spare_bits), 0, std::min(one_batch_bits, thread_bits));
