@@ -6,6 +6,9 @@
 namespace strided::cpu {
 namespace {
 
+// It covers the latency of memory (reductions benchmark, Zen 5).
+constexpr int64_t kMinAheadBytes = 8 << 10;
+
 // The start of a block, within its plane.
 struct Corner {
   int64_t line = 0;
@@ -26,8 +29,7 @@ class SweepRun {
       Cursor& cursor = cursors_[i];
       cursor.column_bytes = place.columns == Columns::Dense ? place.item_bytes : 0;
       cursor.line_bytes = place.line_bytes;
-      cursor.plane = workspace.at(place.address,
-                                  binding.in_next_tile ? *workspace.next_tile : *workspace.tile);
+      cursor.plane = binding.in_next_tile ? start_ahead(place) : workspace.at(place.address);
       cursor.view = &views_[binding.view];
       *cursor.view = cursor.view_at(nullptr);
     }
@@ -56,6 +58,19 @@ class SweepRun {
       return {data, kChunkItems * column_bytes, line_bytes};
     }
   };
+
+  // If the next tile's lines just continue this one's, a few lines ahead is enough, and what is
+  // fetched then stays in L1.
+  [[nodiscard]] std::byte* start_ahead(const Place& place) const {
+    std::byte* const here = workspace_.at(place.address);
+    std::byte* const next = workspace_.at(place.address, *workspace_.next_tile);
+    if (sweep_.block.lines > 1 || !shape_.planes.empty() ||
+        next - here != shape_.lines * place.line_bytes)
+      return next;
+    return here +
+           std::min(shape_.lines, ceil_div(kMinAheadBytes, shape_.width * place.item_bytes)) *
+               place.line_bytes;
+  }
 
   // Returns whether the tile has one.
   bool enter_next_plane() {

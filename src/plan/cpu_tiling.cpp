@@ -11,14 +11,15 @@ namespace {
 // These were set with the layouts, permutes, blocks and sweep benchmarks, on two cores of a Zen 5
 // EPYC.
 
-// A longer run of memory streams no faster. The first is for a tile that must stay in cache.
+// A longer run of memory streams no faster.
 constexpr int64_t kLongRunBytes = 4096;
-constexpr int64_t kLongFoldedRunBytes = 16384;
 constexpr int64_t kMinLongLineBytes = 1024;
 // A streamed store does not wait for memory, so its runs may be this many times shorter.
 constexpr int64_t kStreamDiscount = 2;
 // Of one operand. It hides the cost of finding a tile.
-constexpr int64_t kMinTileBytes = 16 << 10;
+constexpr int64_t kMinTileBytes = 12 << 10;
+// Of a tile whose lines are long.
+constexpr int64_t kTotalsBytes = 16 << 10;
 // Well inside L2 (permutes benchmark). Out of cache, or for a row of several passes, half of L2.
 constexpr int64_t kMaxStagedBytes = 64 << 10;
 constexpr int64_t kMaxUncachedBytes = 256 << 10;
@@ -65,8 +66,7 @@ class TileSearch {
       int growing_axis = 0;
       for (auto access = accesses.begin(); access != accesses.end(); ++access) {
         // A run that is used many times, or streamed, counts as a longer one.
-        int64_t run = item_bytes(access->operand->type) *
-                      std::min(access->reuse, kLongFoldedRunBytes) *
+        int64_t run = item_bytes(access->operand->type) * std::min(access->reuse, kLongRunBytes) *
                       (access->may_stream ? kStreamDiscount : 1);
         for (const int axis : access->axes) {
           run *= tile_[axis];
@@ -86,6 +86,10 @@ class TileSearch {
 
   void minimize_traffic(const std::vector<Access>& accesses, const TileLimits& limits) {
     tile_ = search_runs(loop_, accesses, tile_, limits);
+  }
+
+  [[nodiscard]] bool holds_rows() const {
+    return volume(loop_.kept_rank, loop_.rank()) == loop_.reduced_size();
   }
 
   // Evens out the tiles along each axis, so that the last is no sliver.
@@ -293,7 +297,7 @@ Tiling choose_tiling(const Loop& loop, const TilingRequest& request) {
     if (reduces && folds_columns) {
       search.fill(loop.kept_rank, rank, std::max(kMinRaggedWidth, whole_row));
     } else if (folds_long_lines) {
-      search.fill(0, loop.kept_rank, kMinTileBytes / total_bytes(loop.body));
+      search.fill(0, loop.kept_rank, kTotalsBytes / total_bytes(loop.body));
       search.fill(loop.kept_rank, rank, total_bytes(loop.body) / item);
     } else if (reduces) {
       search.fill(0, loop.kept_rank, 2 * kChunkItems);
@@ -305,11 +309,11 @@ Tiling choose_tiling(const Loop& loop, const TilingRequest& request) {
       search.minimize_traffic(accesses,
                               {max_kept, kMaxSearchedBytes, request.core_cache_bytes * 7 / 8});
     } else {
-      search.lengthen_runs(accesses, reduces && passes == 1 && !folds_columns && !folds_long_lines
-                                         ? kLongFoldedRunBytes
-                                         : kLongRunBytes);
+      search.lengthen_runs(accesses, kLongRunBytes);
     }
     search.fill(0, rank, min_items);
+    if (request.uncached && folds_columns && passes == 1 && search.holds_rows())
+      search.fill(0, loop.kept_rank, kMinFoldedLines);
 
     Tiling tiling{
         .kind = kind, .tile = std::move(search).balanced(), .folds_columns = folds_columns};

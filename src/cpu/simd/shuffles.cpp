@@ -8,7 +8,7 @@ namespace strided::cpu::STRIDED_ISA {
 namespace {
 
 // Steps between visits to the same lines for different vectors.
-constexpr int64_t kStepsInCache = 32;
+constexpr int64_t kStepsInCache = 16;
 // With many windows, this many vectors share one read of a window's picks.
 constexpr int kVectors = 4;
 // Of one window at one step, as the lookahead counts work.
