@@ -12,7 +12,7 @@ from mlx_strided._cli import machine
 from mlx_strided._cli.timing import sample, seconds
 
 BUDGET_SECONDS = 0.02
-TURNS = 3  # for each of the two, so that a slow spell of the host hits neither alone
+TURNS = 7  # for each of the two, so that a slow spell of the host hits neither alone
 MOST_INPUTS = 32
 CALLS: dict[str, Callable[..., mx.array]] = {
     "abs": lambda module, x, _: module.abs(x),
