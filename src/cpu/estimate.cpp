@@ -81,7 +81,11 @@ Estimate estimate(const Loop& loop, const Kernel& kernel) {
     if (axis >= loop.kept_rank)
       tiles_per_row *= static_cast<double>(ceil_div(loop.extents[axis], tiling.tile[axis]));
   }
-  double for_tile = kTileCycles + kMemoryByteCycles * traffic_bytes(tiling.tile, accesses);
+  // The more of L2 a tile takes, the more of it is evicted between its prefetch and its use.
+  const double crowding = static_cast<double>(cached_bytes(tiling.tile, accesses)) /
+                          static_cast<double>(Caches{}.core_bytes);
+  double for_tile =
+      kTileCycles + kMemoryByteCycles * traffic_bytes(tiling.tile, accesses) * (1 + crowding);
   double for_rows = cycles_of(kernel.row_loads) + cycles_of(kernel.row_stores);
   Estimate result{};
   for (const Pass& pass : kernel.passes) {
