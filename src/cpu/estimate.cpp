@@ -9,6 +9,7 @@ namespace {
 
 // These were set with the sweep benchmark, on a Zen 5 EPYC.
 constexpr double kMemoryByteCycles = 0.1;
+constexpr double kCrowdingWeight = 0.5;
 constexpr double kTileCycles = 400;
 constexpr double kMoveCallCycles = 40;
 constexpr double kBlockCycles = 80;
@@ -84,8 +85,8 @@ Estimate estimate(const Loop& loop, const Kernel& kernel) {
   // The more of L2 a tile takes, the more of it is evicted between its prefetch and its use.
   const double crowding = static_cast<double>(cached_bytes(tiling.tile, accesses)) /
                           static_cast<double>(Caches{}.core_bytes);
-  double for_tile =
-      kTileCycles + kMemoryByteCycles * traffic_bytes(tiling.tile, accesses) * (1 + crowding);
+  double for_tile = kTileCycles + kMemoryByteCycles * traffic_bytes(tiling.tile, accesses) *
+                                      (1 + kCrowdingWeight * crowding);
   double for_rows = cycles_of(kernel.row_loads) + cycles_of(kernel.row_stores);
   Estimate result{};
   for (const Pass& pass : kernel.passes) {

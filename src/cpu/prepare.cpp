@@ -22,7 +22,7 @@ constexpr int kMaxSqueeze = 20;  // a tile is then one item
 // Other tilings are tried if the usual one is this many times slower than its floor, and one is
 // taken if it needs under this share of the time (sweep benchmark, Zen 5).
 constexpr double kMinAwkwardness = 2;
-constexpr double kMaxAlternativeShare = 0.8;
+constexpr double kMaxAlternativeShare = 0.9;
 // Trying them takes about as long as moving a few MiB.
 constexpr int64_t kMinSearchedBytes = 24 << 20;
 
