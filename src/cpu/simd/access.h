@@ -10,8 +10,13 @@
 
 #include "cpu/leaves.h"
 
-#define STRIDED_INLINE inline __attribute__((always_inline))
+// Inlining without optimising makes functions that a sanitizer takes minutes to instrument.
+#ifdef __OPTIMIZE__
 #define STRIDED_INLINE_LAMBDA __attribute__((always_inline))
+#else
+#define STRIDED_INLINE_LAMBDA
+#endif
+#define STRIDED_INLINE inline STRIDED_INLINE_LAMBDA
 
 // Marks a loop whose iterations touch different items, so that it is vectorised with no checks.
 #ifdef __clang__
