@@ -3,10 +3,12 @@
 import sys
 
 import mlx.core as mx
+import numpy as np
 import pytest
-from support import assert_still_usable, cpu_only, distinct, output_of, ready
+from support import assert_still_usable, cpu_only, distinct, gpu_only, output_of, ready
 
 import mlx_strided as ms
+from mlx_strided import _ext
 
 OVER_ANY_SHAPE = {
     "sum": ms.sum,
@@ -73,3 +75,16 @@ def test_under_a_cap_on_memory_and_time(expression, want):
             print(refusal)
     """
     assert want in output_of(source, timeout=60, MLX_STRIDED_NUM_THREADS="2")
+
+
+@gpu_only
+def test_more_strides_than_a_gpu_takes():
+    x, rng = distinct((2,) * 19, "uint8"), np.random.default_rng(0)
+    views = ready([x.transpose(rng.permutation(x.ndim).tolist()) for _ in range(27)])
+    _ext.override(None, True)  # an array large enough for 64-bit indices would take gigabytes
+    try:
+        with pytest.raises(ValueError, match=r"4096 bytes of arguments, got .* 19 axes"):
+            mx.eval(ms.fuse(lambda views: sum(views[1:], views[0]))(views))
+    finally:
+        _ext.override(None, False)
+    assert_still_usable()
