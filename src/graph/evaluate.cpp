@@ -15,6 +15,7 @@
 #include "graph/settings.h"
 #include "mlx/backend/cpu/encoder.h"
 #include "mlx/utils.h"
+#include "plan/cpu_units.h"
 
 namespace strided {
 
@@ -36,6 +37,13 @@ constexpr size_t kSpareBytes = 16384;
 constexpr size_t kProbedBytes = size_t{1} << 30;
 constexpr size_t kHugePageBytes = size_t{2} << 20;
 constexpr size_t kBuffersCompared = 64;
+// A smaller result gains too little from starting on a cache line.
+constexpr size_t kMinAlignedBytes = size_t{64} << 10;
+#ifdef __APPLE__
+constexpr size_t kAlignmentBytes = 1;  // MLX's buffers start on a page there
+#else
+constexpr size_t kAlignmentBytes = cpu::kLineBytes;
+#endif
 
 int buffer_number(const std::vector<mx::array>& inputs, size_t i) {
   for (size_t earlier = i - std::min(i, kBuffersCompared); earlier < i; ++earlier) {
@@ -44,6 +52,17 @@ int buffer_number(const std::vector<mx::array>& inputs, size_t i) {
     }
   }
   return static_cast<int>(i);
+}
+
+// Where a plan's offsets into a buffer count from. A GPU's plan depends on their alignment. The
+// CPU's does not, so it counts from the first input in the buffer and serves wherever that lies.
+int64_t origin_of(const mx::array& first_in_buffer, const mx::Stream& stream) {
+  return uses_gpu(stream) ? 0 : first_in_buffer.offset();
+}
+
+std::byte* address_in(const mx::array& array, int64_t offset_bytes) {
+  return array.size() == 0 ? nullptr
+                           : static_cast<std::byte*>(array.buffer().raw_ptr()) + offset_bytes;
 }
 
 // In place, so that the key's memory is reused.
@@ -61,7 +80,7 @@ void write_key(LaunchKey& key, const Region& region, const std::vector<mx::array
     if (i == 0) key.may_share = may_share(region, buffer_bytes);
     Layout& layout = key.inputs[i];
     layout.buffer = buffer_number(inputs, i);
-    layout.offset_bytes = input.offset();
+    layout.offset_bytes = input.offset() - origin_of(inputs[layout.buffer], stream);
     layout.strides.assign(input.strides().begin(), input.strides().end());
     layout.donatable = input.size() != 0 && input.is_donatable() &&
                        buffer_bytes <= region.root().bytes() + kSpareBytes;
@@ -92,14 +111,19 @@ std::shared_ptr<const Launch> plan_launch(const CompiledRegion& compiled, const 
   return launch;
 }
 
-void allocate_on_cpu(mx::array& array) {
+void allocate_on_cpu(mx::array& array, size_t alignment) {
   void* volatile probe = array.nbytes() < kProbedBytes ? nullptr : std::malloc(array.nbytes());
   const bool possible = array.nbytes() < kProbedBytes || probe != nullptr;
   std::free(probe);
-  if (possible) array.set_data(mx::allocator::malloc(array.nbytes()));
+  if (possible) array.set_data(mx::allocator::malloc(array.nbytes() + alignment - 1));
   if (!possible || (array.nbytes() != 0 && array.buffer().ptr() == nullptr)) {
     throw std::runtime_error("[mlx_strided] a result must fit in memory, got " +
                              std::to_string(array.nbytes()) + " bytes.");
+  }
+  if (alignment > 1) {
+    const auto skipped = -reinterpret_cast<uintptr_t>(array.buffer().raw_ptr()) % alignment;
+    array.copy_shared_buffer(array, array.strides(), array.flags(), array.data_size(),
+                             static_cast<int64_t>(skipped / array.itemsize()));
   }
 #ifdef MADV_HUGEPAGE
   // Faulting in a fresh result 4 KiB at a time takes several times as long as computing it.
@@ -116,7 +140,8 @@ void place_output(const Launch& launch, const std::vector<mx::array>& inputs, mx
                   const mx::Stream& stream) {
   const auto share = [&](const mx::array& owner) {
     const auto offset_items =
-        (launch.result.offset_bytes - owner.offset()) / static_cast<int64_t>(output.itemsize());
+        (launch.result.offset_bytes + origin_of(owner, stream) - owner.offset()) /
+        static_cast<int64_t>(output.itemsize());
     output.copy_shared_buffer(owner, launch.strides, launch.flags, launch.stored_items,
                               offset_items);
   };
@@ -135,7 +160,8 @@ void place_output(const Launch& launch, const std::vector<mx::array>& inputs, mx
   if (stream.device.type == mx::Device::gpu) {
     gpu::allocate(storage, stream);
   } else {
-    allocate_on_cpu(storage);
+    const bool aligns = !uses_gpu(stream) && storage.nbytes() >= kMinAlignedBytes;
+    allocate_on_cpu(storage, aligns ? kAlignmentBytes : 1);
   }
   if (!as_allocated) share(storage);
 }
@@ -193,11 +219,9 @@ void evaluate(const CompiledRegion& compiled, const std::vector<mx::array>& inpu
   if (launch->cpu_kernels.empty()) return;
   std::vector<std::byte*> buffers;
   buffers.reserve(inputs.size() + 1);
-  for (const mx::array& input : inputs) {
-    void* const start = input.size() == 0 ? nullptr : input.buffer().raw_ptr();
-    buffers.push_back(static_cast<std::byte*>(start));
-  }
-  buffers.push_back(static_cast<std::byte*>(output.buffer().raw_ptr()));
+  for (const mx::array& input : inputs)
+    buffers.push_back(address_in(input, origin_of(input, stream)));
+  buffers.push_back(address_in(output, output.offset()));
   // MLX keeps the inputs' buffers until the task has run.
   mx::cpu::get_command_encoder(stream).dispatch(
       [launch = std::move(launch), buffers = std::move(buffers)] {
