@@ -1,5 +1,7 @@
 """The paths that the CPU takes only for arrays larger than its caches."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import mlx.core as mx
 import numpy as np
 import pytest
@@ -10,6 +12,8 @@ import mlx_strided as ms
 pytestmark = cpu_only
 
 OPERAND_BYTES = 13 * 2**20
+# Enough for each of seven plans, and each kind of prefetching, to take its turn in a race.
+RUNS_OF_A_ROUND = 28
 
 
 def permuted(rng, shape, dtype):
@@ -21,11 +25,17 @@ def permuted(rng, shape, dtype):
 
 def check(build, views, wanted):
     mx.eval(views)
-    got = ms.fuse(build, order="C")(*views)
+    fused = ms.fuse(build, order="C")
+    got = fused(*views)
     (kernel,) = ms.explain(got).kernels
-    assert "prefetching" in kernel.detail
+    assert "raced" in kernel.detail
     assert run_ours(got)["kernels"] == 1
     assert_equal(got, wanted)
+    first = np.array(got, copy=False)
+    for _ in range(RUNS_OF_A_ROUND):
+        again = np.array(fused(*views), copy=False)
+        assert np.array_equal(again.view(np.uint8), first.view(np.uint8))
+        again.fill(1)  # the next run may be given this buffer
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.float16, np.float32, np.int64])
@@ -36,6 +46,42 @@ def test_operands_that_disagree_on_short_axes(inner, dtype):
     (a, a_values), (b, b_values) = (permuted(rng, shape, dtype) for _ in range(2))
     check(lambda x, y: x - y, [a, b], a_values - b_values)
     check(lambda x, y: (x - y).max(-1), [a, b], (a_values - b_values).max(-1))
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.float16, np.float32, np.int64])
+@pytest.mark.parametrize("inner", [(1024,), (64, 4), (16, 2, 64)])
+def test_results_made_of_whole_cache_lines(inner, dtype):
+    rng = np.random.default_rng(len(inner))
+    shape = (OPERAND_BYTES // np.dtype(dtype).itemsize // int(np.prod(inner)), *inner)
+    for _ in range(2):
+        x, values = permuted(rng, shape, dtype)
+        check(lambda x: x + x, [x], values + values)
+
+
+@pytest.mark.parametrize("count", [2, 3, 4])
+@pytest.mark.parametrize("axis", [0, 1])
+def test_very_short_rows_run_as_a_map(axis, count):
+    shape = (OPERAND_BYTES // 4 // count, count)[:: 1 if axis else -1]
+    values = np.random.default_rng(count).integers(-99, 99, shape, np.int8).astype(np.float32)
+    x = mx.array(values)
+    assert ms.explain(ms.sum(x, axis)).kernels[0].kind != "reduce"
+    check(lambda x: x.sum(axis), [x], values.sum(axis))
+    check(lambda x: x.argmax(axis), [x], values.argmax(axis).astype(np.uint32))
+    check(lambda x: x - x.max(axis, keepdims=True), [x], values - values.max(axis, keepdims=True))
+
+
+def test_threads_that_share_a_race():
+    x, values = permuted(np.random.default_rng(3), (2048, 2048), np.int32)
+    mx.eval(x)
+
+    def work(_):
+        with mx.stream(mx.new_stream(mx.cpu)):
+            return all(
+                np.array_equal(ms.negative(x, order="C"), -values) for _ in range(RUNS_OF_A_ROUND)
+            )
+
+    with ThreadPoolExecutor(3) as pool:
+        assert all(pool.map(work, range(3)))
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.float32])

@@ -72,9 +72,9 @@ double cycles_of(const Sweep& sweep, const TileShape& shape, double join_lines =
 
 }  // namespace
 
-Estimate estimate(const Loop& loop, const Kernel& kernel) {
-  const Tiling& tiling = kernel.tiling;
-  const std::vector<Access> accesses = accesses_of(loop, kernel.streams);
+Estimate estimate(const Loop& loop, const Plan& plan) {
+  const Tiling& tiling = plan.tiling;
+  const std::vector<Access> accesses = accesses_of(loop, plan.streams);
   double items = 1;
   double tiles_per_row = 1;
   for (int axis = 0; axis < loop.rank(); ++axis) {
@@ -87,15 +87,15 @@ Estimate estimate(const Loop& loop, const Kernel& kernel) {
                           static_cast<double>(Caches{}.core_bytes);
   double for_tile = kTileCycles + kMemoryByteCycles * traffic_bytes(tiling.tile, accesses) *
                                       (1 + kCrowdingWeight * crowding);
-  double for_rows = cycles_of(kernel.row_loads) + cycles_of(kernel.row_stores);
+  double for_rows = cycles_of(plan.row_loads) + cycles_of(plan.row_stores);
   Estimate result{};
-  for (const Pass& pass : kernel.passes) {
+  for (const Pass& pass : plan.passes) {
     const auto folds = static_cast<double>(pass.totals.size());
     for_tile += cycles_of(pass.loads) + cycles_of(pass.stores) +
-                cycles_of(pass.element_steps, kernel.grid.shapes()[0],
+                cycles_of(pass.element_steps, plan.grid.shapes()[0],
                           tiling.folds_columns ? folds * kLineJoinCycles : 0,
                           tiling.folds_columns ? 0 : folds * kChunkJoinCycles);
-    for_rows += cycles_of(pass.row_steps, kernel.rows);
+    for_rows += cycles_of(pass.row_steps, plan.rows);
     for (const Sweep::Instruction& step : pass.element_steps.code)
       result.floor += step.each_column ? std::max(kMinChunkCycles / kChunkItems,
                                                   kWorkCycles * step.work_per_item)

@@ -1,7 +1,7 @@
-// How long a kernel takes, closely enough to choose among kernels for the same loop.
+// How long a plan takes, closely enough to choose among plans for the same loop.
 #pragma once
 
-#include "cpu/planned_kernel.h"
+#include "cpu/plan.h"
 
 namespace strided::cpu {
 
@@ -11,7 +11,7 @@ struct Estimate {
   double expected;
 };
 
-// Only the first shape of the kernel's grid is read.
-Estimate estimate(const Loop& loop, const Kernel& kernel);
+// Only the first shape of the plan's grid is read.
+Estimate estimate(const Loop& loop, const Plan& plan);
 
 }  // namespace strided::cpu

@@ -8,7 +8,8 @@ Grid::Grid(const Loop& loop, const Dims& extents, const Tiling& tiling) : boxes_
   first_offsets_.reserve(loop.operand_count());
   for (int i = 0; i < loop.operand_count(); ++i)
     first_offsets_.push_back(loop.operand(i).offset_bytes);
-  for (int axis = loop.rank() - 1; axis >= 0; --axis) {
+  for (int place = 0; place < loop.rank(); ++place) {
+    const int axis = tiling.order.empty() ? loop.rank() - 1 - place : tiling.order[place];
     const int64_t side = tiling.tile[axis];
     if (side == extents[axis]) continue;
     Axis& added = axes_.emplace_back(Axis{ceil_div(extents[axis], side), 0});

@@ -22,6 +22,9 @@ struct View {
 struct Args {
   uint16_t out = 0;
   std::array<uint16_t, 4> in{};
+  // Unless its chunk_bytes is 0, a map writes its result here too, bypassing the cache. Each of its
+  // lines then is a whole number of cache lines.
+  uint16_t streamed = 0;
 };
 
 // Runs one step over a block. It reads and writes whole chunks, so up to a chunk past `width`.

@@ -114,24 +114,30 @@ void Lookahead::enter_footprint() {
   enter_footprint();
 }
 
-// A prefetch for L2 alone would be dropped more often than these (Zen 5).
-void Lookahead::fetch() {
+template <int kLocality>
+void Lookahead::fetch_with() {
   do {
     const std::byte* const piece = run_ + taken_bytes_;
     const int64_t left = footprint_->run_bytes - taken_bytes_;
     const int64_t bytes = std::min(left, kMaxPieceBytes);
     if (bytes == kMaxPieceBytes) {
 #pragma GCC unroll 16
-      for (int64_t at = 0; at < kMaxPieceBytes; at += kLineBytes) __builtin_prefetch(piece + at);
+      for (int64_t at = 0; at < kMaxPieceBytes; at += kLineBytes)
+        __builtin_prefetch(piece + at, 0, kLocality);
     } else {
-      for (int64_t at = 0; at < bytes; at += kLineBytes) __builtin_prefetch(piece + at);
+      for (int64_t at = 0; at < bytes; at += kLineBytes)
+        __builtin_prefetch(piece + at, 0, kLocality);
     }
     due_ += (bytes * pace_) >> kPaceBits;
     taken_bytes_ += bytes;
     if (bytes != left) continue;
-    __builtin_prefetch(piece + bytes - 1);
+    __builtin_prefetch(piece + bytes - 1, 0, kLocality);
     enter_next_run();
   } while (work_ > due_);
+}
+
+void Lookahead::fetch() {
+  workspace_->prefetch == Prefetch::ToFirstLevel ? fetch_with<3>() : fetch_with<2>();
 }
 
 }  // namespace strided::cpu

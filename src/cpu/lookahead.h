@@ -32,6 +32,10 @@ struct Footprints {
 std::vector<Footprints> plan_footprints(const Loop& loop, const Grid& grid,
                                         const std::vector<bool>& skipped);
 
+// Zen 5 drops more of the prefetches that stop at L2, and Emerald Rapids is quicker with those.
+enum class Prefetch : uint8_t { None, ToSecondLevel, ToFirstLevel };
+inline constexpr int kPrefetchCount = 3;
+
 struct Workspace;
 
 class Lookahead {
@@ -49,6 +53,8 @@ class Lookahead {
   static constexpr int kPaceBits = 8;
 
   void fetch();
+  template <int kLocality>
+  void fetch_with();
   void enter_next_run();
   void enter_footprint();
 

@@ -1,4 +1,4 @@
-// Shares a kernel's tiles out among threads.
+// Shares a plan's tiles out among threads.
 #include <algorithm>
 #include <array>
 #include <atomic>
@@ -6,7 +6,7 @@
 #include <thread>
 #include <utility>
 
-#include "cpu/planned_kernel.h"
+#include "cpu/plan.h"
 #include "cpu/pool.h"
 
 namespace strided::cpu {
@@ -18,7 +18,8 @@ constexpr int kMaxStretches = 32;
 
 // A job is one segment of the rows of one kept tile. In a phase, every job runs some passes.
 struct Phase {
-  const Kernel& kernel;
+  const Plan& plan;
+  Prefetch prefetch;
   std::span<std::byte* const> buffers;
   std::byte* caller_scratch;
   int first_pass;
@@ -30,19 +31,19 @@ struct Phase {
   int stretches = 1;
   std::array<std::atomic<int64_t>, kMaxStretches> taken{};
 
-  [[nodiscard]] int64_t jobs() const { return kernel.grid.kept_tiles() * segments; }
+  [[nodiscard]] int64_t jobs() const { return plan.grid.kept_tiles() * segments; }
   // Where a segment leaves `totals`. The first segment's become the joined ones.
   [[nodiscard]] std::byte* partial(int64_t kept, int64_t segment, const Totals& totals) const {
-    return caller_scratch + kernel.partials_offset +
-           (kept * kernel.segments + segment) * kernel.totals_bytes +
-           (totals.offset - kernel.totals_offset);
+    return caller_scratch + plan.partials_offset +
+           (kept * plan.segments + segment) * plan.totals_bytes +
+           (totals.offset - plan.totals_offset);
   }
 };
 
 // Runs a leaf over all the totals of a tile.
-void update(const Kernel& kernel, StepLeaf leaf, View totals, View first, View second) {
+void update(const Plan& plan, StepLeaf leaf, View totals, View first, View second) {
   const std::array views{View{totals.data, 0, 0}, totals, first, second};
-  leaf(views.data(), {1, {2, 3}}, 1, kernel.rows.width);
+  leaf(views.data(), {1, {2, 3}}, 1, plan.rows.width);
 }
 
 View view_of(std::byte* data, const Totals& totals) {
@@ -51,15 +52,16 @@ View view_of(std::byte* data, const Totals& totals) {
 
 class Worker {
  public:
-  Worker(Phase& phase, std::byte* scratch) : phase_(phase), kernel_(phase.kernel) {
-    workspace_.leaves = kernel_.leaves;
+  Worker(Phase& phase, std::byte* scratch) : phase_(phase), plan_(phase.plan) {
+    workspace_.leaves = plan_.leaves;
+    workspace_.prefetch = phase.prefetch;
     workspace_.origins[kScratchBase] = scratch;
-    workspace_.stream.tails = reinterpret_cast<Stream::Tail*>(scratch + kernel_.tails_offset);
+    workspace_.stream.tails = reinterpret_cast<Stream::Tail*>(scratch + plan_.tails_offset);
     // Constants are only read.
     workspace_.origins[kConstantsBase] =
-        reinterpret_cast<std::byte*>(const_cast<uint64_t*>(kernel_.constants.data()));
-    for (size_t i = 0; i < kernel_.buffers.size(); ++i) {
-      const int buffer = kernel_.buffers[i];
+        reinterpret_cast<std::byte*>(const_cast<uint64_t*>(plan_.constants.data()));
+    for (size_t i = 0; i < plan_.buffers.size(); ++i) {
+      const int buffer = plan_.buffers[i];
       workspace_.origins[kFirstOperandBase + i] =
           buffer == kNoBuffer ? nullptr : phase.buffers[buffer];
     }
@@ -72,7 +74,7 @@ class Worker {
       const int64_t start = stretch * length;
       take_stretch(phase_.taken[stretch], start, std::min(length, phase_.jobs() - start));
     }
-    if (kernel_.streams) kernel_.leaves->finish_stream(workspace_.stream);
+    if (plan_.streams) plan_.leaves->finish_stream(workspace_.stream);
   }
 
  private:
@@ -82,9 +84,9 @@ class Worker {
       const int64_t count = phase_.threads == 1 ? jobs : ceil_div(jobs - first, 3);
       if (!taken.compare_exchange_weak(first, first + count)) continue;
       if (!std::exchange(started_, true)) {
-        kernel_.grid.locate(0, tiles_[0]);
+        plan_.grid.locate(0, tiles_[0]);
         workspace_.tile = &tiles_[0];
-        run_sweep(kernel_.uniform_steps, {}, workspace_);
+        run_sweep(plan_.uniform_steps, {}, workspace_);
       }
       for (int64_t job = start + first; job < start + first + count; ++job) {
         run_job(job / phase_.segments, job % phase_.segments);
@@ -97,32 +99,31 @@ class Worker {
     if (index == indices_[current_]) return;
     if (index == indices_[1 - current_]) current_ = 1 - current_;
     const auto locate = [&](int slot, int64_t wanted) {
-      if (std::exchange(indices_[slot], wanted) != wanted)
-        kernel_.grid.locate(wanted, tiles_[slot]);
+      if (std::exchange(indices_[slot], wanted) != wanted) plan_.grid.locate(wanted, tiles_[slot]);
       return &tiles_[slot];
     };
     workspace_.tile = locate(current_, index);
     workspace_.next_tile = locate(1 - current_, next_index);
-    if (!kernel_.footprints.empty())
-      workspace_.lookahead.begin(kernel_.footprints[workspace_.next_tile->shape], workspace_);
+    if (phase_.prefetch != Prefetch::None)
+      workspace_.lookahead.begin(plan_.footprints[workspace_.next_tile->shape], workspace_);
   }
 
   void run_job(int64_t kept, int64_t segment) {
-    const int64_t per_row = kernel_.grid.tiles_per_row();
-    const int64_t final_tile = kernel_.grid.kept_tiles() * per_row - 1;
+    const int64_t per_row = plan_.grid.tiles_per_row();
+    const int64_t final_tile = plan_.grid.kept_tiles() * per_row - 1;
     const auto start_of = [&](int64_t i) {
       return kept * per_row + i * (per_row / phase_.segments) +
              std::min(i, per_row % phase_.segments);
     };
     const int64_t first = start_of(segment);
     const int64_t end = start_of(segment + 1);
-    const bool ends_with_rows = kernel_.passes[phase_.last_pass].element_steps.bindings.empty();
+    const bool ends_with_rows = plan_.passes[phase_.last_pass].element_steps.bindings.empty();
     const int last_walk = phase_.last_pass - (ends_with_rows ? 1 : 0);
     enter(first, std::min(first + 1, final_tile));
-    run_transfers(kernel_.row_loads, workspace_);
+    run_transfers(plan_.row_loads, workspace_);
     for (int index = 0; index <= phase_.last_pass; ++index) {
-      const Pass& pass = kernel_.passes[index];
-      run_sweep(pass.row_steps, kernel_.rows, workspace_);
+      const Pass& pass = plan_.passes[index];
+      run_sweep(pass.row_steps, plan_.rows, workspace_);
       if (index < phase_.first_pass) {
         for (const Totals& totals : pass.totals)
           copy(workspace_.scratch(totals.offset), phase_.partial(kept, 0, totals), totals);
@@ -130,7 +131,7 @@ class Worker {
       }
       for (const Totals& totals : pass.totals) {
         const View identity{workspace_.at(totals.identity), 0, 0};
-        update(kernel_, totals.start, view_of(workspace_.scratch(totals.offset), totals), identity,
+        update(plan_, totals.start, view_of(workspace_.scratch(totals.offset), totals), identity,
                identity);
       }
       if (pass.element_steps.bindings.empty()) continue;
@@ -138,24 +139,24 @@ class Worker {
         const bool returns = tile + 1 == end && tile != first && index < last_walk;
         enter(tile, returns ? first : std::min(tile + 1, final_tile));
         run_transfers(pass.loads, workspace_);
-        run_sweep(pass.element_steps, kernel_.grid.shapes()[workspace_.tile->shape], workspace_);
+        run_sweep(pass.element_steps, plan_.grid.shapes()[workspace_.tile->shape], workspace_);
         run_transfers(pass.stores, workspace_);
       }
       if (phase_.segments == 1) continue;
       for (const Totals& totals : pass.totals)
         copy(phase_.partial(kept, segment, totals), workspace_.scratch(totals.offset), totals);
     }
-    if (phase_.last_pass + 1 == std::ssize(kernel_.passes))
-      run_transfers(kernel_.row_stores, workspace_);
+    if (phase_.last_pass + 1 == std::ssize(plan_.passes))
+      run_transfers(plan_.row_stores, workspace_);
   }
 
   void copy(std::byte* to, const std::byte* from, const Totals& totals) const {
-    std::memcpy(to, from, kernel_.rows.width * totals.item_bytes);
+    std::memcpy(to, from, plan_.rows.width * totals.item_bytes);
   }
 
   Phase& phase_;
   bool started_ = false;
-  const Kernel& kernel_;
+  const Plan& plan_;
   Workspace workspace_;
   // The tile in hand and the next, which is then not located twice.
   std::array<Tile, 2> tiles_;
@@ -184,11 +185,11 @@ void run_phase(Phase& phase, int64_t work) {
 }
 
 void join_segments(const Phase& phase) {
-  for (const Totals& totals : phase.kernel.passes[phase.last_pass].totals) {
-    for (int64_t kept = 0; kept < phase.kernel.grid.kept_tiles(); ++kept) {
+  for (const Totals& totals : phase.plan.passes[phase.last_pass].totals) {
+    for (int64_t kept = 0; kept < phase.plan.grid.kept_tiles(); ++kept) {
       const View joined = view_of(phase.partial(kept, 0, totals), totals);
       for (int64_t segment = 1; segment < phase.segments; ++segment) {
-        update(phase.kernel, totals.join, joined, joined,
+        update(phase.plan, totals.join, joined, joined,
                view_of(phase.partial(kept, segment, totals), totals));
       }
     }
@@ -197,17 +198,18 @@ void join_segments(const Phase& phase) {
 
 }  // namespace
 
-void run(const Kernel& kernel, std::span<std::byte* const> buffers) noexcept {
+void run_plan(const Plan& plan, Prefetch prefetch, std::span<std::byte* const> buffers) noexcept {
   const SureScratch scratch;
-  const int last_pass = static_cast<int>(kernel.passes.size()) - 1;
-  if (kernel.segments == 1) {
-    Phase phase{kernel, buffers, scratch.data(), 0, last_pass, 1};
-    return run_phase(phase, kernel.work);
+  const int last_pass = static_cast<int>(plan.passes.size()) - 1;
+  if (plan.segments == 1) {
+    Phase phase{plan, prefetch, buffers, scratch.data(), 0, last_pass, 1};
+    return run_phase(phase, plan.work);
   }
   for (int pass = 0; pass <= last_pass; ++pass) {
-    const bool stores_rows = pass == last_pass && !kernel.row_stores.empty();
-    Phase phase{kernel, buffers, scratch.data(), pass, pass, stores_rows ? 1 : kernel.segments};
-    run_phase(phase, stores_rows ? 0 : kernel.work);
+    const bool stores_rows = pass == last_pass && !plan.row_stores.empty();
+    Phase phase{
+        plan, prefetch, buffers, scratch.data(), pass, pass, stores_rows ? 1 : plan.segments};
+    run_phase(phase, stores_rows ? 0 : plan.work);
     join_segments(phase);
   }
 }

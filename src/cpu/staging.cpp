@@ -182,7 +182,9 @@ void Staging::add_store_transfers(int operand, const Layout& layout, Address sta
   const Move& move = direct.moves[0][0];
   direct.streams = streams_ && run_bytes(store, layout.pieces) >= kMinStreamedRunBytes;
   streamed_[operand] = direct.streams;
-  if (!direct.streams ||
+  const bool is_aligned =
+      direct.streams && move.shuffles_whole_lines() && starts_lines(loop_, tiling_.tile, store);
+  if (!direct.streams || is_aligned ||
       (move.method == MoveMethod::Units && move.unit_bytes >= kMinStreamedRunBytes)) {
     transfers.push_back(std::move(direct));
     return;
@@ -251,7 +253,9 @@ std::vector<Place> Staging::element_stores(std::vector<Transfer>& transfers) {
       // A block is written line by line, so only its lines can join into longer runs.
       const int64_t run =
           width * item * (place.line_bytes == width * item ? grid_.shapes()[0].lines : 1);
-      place.streams = streams_ && run >= kMinStreamedRunBytes;
+      const bool is_aligned =
+          streams_ && width % kChunkItems == 0 && has_whole_lines(loop_, tiling_.tile, store);
+      place.streams = streams_ && run >= (is_aligned ? kMinAlignedRunBytes : kMinStreamedRunBytes);
       if (place.streams || !streams_ || run_bytes(store, pieces) < kMinStreamedRunBytes) {
         streamed_[operand] = place.streams;
         places[i] = std::move(place);

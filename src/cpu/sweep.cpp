@@ -7,7 +7,7 @@ namespace strided::cpu {
 namespace {
 
 // It covers the latency of memory (reductions benchmark, Zen 5).
-constexpr int64_t kMinAheadBytes = 8 << 10;
+constexpr int64_t kAheadBytes = 8 << 10;
 
 // The start of a block, within its plane.
 struct Corner {
@@ -59,17 +59,19 @@ class SweepRun {
     }
   };
 
-  // If the next tile's lines just continue this one's, a few lines ahead is enough, and what is
-  // fetched then stays in L1.
+  // What a fold prefetches for its first item. Anything near stays in L1.
   [[nodiscard]] std::byte* start_ahead(const Place& place) const {
     std::byte* const here = workspace_.at(place.address);
     std::byte* const next = workspace_.at(place.address, *workspace_.next_tile);
-    if (sweep_.block.lines > 1 || !shape_.planes.empty() ||
-        next - here != shape_.lines * place.line_bytes)
-      return next;
-    return here +
-           std::min(shape_.lines, ceil_div(kMinAheadBytes, shape_.width * place.item_bytes)) *
-               place.line_bytes;
+    if (workspace_.prefetch != Prefetch::ToFirstLevel)
+      return workspace_.prefetch == Prefetch::None ? here : next;
+    const int64_t width_bytes = shape_.width * place.item_bytes;
+    if (sweep_.block.lines > 1)
+      return width_bytes >= kMinFollowedLineBytes ? here + kAheadBytes / sweep_.block.lines : next;
+    const bool lines_continue =
+        shape_.planes.empty() && next - here == shape_.lines * place.line_bytes;
+    const int64_t lines_ahead = std::min(shape_.lines, ceil_div(kAheadBytes, width_bytes));
+    return lines_continue ? here + lines_ahead * place.line_bytes : next;
   }
 
   // Returns whether the tile has one.
@@ -137,6 +139,12 @@ class SweepRun {
     }
     const bool ragged = width % kChunkItems != 0;
     if (ragged) begin_stand_ins(lines, width);
+    for (const Sweep::Drain& drain : sweep_.drains) {
+      const Cursor& cursor = cursors_[drain.binding];
+      const auto edges = reinterpret_cast<uintptr_t>(cursor.block) | (width * cursor.column_bytes);
+      const bool is_direct = drain.can_be_direct && !ragged && edges % kLineBytes == 0;
+      cursor.view->chunk_bytes = is_direct ? kChunkItems * cursor.column_bytes : 0;
+    }
     for (const Sweep::Instruction& instruction : sweep_.code) {
       const int64_t own_lines = instruction.each_line ? lines : 1;
       const int64_t own_width = instruction.each_column ? width : 1;
@@ -146,7 +154,10 @@ class SweepRun {
     // A block continues the streamed runs of the one to its left.
     if (corner.column == 0) runs_before_ = workspace_.stream.runs;
     workspace_.stream.runs = runs_before_;
-    for (const auto [binding, source] : sweep_.drains) copy_out(binding, source, lines, width);
+    for (const Sweep::Drain& drain : sweep_.drains) {
+      if (cursors_[drain.binding].view->chunk_bytes == 0)
+        copy_out(drain.binding, drain.view, lines, width);
+    }
     if (ragged) end_stand_ins(lines, width);
   }
 

@@ -50,6 +50,7 @@ struct Sweep {
   struct Drain {
     size_t binding;
     uint16_t view;
+    bool can_be_direct = false;  // the step that makes the view can stream it instead
   };
   struct Instruction {
     StepLeaf leaf;

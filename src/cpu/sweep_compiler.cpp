@@ -243,6 +243,10 @@ class SweepCompiler {
     return same_bits ? in[0] : emit_to_register(leaves_.cast(operand, step.type), in, shape);
   }
 
+  Sweep::Instruction& maker_of(uint16_t value) {
+    return *std::ranges::find(sweep_.code, value, [](const auto& each) { return each.args.out; });
+  }
+
   void write(uint16_t value, const Place& place) {
     const Value shape = shape_of(place);
     const auto copy = [&] {
@@ -254,9 +258,12 @@ class SweepCompiler {
                               has_extent_of(values_[value], shape);
     if (place.in_operand() && (place.streams || !is_made_here)) {
       const uint16_t source = values_[value].each_column ? value : copy();
+      const bool can_be_direct = is_made_here && place.line_bytes % kLineBytes == 0;
+      const uint16_t target = add_value(shape);
+      if (can_be_direct) maker_of(source).args.streamed = target;
       values_[source].last_use = kEndOfBlock;
-      sweep_.drains.push_back({sweep_.bindings.size(), source});
-      bind(place, add_value(shape)).is_written = true;
+      sweep_.drains.push_back({sweep_.bindings.size(), source, can_be_direct});
+      bind(place, target).is_written = true;
       return;
     }
     const uint16_t made = is_made_here ? value : copy();

@@ -33,7 +33,9 @@ void run_move(const Transfer& transfer, const Move& move, Workspace& workspace) 
     });
   }
   const std::byte* from = workspace.at(transfer.from);
-  Stream* stream = transfer.streams ? &workspace.stream : nullptr;
+  const bool streams =
+      transfer.streams && (move.method == MoveMethod::Units || move.shuffles_whole_lines());
+  Stream* stream = streams ? &workspace.stream : nullptr;
   for_each_outer(move, [&](Offsets offsets) {
     workspace.leaves->move(move,
                            {to + offsets.to, from + offsets.from, workspace.lookahead, stream});

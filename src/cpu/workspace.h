@@ -11,6 +11,7 @@ struct Workspace {
   std::array<std::byte*, kMaxBases> origins;
   const Tile* tile;
   const Tile* next_tile;
+  Prefetch prefetch;
   Lookahead lookahead;
   Stream stream;
 

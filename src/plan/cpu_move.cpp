@@ -131,6 +131,14 @@ std::optional<Choice> plan_transpose(Move move, Axes axes, const MoveOptions& op
 
 }  // namespace
 
+bool Move::shuffles_whole_lines() const {
+  if (method != MoveMethod::Shuffle || written_bytes != kLineBytes) return false;
+  int64_t edges = start.to | inner.stride.to;
+  for (const Window& window : windows) edges |= window.offset.to;
+  for (const MoveAxis& axis : outer) edges |= axis.stride.to;
+  return edges % kLineBytes == 0;
+}
+
 std::vector<Move> plan_copy(Axes axes, const MoveOptions& options) {
   const int64_t item = options.item_bytes;
   Move move{.item_bytes = item, .unit_bytes = item};

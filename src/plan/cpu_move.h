@@ -24,7 +24,7 @@ struct MoveAxis {
 struct Window {
   // A lane gives 0 where its pick is this, with both pshufb and tbl.
   static constexpr uint8_t kNone = 0x80;
-  // A line takes its byte p where the pick is kTaken + p, and keeps byte i where pick i is i.
+  // A line gives its byte p where the pick is kTaken + p, and nothing where it is less.
   static constexpr uint8_t kTaken = kLineBytes;
   Offsets offset;
   int64_t picks;  // where they start in Move::picks
@@ -63,6 +63,9 @@ struct Move {
   bool shares_windows = false;  // there are as many vectors, and all read the same windows
   int64_t read_bytes = 0;       // of a vector's first window
   int64_t written_bytes = 0;    // of a vector
+
+  // Whether it is a shuffle that can stream, if its destination starts with a cache line.
+  [[nodiscard]] bool shuffles_whole_lines() const;
 };
 
 struct MoveOptions {

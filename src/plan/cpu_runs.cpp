@@ -109,6 +109,30 @@ Runs::Runs(const Dims& tile, const Access& access) : bytes(item_bytes(access.ope
   streams = access.may_stream && bytes >= kMinStreamedRunBytes;
 }
 
+bool starts_lines(const Loop& loop, const Dims& tile, const Operand& store) {
+  int64_t edges = store.offset_bytes;
+  for (int axis = 0; axis < loop.rank(); ++axis) {
+    if (tile[axis] < loop.extents[axis]) edges |= store.strides_bytes[axis] * tile[axis];
+  }
+  return edges % kLineBytes == 0;
+}
+
+bool has_whole_lines(const Loop& loop, const Dims& tile, const Operand& store) {
+  int64_t run = item_bytes(store.type);
+  int64_t edges = 0;
+  bool is_cut = false;
+  for (const int axis : axes_by_stride(store)) {
+    if (!is_cut && store.strides_bytes[axis] == run) {
+      run *= loop.extents[axis];
+      is_cut = tile[axis] < loop.extents[axis];
+    } else {
+      edges |= store.strides_bytes[axis];
+      is_cut = true;
+    }
+  }
+  return (edges | run) % kLineBytes == 0 && starts_lines(loop, tile, store);
+}
+
 int64_t cached_bytes(const Dims& tile, const std::vector<Access>& accesses) {
   int64_t total = 0;
   for (const Access& access : accesses) {

@@ -10,6 +10,8 @@ namespace strided::cpu {
 
 // A shorter run is mostly partial lines, which cannot stream (layouts benchmark, EPYC).
 inline constexpr int64_t kMinStreamedRunBytes = 256;
+// The same for a run of whole lines (layouts benchmark, Emerald Rapids).
+inline constexpr int64_t kMinAlignedRunBytes = 128;
 
 // An operand, as the search for a tile sees it.
 struct Access {
@@ -31,6 +33,11 @@ struct Runs {
 
   Runs(const Dims& tile, const Access& access);
 };
+
+// Whether each tile of `store` starts with a cache line, if its buffer does.
+bool starts_lines(const Loop& loop, const Dims& tile, const Operand& store);
+// Whether each of its runs also starts and ends with one.
+bool has_whole_lines(const Loop& loop, const Dims& tile, const Operand& store);
 
 // The cache that the lines of a tile take. Streamed stores take none.
 int64_t cached_bytes(const Dims& tile, const std::vector<Access>& accesses);

@@ -72,7 +72,7 @@ void add_window(Move& move, Offsets offset, std::span<const int64_t> sources) {
   for (int64_t i = 0; i < move.vector_bytes; ++i) {
     const int64_t pick = i < std::ssize(sources) ? sources[i] - offset.from : -1;
     const bool takes = pick >= 0 && pick < move.read_bytes;
-    const int64_t of_line = takes ? Window::kTaken + pick : i;
+    const int64_t of_line = takes ? Window::kTaken + pick : 0;
     const int64_t of_lane = takes ? pick : Window::kNone;
     move.picks.push_back(static_cast<uint8_t>(move.vector_bytes == kLineBytes ? of_line : of_lane));
   }

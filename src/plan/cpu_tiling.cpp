@@ -5,17 +5,16 @@
 #include <cstdlib>
 #include <limits>
 
+#include "plan/cpu_tile_search.h"
+
 namespace strided::cpu {
 namespace {
 
 // These were set with the layouts, permutes, blocks and sweep benchmarks, on two cores of a Zen 5
 // EPYC.
 
-// A longer run of memory streams no faster.
-constexpr int64_t kLongRunBytes = 4096;
+// A fold that reads lines this long needs no staging, and no tile larger than L1.
 constexpr int64_t kMinLongLineBytes = 1024;
-// A streamed store does not wait for memory, so its runs may be this many times shorter.
-constexpr int64_t kStreamDiscount = 2;
 // Of one operand. It hides the cost of finding a tile.
 constexpr int64_t kMinTileBytes = 12 << 10;
 // Of a tile whose lines are long.
@@ -45,91 +44,11 @@ constexpr int64_t kMinBlockItems = 128;
 // A core drops prefetches if many more come at once.
 constexpr int64_t kMaxFetchedBytes = 3 << 10;
 
-class TileSearch {
- public:
-  TileSearch(const Loop& loop, int64_t max_items, int64_t max_kept)
-      : loop_(loop), tile_(loop.rank(), 1), max_items_(max_items), max_kept_(max_kept) {}
-
-  // Grows axes [first, last), innermost first, until they hold `items`.
-  void fill(int first, int last, int64_t items) {
-    for (int axis = last - 1; axis >= first; --axis) {
-      while (volume(first, last) < items && grow(axis)) {
-      }
-    }
-  }
-
-  // Lengthens the shortest run of memory, again and again.
-  void lengthen_runs(std::vector<Access> accesses, int64_t wanted_bytes) {
-    while (true) {
-      auto neediest = accesses.end();
-      int64_t shortest = wanted_bytes;
-      int growing_axis = 0;
-      for (auto access = accesses.begin(); access != accesses.end(); ++access) {
-        // A run that is used many times, or streamed, counts as a longer one.
-        int64_t run = item_bytes(access->operand->type) * std::min(access->reuse, kLongRunBytes) *
-                      (access->may_stream ? kStreamDiscount : 1);
-        for (const int axis : access->axes) {
-          run *= tile_[axis];
-          if (tile_[axis] == loop_.extents[axis]) continue;
-          if (run < shortest) {
-            neediest = access;
-            shortest = run;
-            growing_axis = axis;
-          }
-          break;
-        }
-      }
-      if (neediest == accesses.end()) return;
-      if (!grow(growing_axis)) accesses.erase(neediest);
-    }
-  }
-
-  void minimize_traffic(const std::vector<Access>& accesses, const TileLimits& limits) {
-    tile_ = search_runs(loop_, accesses, tile_, limits);
-  }
-
-  [[nodiscard]] bool holds_rows() const {
-    return volume(loop_.kept_rank, loop_.rank()) == loop_.reduced_size();
-  }
-
-  // Evens out the tiles along each axis, so that the last is no sliver.
-  Dims balanced() && {
-    int ragged_axes = 0;
-    for (int axis = loop_.rank() - 1; axis >= 0; --axis) {
-      const int64_t extent = loop_.extents[axis];
-      int64_t& side = tile_[axis];
-      if (extent % side == 0) continue;
-      const int64_t count = (extent + side * 3 / 4) / side;
-      side = std::min(extent, round_up(ceil_div(extent, count), std::min(side / 2, kChunkItems)));
-      if (extent % side != 0 && ++ragged_axes > kMaxRaggedAxes) {
-        while (extent % side != 0) --side;
-      }
-    }
-    return std::move(tile_);
-  }
-
- private:
-  [[nodiscard]] int64_t volume(int first, int last) const {
-    int64_t items = 1;
-    for (int axis = first; axis < last; ++axis) items *= tile_[axis];
-    return items;
-  }
-
-  bool grow(int axis) {
-    const int64_t before = tile_[axis];
-    tile_[axis] = std::min(2 * before, loop_.extents[axis]);
-    // Extents are not powers of two, so the limits give a little.
-    const bool fits = volume(0, loop_.rank()) <= max_items_ + max_items_ / 4 &&
-                      volume(0, loop_.kept_rank) <= max_kept_;
-    if (!fits) tile_[axis] = before;
-    return tile_[axis] != before;
-  }
-
-  const Loop& loop_;
-  Dims tile_;
-  int64_t max_items_;
-  int64_t max_kept_;
-};
+// A tile that follows its loads stays in L1, and has so few runs of them that the processor can
+// prefetch along each (layouts benchmark, Emerald Rapids).
+constexpr int64_t kFollowingTileBytes = 16 << 10;
+constexpr int64_t kFollowingRunBytes = 128;
+constexpr int64_t kMaxFollowingRunItems = 64;
 
 // Lanes follow the memory of the largest operand, unless that leaves them mostly empty.
 bool should_fold_columns(const Loop& loop, const Access& largest) {
@@ -237,6 +156,27 @@ int64_t resident_bytes(const Loop& loop, const Tiling& tiling, bool rereads) {
 
 }  // namespace
 
+std::optional<Tiling> follow_loads(const Loop& loop) {
+  if (loop.body.reduces() || loop.stores.size() != 1 || loop.rank() == 0) return {};
+  std::vector<Access> loads = accesses_of(loop, false);
+  const Access store = loads.front();
+  std::erase_if(loads, [](const Access& access) { return access.is_store || access.reuse > 1; });
+  const auto differs = [&](const Access& load) { return load.axes != loads[0].axes; };
+  if (loads.empty() || std::ranges::any_of(loads, differs)) return {};
+  int64_t staged_bytes = 0;
+  for (const Access& load : loads) staged_bytes += item_bytes(load.operand->type);
+  const int64_t items = kFollowingTileBytes / staged_bytes;
+  TileSearch search(loop, items, std::numeric_limits<int64_t>::max());
+  search.lengthen_runs({store}, std::min(kFollowingRunBytes,
+                                         kMaxFollowingRunItems * item_bytes(store.operand->type)));
+  search.lengthen_runs(loads, kFollowingTileBytes);
+  Tiling tiling{
+      .kind = KernelKind::Tiles, .tile = std::move(search).balanced(), .order = loads[0].axes};
+  assign_axes(loop, tiling);
+  if (!has_whole_lines(loop, tiling.tile, *store.operand)) return {};
+  return tiling;
+}
+
 int64_t Tiling::width(const Dims& extents) const {
   int64_t items = 1;
   for (const int axis : columns) items *= extents[axis];
@@ -281,7 +221,8 @@ Tiling choose_tiling(const Loop& loop, const TilingRequest& request) {
     if (request.map_kind == KernelKind::Rows) accesses.clear();
   }
 
-  // Such a loop runs as fast as memory if a tile, the next one and their totals all fit in L1.
+  // Such a loop runs as fast as memory if its totals stay in L1, and so does what it prefetches: a
+  // little of each long line, or the whole of the next tile.
   const bool folds_long_lines = reduces && !folds_columns && passes == 1 && request.uncached &&
                                 !request.searches_runs && loads_have_long_lines(loop, accesses);
   const int64_t min_items = kMinTileBytes / item;
@@ -297,8 +238,9 @@ Tiling choose_tiling(const Loop& loop, const TilingRequest& request) {
     if (reduces && folds_columns) {
       search.fill(loop.kept_rank, rank, std::max(kMinRaggedWidth, whole_row));
     } else if (folds_long_lines) {
-      search.fill(0, loop.kept_rank, kTotalsBytes / total_bytes(loop.body));
-      search.fill(loop.kept_rank, rank, total_bytes(loop.body) / item);
+      const int halvings = loop.extents[loop.kept_rank - 1] * item < kMinFollowedLineBytes ? 1 : 0;
+      search.fill(0, loop.kept_rank, kTotalsBytes / total_bytes(loop.body) >> halvings);
+      search.fill(loop.kept_rank, rank, kMinFoldedLines >> halvings);
     } else if (reduces) {
       search.fill(0, loop.kept_rank, 2 * kChunkItems);
       const bool row_fits = whole_row * 2 * kChunkItems <= max_items;
@@ -312,7 +254,7 @@ Tiling choose_tiling(const Loop& loop, const TilingRequest& request) {
       search.lengthen_runs(accesses, kLongRunBytes);
     }
     search.fill(0, rank, min_items);
-    if (request.uncached && folds_columns && passes == 1 && search.holds_rows())
+    if (request.uncached && folds_columns && passes == 1 && search.complete_rows())
       search.fill(0, loop.kept_rank, kMinFoldedLines);
 
     Tiling tiling{

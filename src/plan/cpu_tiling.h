@@ -22,12 +22,19 @@ struct Tiling {
   int line_axis = -1;        // -1: a plane is one line
   std::vector<int> planes;   // the other axes along which a tile extends, innermost first
   bool folds_columns = false;
+  std::vector<int>
+      order;  // of a map's tiles: all axes, the fastest first. Empty for the loop's own
+
+  bool operator==(const Tiling&) const = default;
 
   [[nodiscard]] int64_t width(const Dims& extents) const;
   [[nodiscard]] bool varies_along_columns(const Operand& operand) const;
   // Whether each line of the operand is one run of memory, which needs no staging.
   [[nodiscard]] bool has_dense_lines(const Operand& operand, const Dims& loop_extents) const;
 };
+
+// A fold prefetches along a line that is this long, rather than in the next tile.
+inline constexpr int64_t kMinFollowedLineBytes = 4096;
 
 // At most this many axes end in a shorter tile: each doubles the tile shapes to plan for.
 inline constexpr int kMaxRaggedAxes = 4;
@@ -51,6 +58,10 @@ struct TilingRequest {
 
 // The result depends on neither the thread count nor any address, so neither do sums.
 Tiling choose_tiling(const Loop& loop, const TilingRequest& request);
+
+// Small tiles, taken in the order of the loads' memory. Only for a map whose large loads agree on
+// that order, and whose store can stream whole lines, which may be written in any.
+std::optional<Tiling> follow_loads(const Loop& loop);
 
 // The part of a plane that the steps run over in turn, sized so that their values stay in L1.
 struct Block {

@@ -13,7 +13,7 @@ find_path(XSIMD_INCLUDE_DIR xsimd/xsimd.hpp REQUIRED)
 set(src "${CMAKE_CURRENT_SOURCE_DIR}/../../src")
 file(GLOB planner CONFIGURE_DEPENDS "${src}/plan/cpu_*.cpp")
 add_library(strided_plan STATIC ${planner} "${src}/program/body.cpp" "${src}/plan/loop.cpp"
-                                "${src}/plan/simplify.cpp")
+                                "${src}/plan/rewrite.cpp" "${src}/plan/simplify.cpp")
 target_include_directories(strided_plan PUBLIC "${src}")
 add_subdirectory("${src}/cpu" cpu)
 

@@ -1,19 +1,30 @@
 #include "harness.h"
 
 #include "cpu/kernel.h"
+#include "plan/cpu_units.h"
 
 namespace strided::test {
 
-std::vector<Buffer> run_case(const Case& test, int shift) {
-  std::vector<Buffer> buffers;
+std::vector<Buffer> run_case(const Case& test, int shift, const Runner& runner) {
+  constexpr std::align_val_t kLine{cpu::kLineBytes};
   std::vector<std::byte*> starts;
   for (const Buffer& given : test.buffers) {
-    starts.push_back(buffers.emplace_back(given.size() + shift).data() + shift);
+    starts.push_back(static_cast<std::byte*>(operator new(given.size() + shift, kLine)) + shift);
     std::memcpy(starts.back(), given.data(), given.size());
   }
-  cpu::run(*cpu::prepare(test.loop, test.overrides), starts);
-  for (Buffer& buffer : buffers) buffer.erase(buffer.begin(), buffer.begin() + shift);
+  runner(starts);
+  std::vector<Buffer> buffers;
+  for (size_t i = 0; i < starts.size(); ++i) {
+    buffers.emplace_back(starts[i], starts[i] + test.buffers[i].size());
+    operator delete(starts[i] - shift, kLine);
+  }
   return buffers;
+}
+
+std::vector<Buffer> run_case(const Case& test, int shift) {
+  return run_case(test, shift, [&](auto buffers) {
+    cpu::run(*cpu::prepare(test.loop, test.overrides), buffers);
+  });
 }
 
 std::string describe(const Case& test) {

@@ -3,6 +3,8 @@
 
 #include <cstddef>
 #include <cstring>
+#include <functional>
+#include <span>
 #include <stdexcept>
 #include <string>
 #include <vector>
@@ -30,7 +32,10 @@ struct Case {
   Overrides overrides;
 };
 
-// Runs the back end on a copy of the buffers, placed `shift` bytes further on, and returns it.
+using Runner = std::function<void(std::span<std::byte* const> buffers)>;
+
+// Runs on a copy of the buffers, placed `shift` bytes after a cache line's start, and returns it.
+std::vector<Buffer> run_case(const Case& test, int shift, const Runner& runner);
 std::vector<Buffer> run_case(const Case& test, int shift = 0);
 std::string describe(const Case& test);
 
@@ -52,10 +57,12 @@ Case dense_map(Step step, const std::vector<Type>& types, std::vector<Buffer> op
 
 void test_random_loops(const Options& options);
 void test_large_loops(const Options& options);
+void test_rival_plans(const Options& options);
 void test_every_op(const Options& options);
 void test_merged_steps(const Options& options);
 void test_ulp_bound(const Options& options);
 void test_long_sums(const Options& options);
+void test_race(const Options& options);
 void test_pool(const Options& options);
 void test_fork(const Options& options);
 

@@ -19,7 +19,8 @@ namespace {
 const std::map<std::string, void (*)(const Options&)> kTests{
     {"loops", test_random_loops}, {"large", test_large_loops},   {"ops", test_every_op},
     {"ulp", test_ulp_bound},      {"sums", test_long_sums},      {"pool", test_pool},
-    {"fork", test_fork},          {"merged", test_merged_steps},
+    {"fork", test_fork},          {"merged", test_merged_steps}, {"race", test_race},
+    {"rivals", test_rival_plans},
 };
 
 bool run_tests(const std::vector<std::string>& names, const Options& options) {

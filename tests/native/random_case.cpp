@@ -1,6 +1,7 @@
 #include "random_case.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <numeric>
 #include <utility>
@@ -13,7 +14,7 @@ namespace {
 
 class CaseMaker {
  public:
-  explicit CaseMaker(std::mt19937_64& random) : random_(random) {}
+  CaseMaker(std::mt19937_64& random, bool is_round) : random_(random), is_round_(is_round) {}
 
   Case make(int64_t items) && {
     const bool reduces = one_in(2);
@@ -57,6 +58,7 @@ class CaseMaker {
       int64_t extent = std::llround(std::pow(items, (50 + below(100)) / 100.0 / left));
       if (one_in(2)) extent = any_of({2, 3, 4, 5, 7, 8, 16, 17, 31, 32, 33, 64, 96, 128});
       extent = left == 1 ? items : std::clamp<int64_t>(extent, 1, items);
+      if (is_round_) extent = static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(extent)));
       loop_.extents.push_back(extent);
       items /= extent;
     }
@@ -71,7 +73,7 @@ class CaseMaker {
     if (!one_in(3)) shuffle(order);
     order.insert(order.begin() + below(loop_.rank() + 1), -1);
     Operand operand{static_cast<int>(test_.buffers.size()), type, 0, Dims(loop_.rank())};
-    const bool dense = one_in(2);
+    const bool dense = is_round_ || one_in(2);
     int64_t stride = item_bytes(type);
     int64_t piece_stride = 0;
     for (const int axis : order) {
@@ -232,6 +234,7 @@ class CaseMaker {
   }
 
   std::mt19937_64& random_;
+  bool is_round_;
   Case test_;
   Loop& loop_ = test_.loop;
   Body& body_ = loop_.body;
@@ -242,9 +245,9 @@ class CaseMaker {
 
 }  // namespace
 
-Case random_case(std::mt19937_64& random, int64_t items) {
+Case random_case(std::mt19937_64& random, int64_t items, bool is_round) {
   while (true) {
-    Case test = CaseMaker(random).make(items);
+    Case test = CaseMaker(random, is_round).make(items);
     if (std::ssize(test.loop.body.steps) <= kMaxSteps) return test;
   }
 }

@@ -7,7 +7,8 @@
 
 namespace strided::test {
 
-// The loop has about `items` elements.
-Case random_case(std::mt19937_64& random, int64_t items);
+// The loop has about `items` elements. If `is_round`, its extents are powers of two and its
+// operands have no gaps.
+Case random_case(std::mt19937_64& random, int64_t items, bool is_round = false);
 
 }  // namespace strided::test

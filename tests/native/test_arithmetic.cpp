@@ -95,6 +95,37 @@ void check_cast(std::mt19937_64& random, Type from, Type to) {
   require_same(test, run_case(test), interpret(test));
 }
 
+// One divisor for each row. Reciprocals are least exact where a significand is nearly all ones, and
+// quotients are hardest to round beside a tie.
+void check_division_of_rows(std::mt19937_64& random, int effort) {
+  constexpr int64_t kWidth = 1001;
+  const std::vector<Bits> edges = edge_values(Type::F32);
+  const auto scaled = [&](double significand, int range) {
+    return from_double(std::ldexp(significand, static_cast<int>(random() % (2 * range)) - range),
+                       Type::F32);
+  };
+  const auto any_significand = [&] { return 1 + static_cast<double>(random() >> 41) * 0x1p-23; };
+  std::vector<Bits> divisors = edges;
+  for (int i = 1; i <= 4 * effort; ++i)
+    divisors.push_back(scaled(i % 2 == 0 ? any_significand() : 2 - (i + 1) * 0x1p-24, 45));
+  std::vector<Bits> dividends;
+  for (const Bits divisor : divisors) {
+    for (int64_t i = 0; i < kWidth; ++i) {
+      const double near_tie = (any_significand() + 0x1p-24) * to_double(divisor, Type::F32);
+      dividends.push_back(i < std::ssize(edges) ? edges[i]
+                          : i % 50 == 0         ? from_double(i % 100 == 0 ? 0.0 : -0.0, Type::F32)
+                          : i < kWidth / 2      ? scaled(near_tie, 10)
+                                                : scaled(-any_significand(), i < 900 ? 63 : 140));
+    }
+  }
+  Case test = map_case(Op::Divide, Type::F32, {dividends, divisors});
+  test.loop.extents = {std::ssize(divisors), kWidth};
+  test.loop.kept_rank = 2;
+  test.loop.loads[0].strides_bytes = test.loop.stores[0].strides_bytes = {4 * kWidth, 4};
+  test.loop.loads[1].strides_bytes = {4, 0};
+  require_same(test, run_case(test), interpret(test));
+}
+
 // In units of the last place of `scale`, in `type`. A wrong NaN, infinity or zero is infinitely
 // far.
 double error_ulp(double got, double wanted, double scale, Type type) {
@@ -164,6 +195,7 @@ void test_every_op(const Options& options) {
         check_cast(random, type, to);
     }
   }
+  check_division_of_rows(random, options.effort);
 }
 
 void test_ulp_bound(const Options& options) {

@@ -10,6 +10,10 @@
 
 #include "cpu/leaves.h"
 
+#ifdef __x86_64__
+#include <immintrin.h>
+#endif
+
 // Inlining without optimising makes functions that a sanitizer takes minutes to instrument.
 #ifdef __OPTIMIZE__
 #define STRIDED_INLINE_LAMBDA __attribute__((always_inline))
@@ -42,6 +46,12 @@ inline constexpr bool kIsBaseline = true;
 inline constexpr bool kIsBaseline = false;
 #endif
 
+#ifdef __x86_64__
+inline constexpr bool kCanStream = true;
+#else
+inline constexpr bool kCanStream = false;  // ARM cores notice a run of whole lines themselves
+#endif
+
 template <typename T>
 STRIDED_INLINE T load(const std::byte* items, int64_t index = 0) {
   T value;
@@ -67,6 +77,27 @@ using In = const std::byte*;
 STRIDED_INLINE void copy_line(std::byte* to, In from) {
   using Part = Vector<uint8_t, kVectorBytes>;
   for (int i = 0; i < kLineBytes / kVectorBytes; ++i) store(to, i, load<Part>(from, i));
+}
+
+// Copies to an aligned place with stores that bypass the cache, and so do not first read the line
+// that they replace.
+template <int kBytes>
+STRIDED_INLINE void stream_bytes(std::byte* to, In from) {
+  _Pragma("GCC unroll 16") for (int at = 0; at < kBytes; at += kVectorBytes) {
+#if defined(__AVX512F__)
+    if constexpr (kBytes < kVectorBytes) {
+      _mm256_stream_si256(reinterpret_cast<__m256i*>(to), load<__m256i>(from));
+    } else {
+      _mm512_stream_si512(reinterpret_cast<__m512i*>(to + at), load<__m512i>(from + at));
+    }
+#elif defined(__AVX2__)
+    _mm256_stream_si256(reinterpret_cast<__m256i*>(to + at), load<__m256i>(from + at));
+#elif defined(__x86_64__)
+    _mm_stream_si128(reinterpret_cast<__m128i*>(to + at), load<__m128i>(from + at));
+#else
+    std::memcpy(to + at, from + at, kVectorBytes);
+#endif
+  }
 }
 
 // Calls `visit` with a value of the C++ type that holds `type`. A half type is held as its bits.

@@ -22,7 +22,7 @@ STRIDED_INLINE To truncate(From x) {
 
 template <typename To, typename From>
 void cast_block(const View* views, const Args& args, int64_t lines, int64_t width) {
-  for_each_chunk(views, args, lines, width, [](const Chunks& at) STRIDED_INLINE_LAMBDA {
+  for_each_chunk<sizeof(To)>(views, args, lines, width, [](const Chunks& at) STRIDED_INLINE_LAMBDA {
     if constexpr (std::is_integral_v<From> && sizeof(From) < sizeof(To) && !kIsBaseline) {
       // A wider signed integer holds every value.
       using Wide = std::conditional_t<sizeof(To) == 2, int16_t,
@@ -62,7 +62,7 @@ StepLeaf cast_leaf() {
 
 template <typename T>
 void splat_block(const View* views, const Args& args, int64_t lines, int64_t width) {
-  for_each_chunk(views, args, lines, width, [](const Chunks& at) STRIDED_INLINE_LAMBDA {
+  for_each_chunk<sizeof(T)>(views, args, lines, width, [](const Chunks& at) STRIDED_INLINE_LAMBDA {
     using Part = Vector<T, std::min<int>(kVectorBytes, kChunkItems * sizeof(T))>;
     const Part items = load<T>(at.a) + Part{};
     for (size_t i = 0; i < kChunkItems * sizeof(T) / sizeof(Part); ++i) store(at.out, i, items);

@@ -9,6 +9,7 @@ namespace strided::cpu::STRIDED_ISA {
 struct Chunks {
   std::byte* out;
   In a, b, c, d;
+  std::byte* streamed;
 };
 
 // Goes through a view, chunk by chunk and line by line.
@@ -33,7 +34,7 @@ struct Walk {
 // Goes through the operands of a step.
 struct Walks {
   int64_t chunks;  // of a line
-  Walk out, a, b, c, d;
+  Walk out, a, b, c, d, streamed;
 
   STRIDED_INLINE Walks(const View* views, const Args& args, int64_t width)
       : chunks(
@@ -42,30 +43,41 @@ struct Walks {
         a(views[args.in[0]], chunks),
         b(views[args.in[1]], chunks),
         c(views[args.in[2]], chunks),
-        d(views[args.in[3]], chunks) {}
+        d(views[args.in[3]], chunks),
+        streamed(views[args.streamed], chunks) {}
 
-  STRIDED_INLINE Chunks next() { return {out.next(), a.next(), b.next(), c.next(), d.next()}; }
+  STRIDED_INLINE Chunks next() {
+    return {out.next(), a.next(), b.next(), c.next(), d.next(), streamed.next()};
+  }
   STRIDED_INLINE void end_line() {
-    out.end_line(), a.end_line(), b.end_line(), c.end_line(), d.end_line();
+    out.end_line(), a.end_line(), b.end_line(), c.end_line(), d.end_line(), streamed.end_line();
+  }
+
+  template <int kResultBytes>
+  STRIDED_INLINE void finish(const Chunks& at) const {
+    if (kCanStream && streamed.chunk_bytes != 0)
+      stream_bytes<kChunkItems * kResultBytes>(at.streamed, at.out);
   }
 };
 
 // Calls `work(chunks)` for each chunk of a block. Operands that it ignores cost nothing.
-template <typename Work>
+template <int kResultBytes, typename Work>
 STRIDED_INLINE void for_each_chunk(const View* views, const Args& args, int64_t lines,
                                    int64_t width, Work work) {
   Walks walks(views, args, width);
   do {
     int64_t left = walks.chunks;
     do {
-      work(walks.next());
+      const Chunks at = walks.next();
+      work(at);
+      walks.finish<kResultBytes>(at);
     } while (--left > 0);
     walks.end_line();
   } while (--lines > 0);
 }
 
 // Calls `work(first, second)` for two chunks at a time. An odd one is both.
-template <typename Work>
+template <int kResultBytes, typename Work>
 STRIDED_INLINE void for_each_pair(const View* views, const Args& args, int64_t lines, int64_t width,
                                   Work work) {
   Walks walks(views, args, width);
@@ -79,7 +91,10 @@ STRIDED_INLINE void for_each_pair(const View* views, const Args& args, int64_t l
   };
   for (int64_t left = lines * walks.chunks; left > 0; left -= 2) {
     const Chunks first = next();
-    work(first, left > 1 ? next() : first);
+    const Chunks second = left > 1 ? next() : first;
+    work(first, second);
+    walks.finish<kResultBytes>(first);
+    if (left > 1) walks.finish<kResultBytes>(second);
   }
 }
 

@@ -19,6 +19,7 @@ inline constexpr int kSinglesPerChunk = kChunkItems * sizeof(float) / kVectorByt
 // Each format has read(items, i), which gives vector i, and write(items, i, first, second), which
 // sets vectors i and i + 1. Narrowing rounds to nearest even.
 struct Float32 {
+  static constexpr int kItemBytes = 4;
   static STRIDED_INLINE Singles read(const std::byte* items, int i) {
     return load<Singles>(items, i);
   }
@@ -42,8 +43,15 @@ STRIDED_INLINE void write_words(std::byte* halves, int i, Words first, Words sec
 }
 
 struct BFloat16 {
+  static constexpr int kItemBytes = 2;
+
   static STRIDED_INLINE Singles read(const std::byte* items, int i) {
-#if defined(__AVX2__) && !defined(__AVX512F__)
+#if defined(__AVX512F__)
+    const __m512i picks = _mm512_slli_epi32(
+        _mm512_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15), 16);
+    return Singles(_mm512_maskz_permutexvar_epi16(0xaaaaaaaa, picks,
+                                                  _mm512_castsi256_si512(load<__m256i>(items, i))));
+#elif defined(__AVX2__)
     const __m256i picks = _mm256_setr_epi16(-1, 0x100, -1, 0x302, -1, 0x504, -1, 0x706, -1, 0x908,
                                             -1, 0xb0a, -1, 0xd0c, -1, 0xf0e);
     return Singles(
@@ -61,14 +69,31 @@ struct BFloat16 {
     return x != x ? Words{} + 0x7fc00000 : bits + 0x7fff + ((bits >> 16) & 1);
   }
 
+  // Each word holds an item of `first`, and above it one of `second`.
+  static STRIDED_INLINE Words rounded_pairs(Singles first, Singles second) {
+#ifdef __AVX512F__
+    // Rounding all the halves at once takes fewer instructions, but could carry out of a NaN.
+    if (_mm512_cmpunord_ps_mask(first, second) == 0) [[likely]] {
+      using Items = Vector<uint16_t, kVectorBytes>;
+      const auto pair = [](Words low, Words high) STRIDED_INLINE_LAMBDA {
+        return Items(_mm512_mask_blend_epi16(0xaaaaaaaa, __m512i(low), __m512i(high)));
+      };
+      const Items kept = pair(Words(first) >> 16, Words(second));
+      const Items dropped = pair(Words(first), Words(second) << 16);
+      return Words((dropped | (kept & 1)) > 0x8000 ? kept + 1 : kept);
+    }
+#endif
+    return (rounded(first) >> 16) | (rounded(second) & 0xffff0000);
+  }
+
   static STRIDED_INLINE void write(std::byte* items, int i, Singles first, Singles second) {
 #ifdef __AVX512F__
-    const auto upper_halves = Vector<uint16_t, kVectorBytes>{
-        1,  3,  5,  7,  9,  11, 13, 15, 17, 19, 21, 23, 25, 27, 29, 31,
-        33, 35, 37, 39, 41, 43, 45, 47, 49, 51, 53, 55, 57, 59, 61, 63};
-    store(items, i / 2,
-          _mm512_permutex2var_epi16(__m512i(rounded(first)), __m512i(upper_halves),
-                                    __m512i(rounded(second))));
+    const auto evens_then_odds =
+        Vector<uint16_t, kVectorBytes>{0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30,
+                                       1, 3, 5, 7, 9, 11, 13, 15, 17, 19, 21, 23, 25, 27, 29, 31};
+    store(
+        items, i / 2,
+        _mm512_permutexvar_epi16(__m512i(evens_then_odds), __m512i(rounded_pairs(first, second))));
 #else
     write_words(items, i, rounded(first) >> 16, rounded(second) >> 16);
 #endif
@@ -78,6 +103,8 @@ struct BFloat16 {
 // Even items come in one vector and odd ones in the next, which takes no shuffle. It serves where
 // all operands and the result are bfloat16.
 struct PairedBFloat16 {
+  static constexpr int kItemBytes = 2;
+
   static STRIDED_INLINE Singles read(const std::byte* items, int i) {
     auto pairs = load<Words>(items, i / 2);
 #ifdef __AVX2__
@@ -86,12 +113,13 @@ struct PairedBFloat16 {
     return Singles(i % 2 == 0 ? pairs << 16 : pairs & 0xffff0000);
   }
   static STRIDED_INLINE void write(std::byte* items, int i, Singles first, Singles second) {
-    store(items, i / 2,
-          (BFloat16::rounded(first) >> 16) | (BFloat16::rounded(second) & 0xffff0000));
+    store(items, i / 2, BFloat16::rounded_pairs(first, second));
   }
 };
 
 struct Float16 {
+  static constexpr int kItemBytes = 2;
+
   static STRIDED_INLINE Singles read(const std::byte* items, int i) {
 #if defined(__AVX512F__)
     return _mm512_cvtph_ps(load<__m256i>(items, i));

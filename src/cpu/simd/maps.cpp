@@ -1,6 +1,7 @@
 // The leaves of maps.
 #include "cpu/simd/arithmetic.h"
 #include "cpu/simd/chunks.h"
+#include "cpu/simd/division.h"
 
 namespace strided::cpu::STRIDED_ISA {
 namespace {
@@ -26,43 +27,59 @@ template <typename Arithmetic, int kArity>
 void map_bundles(const View* views, const Args& args, int64_t lines, int64_t width) {
   constexpr int kBatchesPerChunk = kChunkItems / Batch::size;
   if constexpr (kBatches > kBatchesPerChunk) {
-    for_each_pair(views, args, lines, width,
-                  [](const Chunks& first, const Chunks& second) STRIDED_INLINE_LAMBDA {
-                    map_bundle<Arithmetic, kArity>([&](auto operand, int i) STRIDED_INLINE_LAMBDA {
-                      return (i < kBatchesPerChunk ? first : second).*operand +
-                             i % kBatchesPerChunk * kVectorBytes;
-                    });
-                  });
-  } else {
-    for_each_chunk(views, args, lines, width, [](const Chunks& at) STRIDED_INLINE_LAMBDA {
-      _Pragma("GCC unroll 1") for (int done = 0; done < kBatchesPerChunk; done += kBatches) {
-        map_bundle<Arithmetic, kArity>([&](auto operand, int i) STRIDED_INLINE_LAMBDA {
-          return at.*operand + (done + i) * kVectorBytes;
+    for_each_pair<sizeof(float)>(
+        views, args, lines, width,
+        [](const Chunks& first, const Chunks& second) STRIDED_INLINE_LAMBDA {
+          map_bundle<Arithmetic, kArity>([&](auto operand, int i) STRIDED_INLINE_LAMBDA {
+            return (i < kBatchesPerChunk ? first : second).*operand +
+                   i % kBatchesPerChunk * kVectorBytes;
+          });
         });
-      }
-    });
+  } else {
+    for_each_chunk<sizeof(float)>(
+        views, args, lines, width, [](const Chunks& at) STRIDED_INLINE_LAMBDA {
+          _Pragma("GCC unroll 1") for (int done = 0; done < kBatchesPerChunk; done += kBatches) {
+            map_bundle<Arithmetic, kArity>([&](auto operand, int i) STRIDED_INLINE_LAMBDA {
+              return at.*operand + (done + i) * kVectorBytes;
+            });
+          }
+        });
+  }
+}
+
+template <typename Arithmetic, int kArity, typename T>
+STRIDED_INLINE auto map_item(const Chunks& at, int64_t i) {
+  if constexpr (kArity == 1) {
+    return Arithmetic::apply(load<T>(at.a, i));
+  } else if constexpr (kArity == 2) {
+    return Arithmetic::apply(load<T>(at.a, i), load<T>(at.b, i));
+  } else {
+    return Arithmetic::apply(load<uint8_t>(at.a, i), load<T>(at.b, i), load<T>(at.c, i));
   }
 }
 
 template <typename Arithmetic, int kArity, typename T>
 void map_items(const View* views, const Args& args, int64_t lines, int64_t width) {
-  for_each_chunk(views, args, lines, width, [](const Chunks& at) STRIDED_INLINE_LAMBDA {
-    if constexpr (requires { Arithmetic::template chunk<T>(at); }) {
-      Arithmetic::template chunk<T>(at);
-    } else {
-      STRIDED_INDEPENDENT
-      for (int64_t i = 0; i < kChunkItems; ++i) {
-        if constexpr (kArity == 1) {
-          store(at.out, i, Arithmetic::apply(load<T>(at.a, i)));
-        } else if constexpr (kArity == 2) {
-          store(at.out, i, Arithmetic::apply(load<T>(at.a, i), load<T>(at.b, i)));
-        } else {
-          store(at.out, i,
-                Arithmetic::apply(load<uint8_t>(at.a, i), load<T>(at.b, i), load<T>(at.c, i)));
-        }
-      }
-    }
-  });
+  using Result = decltype(map_item<Arithmetic, kArity, T>({}, 0));
+  for_each_chunk<sizeof(Result)>(views, args, lines, width,
+                                 [](const Chunks& at) STRIDED_INLINE_LAMBDA {
+                                   if constexpr (requires { Arithmetic::template chunk<T>(at); }) {
+                                     Arithmetic::template chunk<T>(at);
+                                   } else {
+                                     STRIDED_INDEPENDENT
+                                     for (int64_t i = 0; i < kChunkItems; ++i)
+                                       store(at.out, i, map_item<Arithmetic, kArity, T>(at, i));
+                                   }
+                                 });
+}
+
+void divide_floats(const View* views, const Args& args, int64_t lines, int64_t width) {
+#ifdef __AVX512F__
+  // A shorter line does not repay its reciprocal.
+  if (views[args.in[1]].chunk_bytes == 0 && width > kChunkItems)
+    return divide_by_constants(views, args, lines, width);
+#endif
+  map_items<ops::Divide, 2, float>(views, args, lines, width);
 }
 
 template <typename Arithmetic, Op kOp>
@@ -70,6 +87,8 @@ StepLeaf find_map_of(Type type) {
   return with_type(type, []<typename T>(T) -> StepLeaf {
     if constexpr (!info(kOp).has(std::is_integral_v<T> ? kIntegers : kFloats)) {
       return nullptr;
+    } else if constexpr (kOp == Op::Divide && std::is_same_v<T, float>) {
+      return divide_floats;
     } else if constexpr (HasSimd<Arithmetic, T>) {
       return map_bundles<Arithmetic, info(kOp).arity>;
     } else {

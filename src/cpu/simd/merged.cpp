@@ -16,24 +16,26 @@ struct Negated {
 
 template <typename Arithmetic, typename Out, typename A, typename B>
 void merged_block(const View* views, const Args& args, int64_t lines, int64_t width) {
-  for_each_chunk(views, args, lines, width, [](const Chunks& at) STRIDED_INLINE_LAMBDA {
-    const auto result = [&](int i) STRIDED_INLINE_LAMBDA {
-      return Arithmetic::apply(A::read(at.a, at.c, i), B::read(at.b, at.d, i));
-    };
-    _Pragma("GCC unroll 4") for (int i = 0; i < kSinglesPerChunk; i += 2) {
-      Out::write(at.out, i, result(i), result(i + 1));
-    }
-  });
+  for_each_chunk<Out::kItemBytes>(
+      views, args, lines, width, [](const Chunks& at) STRIDED_INLINE_LAMBDA {
+        const auto result = [&](int i) STRIDED_INLINE_LAMBDA {
+          return Arithmetic::apply(A::read(at.a, at.c, i), B::read(at.b, at.d, i));
+        };
+        _Pragma("GCC unroll 4") for (int i = 0; i < kSinglesPerChunk; i += 2) {
+          Out::write(at.out, i, result(i), result(i + 1));
+        }
+      });
 }
 
 // Abs or Negative of a half type, which touch only the sign bit.
 template <uint16_t kKept, uint16_t kFlipped>
 void sign_block(const View* views, const Args& args, int64_t lines, int64_t width) {
-  for_each_chunk(views, args, lines, width, [](const Chunks& at) STRIDED_INLINE_LAMBDA {
-    using Bits = Vector<uint16_t, kVectorBytes>;
-    for (int i = 0; i < kSinglesPerChunk / 2; ++i)
-      store(at.out, i, (load<Bits>(at.a, i) & kKept) ^ kFlipped);
-  });
+  for_each_chunk<sizeof(uint16_t)>(views, args, lines, width,
+                                   [](const Chunks& at) STRIDED_INLINE_LAMBDA {
+                                     using Bits = Vector<uint16_t, kVectorBytes>;
+                                     for (int i = 0; i < kSinglesPerChunk / 2; ++i)
+                                       store(at.out, i, (load<Bits>(at.a, i) & kKept) ^ kFlipped);
+                                   });
 }
 
 // A term of bfloat16 items, read in pairs. Other terms have no such form.

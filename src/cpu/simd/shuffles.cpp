@@ -18,9 +18,10 @@ constexpr int64_t kWindowWork = 64;
 template <typename Lanes>
 struct LaneShuffler {
   using Raw = typename Lanes::Raw;
+  using Picks = Raw;
   static constexpr int kSteps = Lanes::kLanes;
 
-  explicit LaneShuffler(const Move&) {}
+  LaneShuffler(const Move&, const MoveCall&) {}
   static STRIDED_INLINE Raw read_picks(In picks) {
     return read_lanes<Lanes>([=](int) STRIDED_INLINE_LAMBDA { return picks; });
   }
@@ -32,33 +33,47 @@ struct LaneShuffler {
 };
 
 #ifdef __AVX512F__
-// Some processors with AVX-512 lack these two instructions (VBMI), so the compiler must not know
-// of them.
+// Some processors with AVX-512 lack vpermb (VBMI), so the compiler must not know of it.
 struct LineShuffler {
   using Raw = __m512i;
+  struct Picks {
+    Raw places;
+    __mmask64 taken;
+  };
   static constexpr int kSteps = 1;
   ByteMask read_mask;
   ByteMask write_mask;
+  bool streams;
 
-  explicit LineShuffler(const Move& move)
-      : read_mask(first_bytes(move.read_bytes)), write_mask(first_bytes(move.written_bytes)) {}
-  static STRIDED_INLINE Raw read_picks(In picks) { return load<Raw>(picks); }
-  static STRIDED_INLINE Raw pick(Raw window, Raw picks) {
+  LineShuffler(const Move& move, const MoveCall& call)
+      : read_mask(first_bytes(move.read_bytes)),
+        write_mask(first_bytes(move.written_bytes)),
+        streams(call.stream != nullptr && reinterpret_cast<uintptr_t>(call.to) % kLineBytes == 0) {}
+  static STRIDED_INLINE Picks read_picks(In picks) {
+    const auto places = load<Raw>(picks);
+    return {places, _mm512_test_epi8_mask(places, _mm512_set1_epi8(Window::kTaken))};
+  }
+  static STRIDED_INLINE Raw pick(Raw window, const Picks& picks) {
     Raw bytes;
-    asm("vpermb %2, %1, %0" : "=v"(bytes) : "v"(picks), "v"(window));
+    asm("vpermb %2, %1, %0" : "=v"(bytes) : "v"(picks.places), "v"(window));
     return bytes;
   }
-  static STRIDED_INLINE Raw merge(Raw bytes, Raw window, Raw picks) {
-    asm("vpermt2b %2, %1, %0" : "+v"(bytes) : "v"(picks), "v"(window));
+  static STRIDED_INLINE Raw merge(Raw bytes, Raw window, const Picks& picks) {
+    asm("vpermb %2, %1, %0%{%3%}"
+        : "+v"(bytes)
+        : "v"(picks.places), "v"(window), "Yk"(picks.taken));
     return bytes;
   }
-  STRIDED_INLINE Raw start(auto at, Raw picks) const {
+  STRIDED_INLINE Raw start(auto at, const Picks& picks) const {
     return pick(load_part<Raw>(at(0), read_mask), picks);
   }
-  static STRIDED_INLINE Raw add(Raw bytes, auto at, Raw picks) {
+  static STRIDED_INLINE Raw add(Raw bytes, auto at, const Picks& picks) {
     return merge(bytes, load<Raw>(at(0)), picks);
   }
-  STRIDED_INLINE void write(auto at, Raw bytes) const { store_part(at(0), bytes, write_mask); }
+  STRIDED_INLINE void write(auto at, Raw bytes) const {
+    if (streams) return _mm512_stream_si512(reinterpret_cast<Raw*>(at(0)), bytes);
+    store_part(at(0), bytes, write_mask);
+  }
 };
 
 // Reads each window once, for all vectors.
@@ -66,16 +81,18 @@ template <int kCount>
 void shuffle_shared_windows(const Move& move, const MoveCall& call) {
   const auto [extent, stride] = move.inner;
   const auto* const all_picks = reinterpret_cast<In>(move.picks.data());
+  const LineShuffler shuffler(move, call);
   In from = call.from;
   std::byte* to = call.to;
   for (int64_t left = extent; left > 0; left -= kStepsInCache) {
     const int64_t steps = std::min(left, kStepsInCache);
     call.lookahead.advance(steps * kCount * kWindowWork);
-    __m512i picks[kCount][kCount];
+    LineShuffler::Picks picks[kCount][kCount];
     Offsets offsets[kCount];
     for (int i = 0; i < kCount; ++i) {
       offsets[i] = {move.windows[i].offset.from, move.windows[i * kCount].offset.to};
-      for (int j = 0; j < kCount; ++j) picks[i][j] = load<__m512i>(all_picks, i * kCount + j);
+      for (int j = 0; j < kCount; ++j)
+        picks[i][j] = LineShuffler::read_picks(all_picks + (i * kCount + j) * kLineBytes);
     }
     for (int64_t step = 0; step < steps; ++step, from += stride.from, to += stride.to) {
       __m512i windows[kCount];
@@ -85,7 +102,7 @@ void shuffle_shared_windows(const Move& move, const MoveCall& call) {
         __m512i bytes = LineShuffler::pick(windows[0], picks[i][0]);
         for (int j = 1; j < kCount; ++j)
           bytes = LineShuffler::merge(bytes, windows[j], picks[i][j]);
-        store(to + offsets[i].to, 0, bytes);
+        shuffler.write([&](int) STRIDED_INLINE_LAMBDA { return to + offsets[i].to; }, bytes);
       }
     }
   }
@@ -100,7 +117,7 @@ STRIDED_INLINE auto steps_from(auto* first, int64_t distance) {
 template <typename Shuffler, int kWindows>
 void shuffle_few_windows(const Move& move, const MoveCall& call) {
   constexpr int kSteps = Shuffler::kSteps;
-  const Shuffler shuffler(move);
+  const Shuffler shuffler(move, call);
   const int64_t extent = move.inner.extent;
   const Offsets stride = move.inner.stride;
   const Window* const end = move.windows.data() + move.windows.size();
@@ -110,7 +127,7 @@ void shuffle_few_windows(const Move& move, const MoveCall& call) {
     count = std::min((extent - step) / kSteps, kStepsInCache);
     for (const Window* windows = move.windows.data(); windows != end; windows += kWindows) {
       call.lookahead.advance(count * kWindows * kWindowWork);
-      typename Shuffler::Raw picks[kWindows];
+      typename Shuffler::Picks picks[kWindows];
       int64_t offsets[kWindows];
       for (int i = 0; i < kWindows; ++i) {
         picks[i] = Shuffler::read_picks(reinterpret_cast<In>(move.picks.data()) + windows[i].picks);
@@ -133,7 +150,7 @@ void shuffle_few_windows(const Move& move, const MoveCall& call) {
 template <typename Shuffler, int kCount>
 void shuffle_many_windows(const Move& move, const MoveCall& call) {
   constexpr int kSteps = kCount * Shuffler::kSteps;
-  const Shuffler shuffler(move);
+  const Shuffler shuffler(move, call);
   const int64_t extent = move.inner.extent;
   const Offsets stride = move.inner.stride;
   const Window* const windows = move.windows.data();

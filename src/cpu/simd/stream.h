@@ -1,4 +1,4 @@
-// Stores that bypass the cache, and so do not first read the line that they replace.
+// Streams runs of bytes that need not start or end with a cache line.
 #pragma once
 
 #include <algorithm>
@@ -8,30 +8,10 @@
 
 namespace strided::cpu::STRIDED_ISA {
 
-#ifdef __x86_64__
-inline constexpr bool kCanStream = true;
-#else
-inline constexpr bool kCanStream = false;  // ARM cores notice a run of whole lines themselves
-#endif
-
 // Between two reports to the lookahead.
 inline constexpr int64_t kStreamedSliceBytes = 1024;
 // Streaming takes as long as this many copies, as the lookahead counts work.
 inline constexpr int64_t kStreamWeight = 4;
-
-STRIDED_INLINE void stream_line(std::byte* to, const std::byte* from) {
-#if defined(__AVX512F__)
-  _mm512_stream_si512(reinterpret_cast<__m512i*>(to), load<__m512i>(from));
-#elif defined(__AVX2__)
-  for (int i = 0; i < 2; ++i)
-    _mm256_stream_si256(reinterpret_cast<__m256i*>(to) + i, load<__m256i>(from, i));
-#elif defined(__x86_64__)
-  for (int i = 0; i < 4; ++i)
-    _mm_stream_si128(reinterpret_cast<__m128i*>(to) + i, load<__m128i>(from, i));
-#else
-  std::memcpy(to, from, kLineBytes);
-#endif
-}
 
 inline void write_oldest(Stream& stream) {
   const Stream::Waiting& part = stream.waiting[stream.first_waiting++ % Stream::kMaxWaiting];
@@ -80,12 +60,13 @@ STRIDED_INLINE void stream_run(Stream& stream, Lookahead& lookahead, std::byte* 
     alignas(kLineBytes) std::byte seam[2 * kLineBytes];
     copy_line(seam, tail.bytes.data());
     copy_line(seam + kLineBytes, from);
-    stream_line(to + head - kLineBytes, seam + head);
+    stream_bytes<kLineBytes>(to + head - kLineBytes, seam + head);
   }
   for (int64_t done = head; done + kLineBytes <= size;) {
     const int64_t end = std::min(size, done + kStreamedSliceBytes);
     lookahead.advance((end - done) * kStreamWeight);
-    for (; done + kLineBytes <= end; done += kLineBytes) stream_line(to + done, from + done);
+    for (; done + kLineBytes <= end; done += kLineBytes)
+      stream_bytes<kLineBytes>(to + done, from + done);
   }
   copy_line(tail.bytes.data(), from + size - kLineBytes);
   tail.end = to + size;

@@ -1,4 +1,4 @@
-// What prepare() hands to run().
+// One way to run a loop: its tiles, and what is done on each.
 #pragma once
 
 #include <vector>
@@ -28,7 +28,7 @@ struct Pass {
   std::vector<Totals> totals;
 };
 
-struct Kernel {
+struct Plan {
   const MoveLeaves* leaves;
   Tiling tiling;
   Grid grid;
@@ -36,7 +36,8 @@ struct Kernel {
   std::vector<uint64_t> constants;
   int64_t work = 0;  // in bytes moved, or the arithmetic that takes as long
   bool streams = false;
-  int64_t tails_offset = 0;  // of Stream::tails, in scratch
+  Prefetch prefetch = Prefetch::None;  // the one to begin with
+  int64_t tails_offset = 0;            // of Stream::tails, in scratch
 
   std::vector<Footprints> footprints;  // for each tile shape; none for a loop that stays in cache
 
@@ -53,5 +54,7 @@ struct Kernel {
   int64_t totals_offset = 0;  // all Totals lie in this range
   int64_t totals_bytes = 0;
 };
+
+void run_plan(const Plan& plan, Prefetch prefetch, std::span<std::byte* const> buffers) noexcept;
 
 }  // namespace strided::cpu

@@ -1,4 +1,4 @@
-#include "cpu/kernel_builder.h"
+#include "cpu/plan_builder.h"
 
 #include <algorithm>
 
@@ -13,40 +13,40 @@ constexpr int64_t kMinTilesPerSegment = 4;  // hides the cost of joining it
 // How many values a step has.
 enum class Level : uint8_t { Uniform, Row, Element };
 
-class KernelBuilder {
+class PlanBuilder {
  public:
-  KernelBuilder(const Loop& loop, const Traits& traits, Kernel& kernel)
+  PlanBuilder(const Loop& loop, const Traits& traits, Plan& plan)
       : loop_(loop),
         body_(loop.body),
         traits_(traits),
         order_(traits.order),
-        kernel_(kernel),
-        staging_(loop, kernel.tiling, kernel.grid, kernel.streams, scratch_),
+        plan_(plan),
+        staging_(loop, plan.tiling, plan.grid, plan.streams, scratch_),
         needed_(body_.needed_by(body_.results, true)),
         places_(body_.steps.size()) {
     levels_.reserve(body_.steps.size());
     for (int step = 0; step < std::ssize(body_.steps); ++step) levels_.push_back(find_level(step));
   }
 
-  // Returns whether the kernel fits in scratch.
+  // Returns whether the plan fits in scratch.
   bool build() {
-    kernel_.rows.width = staging_.row_buffer_items();
+    plan_.rows.width = staging_.row_buffer_items();
     place_uniform_values();
     place_totals();
-    kernel_.passes.resize(order_.passes + 1);
+    plan_.passes.resize(order_.passes + 1);
     for (int pass = 0; pass <= order_.passes; ++pass) build_pass(pass);
-    if (kernel_.streams)
-      kernel_.tails_offset = scratch_.reserve(Stream::kMaxTails * sizeof(Stream::Tail));
+    if (plan_.streams)
+      plan_.tails_offset = scratch_.reserve(Stream::kMaxTails * sizeof(Stream::Tail));
     // A reduction leaves room for the totals of its segments.
     if (scratch_.size() > (reduces() ? kScratchBytes * 3 / 4 : kScratchBytes)) return false;
     choose_segments();
-    if (traits_.fetches)
-      kernel_.footprints = plan_footprints(loop_, kernel_.grid, unfetched_operands());
+    if (traits_.uncached)
+      plan_.footprints = plan_footprints(loop_, plan_.grid, unfetched_operands());
     return true;
   }
 
  private:
-  [[nodiscard]] bool reduces() const { return kernel_.tiling.kind == KernelKind::Reduce; }
+  [[nodiscard]] bool reduces() const { return plan_.tiling.kind == KernelKind::Reduce; }
   [[nodiscard]] bool stores_elements() const {
     return !reduces() || loop_.varies_within_row(loop_.stores[0]);
   }
@@ -66,8 +66,8 @@ class KernelBuilder {
   }
 
   Address add_constant(uint64_t bits) {
-    kernel_.constants.push_back(bits);
-    return {kConstantsBase, (std::ssize(kernel_.constants) - 1) * 8};
+    plan_.constants.push_back(bits);
+    return {kConstantsBase, (std::ssize(plan_.constants) - 1) * 8};
   }
 
   [[nodiscard]] SweepRequest request_over(Block plane) const {
@@ -96,16 +96,16 @@ class KernelBuilder {
       }
     }
     std::ranges::for_each(body_.results, keep);
-    kernel_.uniform_steps = compile_sweep(body_, std::move(request), scratch_);
+    plan_.uniform_steps = compile_sweep(body_, std::move(request), scratch_);
   }
 
   void place_totals() {
-    kernel_.totals_offset = scratch_.size();
+    plan_.totals_offset = scratch_.size();
     for (int i = 0; i < std::ssize(body_.steps); ++i) {
       if (needed_[i] && body_.steps[i].kind == StepKind::Reduce)
         places_[i] = staging_.row_buffer(bytes_of(i));
     }
-    kernel_.totals_bytes = scratch_.size() - kernel_.totals_offset;
+    plan_.totals_bytes = scratch_.size() - plan_.totals_offset;
   }
 
   // The steps that a pass folds, or stores for each element. Passes count from 0 here.
@@ -134,7 +134,7 @@ class KernelBuilder {
   // Computes the `outputs` from the row values that have a place, and from loads.
   Sweep compile_rows(std::vector<SweepRequest::Output> outputs) {
     if (outputs.empty()) return {};
-    SweepRequest request = request_over({1, kernel_.rows.width});
+    SweepRequest request = request_over({1, plan_.rows.width});
     std::vector<int> roots;
     for (const auto& output : outputs) roots.push_back(output.step);
     const auto reached =
@@ -148,23 +148,23 @@ class KernelBuilder {
 
   const std::optional<Place>& place_row_load(int step) {
     if (!places_[step] && body_.steps[step].kind == StepKind::Load) {
-      places_[step] = staging_.row_operand(body_.steps[step].args[0], kernel_.row_loads);
+      places_[step] = staging_.row_operand(body_.steps[step].args[0], plan_.row_loads);
     }
     return places_[step];
   }
 
   void build_pass(int index) {
-    Pass& pass = kernel_.passes[index];
+    Pass& pass = plan_.passes[index];
     const bool is_last = index == order_.passes;
     if (is_last && !stores_elements()) return build_row_stores(pass);
 
-    const std::vector<TileShape>& shapes = kernel_.grid.shapes();
+    const std::vector<TileShape>& shapes = plan_.grid.shapes();
     SweepRequest request = request_over({shapes[0].lines, shapes[0].width});
     request.ragged = std::ranges::any_of(
         shapes, [](const TileShape& shape) { return shape.width % kChunkItems != 0; });
     if (traits_.fetches) request.fetching_sweeps = holds_rows() ? traits_.walks : 1;
-    request.folds_prefetch = traits_.fetches && traits_.walks == 1;
-    request.fold_axis = kernel_.tiling.folds_columns ? FoldAxis::Columns : FoldAxis::Lines;
+    request.folds_prefetch = traits_.uncached && traits_.walks == 1;
+    request.fold_axis = plan_.tiling.folds_columns ? FoldAxis::Columns : FoldAxis::Lines;
     const std::vector<char> reached = reached_by_elements(index);
     add_inputs(reached, pass, request);
     if (is_last) {
@@ -179,7 +179,7 @@ class KernelBuilder {
   }
 
   // Whether a tile holds whole rows, so that what one pass leaves in scratch serves the next.
-  [[nodiscard]] bool holds_rows() const { return kernel_.grid.tiles_per_row() == 1; }
+  [[nodiscard]] bool holds_rows() const { return plan_.grid.tiles_per_row() == 1; }
 
   void add_inputs(const std::vector<char>& reached, Pass& pass, SweepRequest& request) {
     std::vector<SweepRequest::Output> new_row_values;
@@ -229,14 +229,14 @@ class KernelBuilder {
     std::vector<SweepRequest::Output> outputs;
     for (int i = 0; i < std::ssize(loop_.stores); ++i) {
       const int operand = static_cast<int>(loop_.loads.size()) + i;
-      outputs.push_back({body_.results[i], staging_.row_operand(operand, kernel_.row_stores)});
+      outputs.push_back({body_.results[i], staging_.row_operand(operand, plan_.row_stores)});
     }
     pass.row_steps = compile_rows(std::move(outputs));
   }
 
   [[nodiscard]] std::vector<bool> unfetched_operands() const {
     std::vector<bool> unfetched = staging_.streamed();
-    for (const Sweep::Binding& binding : kernel_.passes[0].element_steps.bindings) {
+    for (const Sweep::Binding& binding : plan_.passes[0].element_steps.bindings) {
       if (binding.in_next_tile) unfetched[binding.place.address.base - kFirstOperandBase] = true;
     }
     return unfetched;
@@ -244,20 +244,19 @@ class KernelBuilder {
 
   void choose_segments() {
     if (!reduces()) return;
-    const Grid& grid = kernel_.grid;
-    kernel_.partials_offset = scratch_.size();
+    const Grid& grid = plan_.grid;
+    plan_.partials_offset = scratch_.size();
     const int64_t room =
-        (kScratchBytes - scratch_.size()) / std::max<int64_t>(kernel_.totals_bytes, 1);
-    kernel_.segments =
-        std::max<int64_t>(1, std::min(std::min(kWantedJobs, room) / grid.kept_tiles(),
-                                      grid.tiles_per_row() / kMinTilesPerSegment));
+        (kScratchBytes - scratch_.size()) / std::max<int64_t>(plan_.totals_bytes, 1);
+    plan_.segments = std::max<int64_t>(1, std::min(std::min(kWantedJobs, room) / grid.kept_tiles(),
+                                                   grid.tiles_per_row() / kMinTilesPerSegment));
   }
 
   const Loop& loop_;
   const Body& body_;
   const Traits& traits_;
   const Schedule& order_;
-  Kernel& kernel_;
+  Plan& plan_;
   ScratchLayout scratch_;
   Staging staging_;
   std::vector<bool> needed_;
@@ -267,17 +266,18 @@ class KernelBuilder {
 
 }  // namespace
 
-std::shared_ptr<const Kernel> build_kernel(const Loop& loop, const Traits& traits, Tiling tiling,
-                                           const Dims& extents) {
-  auto kernel = std::make_shared<Kernel>();
-  kernel->leaves = &leaves().moves;
-  kernel->grid = Grid(loop, extents, tiling);
-  kernel->tiling = std::move(tiling);
-  kernel->work = traits.work;
-  kernel->streams = traits.streams;
-  kernel->buffers.reserve(loop.operand_count());
-  for (int i = 0; i < loop.operand_count(); ++i) kernel->buffers.push_back(loop.operand(i).buffer);
-  return KernelBuilder(loop, traits, *kernel).build() ? kernel : nullptr;
+std::unique_ptr<const Plan> build_plan(const Loop& loop, const Traits& traits, Tiling tiling,
+                                       const Dims& extents) {
+  auto plan = std::make_unique<Plan>();
+  plan->leaves = &leaves().moves;
+  plan->grid = Grid(loop, extents, tiling);
+  plan->tiling = std::move(tiling);
+  plan->work = traits.work;
+  plan->streams = traits.streams;
+  plan->prefetch = traits.fetches ? Prefetch::ToFirstLevel : Prefetch::None;
+  plan->buffers.reserve(loop.operand_count());
+  for (int i = 0; i < loop.operand_count(); ++i) plan->buffers.push_back(loop.operand(i).buffer);
+  return PlanBuilder(loop, traits, *plan).build() ? std::move(plan) : nullptr;
 }
 
 }  // namespace strided::cpu

@@ -1,0 +1,25 @@
+// Shares a body's steps out among the sweeps of a plan.
+#pragma once
+
+#include <memory>
+
+#include "cpu/plan.h"
+
+namespace strided::cpu {
+
+// What holds for a loop however it is tiled.
+struct Traits {
+  Schedule order;
+  int walks;      // over each element
+  int64_t work;   // as in Plan
+  bool uncached;  // as in TilingRequest
+  bool streams;
+  bool fetches;  // until a race shows otherwise
+};
+
+// Null if it does not fit in scratch. `extents` are the loop's or, for a plan that is quick to
+// build and only to estimate, one tile's.
+std::unique_ptr<const Plan> build_plan(const Loop& loop, const Traits& traits, Tiling tiling,
+                                       const Dims& extents);
+
+}  // namespace strided::cpu

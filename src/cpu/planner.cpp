@@ -1,0 +1,190 @@
+#include "cpu/planner.h"
+
+#include <algorithm>
+#include <stdexcept>
+
+#include "cpu/caches.h"
+#include "cpu/estimate.h"
+#include "cpu/plan_builder.h"
+#include "plan/cpu_alternatives.h"
+#include "plan/rewrite.h"
+
+namespace strided::cpu {
+namespace {
+
+// Bytes that can be moved in the time of one step on one item (Zen 3, AVX2).
+constexpr int64_t kCostlyStepWork = 16;
+// A float32 total of so few terms is within 1e-6 of the sum of their magnitudes.
+constexpr int64_t kMaxNarrowTerms = 16;
+// A large loop of rows this short is quicker as a map (layouts benchmark, Emerald Rapids).
+constexpr int64_t kMaxUnrolledRow = 4;
+constexpr int kMaxSqueeze = 20;  // a tile is then one item
+// Other tilings are tried if the usual one is this many times slower than its floor, and one is
+// taken if it needs under this share of the time (sweep benchmark, Zen 5).
+constexpr double kMinAwkwardness = 2;
+constexpr double kMaxAlternativeShare = 0.9;
+// The same for rivals, which are timed.
+constexpr double kMinRacedAwkwardness = 1.5;
+constexpr double kMaxRivalShare = 1.3;
+
+// Gives long float32 sums and products a float64 total, and rounds that once.
+Body widen_totals(const Loop& loop) {
+  Body body{.constants = loop.body.constants};
+  std::vector<int> moved;
+  for (Step step : loop.body.steps) {
+    for (int arg = 0; arg < step.arity(); ++arg) step.args[arg] = moved[step.args[arg]];
+    const bool accumulates = step.op == Op::Add || step.op == Op::Multiply;
+    if (step.kind == StepKind::Reduce && accumulates && step.type == Type::F32) {
+      body.steps.push_back({StepKind::Reduce, Type::F64, step.op, step.args});
+      step = {StepKind::Cast, Type::F32, {}, {static_cast<int>(body.steps.size()) - 1}};
+    }
+    moved.push_back(static_cast<int>(body.steps.size()));
+    body.steps.push_back(step);
+  }
+  for (const int result : loop.body.results) body.results.push_back(moved[result]);
+  return body;
+}
+
+int64_t bytes_moved(const Loop& loop) {
+  int64_t bytes = 0;
+  for (int i = 0; i < loop.operand_count(); ++i) {
+    const Operand& operand = loop.operand(i);
+    if (operand.buffer != kNoBuffer)
+      bytes += std::min(loop.items(operand), int64_t{1} << 50) * item_bytes(operand.type);
+  }
+  return bytes;
+}
+
+bool should_stream(const Loop& loop, const Sizes& large) {
+  const Operand& store = loop.stores[0];
+  const bool in_place = std::ranges::count(loop.loads, store.buffer, &Operand::buffer) != 0;
+  const int64_t bytes = std::min(loop.items(store), large.streamed) * item_bytes(store.type) *
+                        std::ssize(loop.stores);
+  return leaves().moves.can_stream && !in_place && bytes >= large.streamed;
+}
+
+int64_t work_of(const Loop& loop) {
+  int64_t per_item = 0;
+  for (const Step& step : loop.body.steps) {
+    per_item += is_costly(step) ? kCostlyStepWork : 1;
+  }
+  return bytes_moved(loop) +
+         per_item * std::min(loop.kept_size() * loop.reduced_size(), int64_t{1} << 48);
+}
+
+// The order of a sum must not depend on the machine.
+Caches caches_for(const Loop& loop) { return loop.body.reduces() ? Caches{} : machine_caches(); }
+
+Traits traits_of(const Loop& loop, const Sizes& large) {
+  Schedule order = loop.body.reduces() ? schedule(loop) : Schedule{};
+  const int walks = std::max(1, order.passes + (loop.varies_within_row(loop.stores[0]) ? 1 : 0));
+  const int64_t moved = bytes_moved(loop);
+  // Prefetching only slows a loop whose operands the last cache holds (permutes benchmark, Zen 5).
+  const bool fetches = moved >= caches_for(loop).shared_bytes * 3 / 4;
+  const bool uncached = moved >= large.uncached;
+  return {std::move(order), walks, work_of(loop), uncached, uncached && should_stream(loop, large),
+          fetches};
+}
+
+std::unique_ptr<const Plan> build_usual(const Loop& loop, const Traits& traits,
+                                        TilingRequest request) {
+  for (; request.squeeze <= kMaxSqueeze; ++request.squeeze) {
+    if (auto plan = build_plan(loop, traits, choose_tiling(loop, request), loop.extents))
+      return plan;
+  }
+  throw std::logic_error("[mlx_strided] a plan must fit in 1 MiB of scratch, got " +
+                         std::to_string(loop.body.steps.size()) + " steps that do not.");
+}
+
+struct Candidate {
+  double cycles;  // expected, for each item
+  Alternative alternative;
+};
+
+// The quickest first.
+std::vector<Candidate> rank_alternatives(const Loop& loop, const Traits& traits,
+                                         const TilingRequest& request) {
+  std::vector<Candidate> ranked;
+  for (Alternative& each : alternative_tilings(loop, request)) {
+    if (const auto trial = build_plan(each.loop, traits, each.tiling, each.tiling.tile))
+      ranked.push_back({estimate(each.loop, *trial).expected, std::move(each)});
+  }
+  std::ranges::stable_sort(ranked, {}, &Candidate::cycles);
+  return ranked;
+}
+
+std::unique_ptr<const Plan> build_alternative(const Alternative& chosen, const Traits& traits) {
+  return build_plan(chosen.loop, traits, chosen.tiling, chosen.loop.extents);
+}
+
+TilingRequest request_for(const Loop& loop, const Traits& traits) {
+  return {traits.walks, traits.uncached, traits.streams, caches_for(loop).core_bytes};
+}
+
+// A float reduction's bits depend on its tiles.
+bool tiles_affect_values(const Body& body) {
+  return std::ranges::any_of(body.steps, [](const Step& step) {
+    return step.kind == StepKind::Reduce && !is_integer(step.type);
+  });
+}
+
+}  // namespace
+
+Loop adapted(const Loop& loop, const Sizes& large) {
+  if (loop.reduced_size() > kMaxNarrowTerms)
+    return {loop.extents, loop.kept_rank, loop.loads, loop.stores, widen_totals(loop)};
+  const bool unrolls = loop.body.reduces() && bytes_moved(loop) >= large.uncached &&
+                       loop.reduced_size() <= kMaxUnrolledRow;
+  return unrolls ? unroll_rows(loop).value_or(loop) : loop;
+}
+
+std::unique_ptr<const Plan> first_plan(const Loop& loop, const Overrides& overrides,
+                                       const Sizes& large) {
+  const Traits traits = traits_of(loop, large);
+  TilingRequest request = request_for(loop, traits);
+  request.map_kind = overrides.map_kind;
+  auto usual = build_usual(loop, traits, request);
+  if (bytes_moved(loop) < large.searched || traits.walks > 1 || overrides.map_kind) return usual;
+  const auto [floor, expected] = estimate(loop, *usual);
+  if (expected < floor * kMinAwkwardness) return usual;
+  const std::vector<Candidate> ranked = rank_alternatives(loop, traits, request);
+  if (ranked.empty() || ranked[0].cycles >= expected * kMaxAlternativeShare) return usual;
+  auto faster = build_alternative(ranked[0].alternative, traits);
+  return faster ? std::move(faster) : std::move(usual);
+}
+
+bool is_worth_racing(const Loop& loop) { return bytes_moved(loop) >= Sizes{}.uncached; }
+
+std::vector<std::unique_ptr<const Plan>> rival_plans(const Loop& loop, const Plan& first,
+                                                     const Sizes& large) {
+  std::vector<std::unique_ptr<const Plan>> rivals;
+  if (tiles_affect_values(loop.body)) return rivals;
+  const auto add = [&](std::unique_ptr<const Plan> plan) {
+    const auto repeats = [&](const auto& other) {
+      return other->tiling == plan->tiling && other->streams == plan->streams;
+    };
+    if (plan && !repeats(&first) && std::ranges::none_of(rivals, repeats))
+      rivals.push_back(std::move(plan));
+  };
+  const Traits traits = traits_of(loop, large);
+  const TilingRequest request = request_for(loop, traits);
+  if (auto tiling = traits.streams ? follow_loads(loop) : std::nullopt)
+    add(build_plan(loop, traits, *std::move(tiling), loop.extents));
+  auto usual = build_usual(loop, traits, request);
+  const auto [floor, expected] = estimate(loop, *usual);
+  add(std::move(usual));
+  if (traits.walks == 1 && expected >= floor * kMinRacedAwkwardness) {
+    for (const auto& [cycles, alternative] : rank_alternatives(loop, traits, request)) {
+      if (std::ssize(rivals) < kMaxRivalPlans - 1 && cycles < expected * kMaxRivalShare)
+        add(build_alternative(alternative, traits));
+    }
+  }
+  if (traits.streams) {
+    Traits cached = traits;
+    cached.streams = false;
+    add(build_usual(loop, cached, request_for(loop, cached)));
+  }
+  return rivals;
+}
+
+}  // namespace strided::cpu

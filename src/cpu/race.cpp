@@ -1,0 +1,52 @@
+#include "cpu/race.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace strided::cpu {
+namespace {
+
+// The first run of a rival finds the caches as the leader left them.
+constexpr int kRivalRuns = 2;
+// Of the leader's time. A smaller gain may be noise, and a rival this slow gets no second run.
+constexpr double kMaxWinningShare = 0.98;
+constexpr double kMinHopelessShare = 1.5;
+// Rounds grow sparser, until rivals take one run in 33.
+constexpr int kRestGrowth = 4;
+constexpr int kMaxRest = 64;
+
+}  // namespace
+
+void Race::record(double seconds, int plans) {
+  const double to_beat = std::ranges::min(leader_seconds_);
+  if (rival_runs_left_ > 0) {
+    rival_seconds_ = std::min(rival_seconds_, seconds);
+    rival_runs_left_ = seconds > to_beat * kMinHopelessShare ? 0 : rival_runs_left_ - 1;
+    return;
+  }
+  leader_seconds_ = {seconds, leader_seconds_[0]};
+  const double challenge = std::exchange(rival_seconds_, kUntimed);
+  if (challenge < std::min(to_beat, seconds) * kMaxWinningShare) {
+    leader_ = rival_;
+    leader_seconds_.fill(challenge);
+  }
+  if (--leader_runs_left_ == 0) call_next_rival(plans);
+}
+
+void Race::call_next_rival(int plans) {
+  for (rival_ = leader_; rival_ == leader_; ++turn_) {
+    if (turn_ == plans + kPrefetchCount) {
+      turn_ = 0;
+      rest_ = std::min(rest_ * kRestGrowth, kMaxRest);
+    }
+    if (turn_ < plans) {
+      rival_.plan = turn_;
+    } else {
+      rival_.prefetch = static_cast<Prefetch>(turn_ - plans);
+    }
+  }
+  rival_runs_left_ = kRivalRuns;
+  leader_runs_left_ = rest_;
+}
+
+}  // namespace strided::cpu

@@ -1,0 +1,62 @@
+// Which way wins a race, given made-up times.
+#include <cmath>
+#include <functional>
+
+#include "cpu/race.h"
+#include "harness.h"
+
+namespace strided::test {
+namespace {
+
+using cpu::Prefetch;
+using cpu::Race;
+using cpu::Way;
+
+constexpr int kPlans = 4;
+constexpr Way kFirst{0, Prefetch::ToFirstLevel};
+
+// Returns how many of the runs were rivals'.
+int run_race(Race& race, int runs, const std::function<double(Way, int)>& seconds_of) {
+  int trials = 0;
+  for (int run = 0; run < runs; ++run) {
+    const Way way = race.next();
+    require(way.plan < kPlans, "a way must name a plan");
+    trials += way == race.leader() ? 0 : 1;
+    race.record(seconds_of(way, run), kPlans);
+  }
+  return trials;
+}
+
+// Each difference from `best` costs a tenth.
+auto favouring(Way best) {
+  return [best](Way way, int) {
+    return 1 + (way.plan == best.plan ? 0 : 0.1) + (way.prefetch == best.prefetch ? 0 : 0.1);
+  };
+}
+
+}  // namespace
+
+void test_race(const Options&) {
+  for (int plan = 0; plan < kPlans; ++plan) {
+    for (int prefetch = 0; prefetch < cpu::kPrefetchCount; ++prefetch) {
+      const Way best{plan, static_cast<Prefetch>(prefetch)};
+      Race race(kFirst);
+      run_race(race, 24, favouring(best));
+      require(race.leader() == best, "the best way must lead after one round");
+      run_race(race, 1000, favouring(best));
+      require(run_race(race, 3300, favouring(best)) <= 102, "rivals must become rare");
+      run_race(race, 500, favouring(kFirst));
+      require(race.leader() == kFirst, "the lead must follow a change in the machine");
+    }
+  }
+  Race warming(kFirst);
+  run_race(warming, 100, [](Way, int run) { return std::pow(0.9, run); });
+  require(warming.leader() == kFirst, "a machine that speeds up must not decide a race");
+
+  Race disturbed(kFirst);
+  run_race(disturbed, 4, [](Way way, int run) { return way != kFirst ? 1.2 : run == 1 ? 9 : 1; });
+  run_race(disturbed, 1, [](Way, int) { return 9; });
+  require(disturbed.leader() == kFirst, "slow runs beside a rival's must not decide a race");
+}
+
+}  // namespace strided::test
