@@ -17,6 +17,7 @@ from mlx_strided._cli.timing import copy_seconds, sample, seconds
 DTYPES = {"uint8": mx.uint8, "bfloat16": mx.bfloat16, "float32": mx.float32, "int64": mx.int64}
 MAPS = {1: lambda a: -a, 2: lambda a, b: a + b, 3: lambda a, b, c: a * b + c}
 BUDGET_SECONDS = 0.03
+RACE_RUNS = 24  # the first round of a CPU loop's race: see docs/cpu.md
 
 
 class Operand(NamedTuple):
@@ -85,6 +86,7 @@ def main() -> None:
     parser.add_argument("--only", type=int, nargs="+", help="run these cases, and explain them")
     parser.add_argument("--worst", type=int, default=12, help="how many of each group to list")
     parser.add_argument("--verify", action="store_true", help="compare with stock MLX, slowly")
+    parser.add_argument("--early", action="store_true", help="time a CPU before its race is run")
     options = parser.parse_args()
     rng, input_bytes = random.Random(options.seed), options.mib * 2**20
     cases = [draw_case(rng, input_bytes) for _ in range(options.cases)]
@@ -118,6 +120,8 @@ def main() -> None:
             )
             if not mx.allclose(build().astype(mx.float32), exact.astype(mx.float32), 2e-2):
                 tqdm.write(f"differs from stock MLX: {number} {case}")
+        for _ in range(0 if options.early or machine.on_gpu() else RACE_RUNS):
+            mx.eval(build())
         moved = sum(view.nbytes for view in views) + build().nbytes
         copy = moved * copy_seconds_per_byte(round(16 * moved / input_bytes))
         kinds = "+".join(kernel.kind for kernel in plan.kernels)

@@ -18,6 +18,10 @@ constexpr int64_t kCostlyStepWork = 16;
 constexpr int64_t kMaxNarrowTerms = 16;
 // A large loop of rows this short is quicker as a map (layouts benchmark, Emerald Rapids).
 constexpr int64_t kMaxUnrolledRow = 4;
+// Of all the operands of a small tile, and of each run (layouts and blocks benchmarks, Emerald
+// Rapids).
+constexpr int64_t kSmallTileBytes = 12 << 10;
+constexpr int64_t kMinSmallRunBytes = 512;
 constexpr int kMaxSqueeze = 20;  // a tile is then one item
 // Other tilings are tried if the usual one is this many times slower than its floor, and one is
 // taken if it needs under this share of the time (sweep benchmark, Zen 5).
@@ -121,6 +125,19 @@ TilingRequest request_for(const Loop& loop, const Traits& traits) {
   return {traits.walks, traits.uncached, traits.streams, caches_for(loop).core_bytes};
 }
 
+// Null unless a tile that fits L1, beside the next, still has long runs of memory.
+std::unique_ptr<const Plan> build_small(const Loop& loop, const Traits& traits) {
+  int64_t bytes_per_item = 0;
+  for (int i = 0; i < loop.operand_count(); ++i) bytes_per_item += item_bytes(loop.operand(i).type);
+  TilingRequest request = request_for(loop, traits);
+  request.max_items = kSmallTileBytes / bytes_per_item;
+  auto plan = build_usual(loop, traits, request);
+  const auto has_long_runs = [&](const Access& access) {
+    return access.reuse > 1 || Runs(plan->tiling.tile, access).bytes >= kMinSmallRunBytes;
+  };
+  return std::ranges::all_of(accesses_of(loop, false), has_long_runs) ? std::move(plan) : nullptr;
+}
+
 // A float reduction's bits depend on its tiles.
 bool tiles_affect_values(const Body& body) {
   return std::ranges::any_of(body.steps, [](const Step& step) {
@@ -168,8 +185,9 @@ std::vector<std::unique_ptr<const Plan>> rival_plans(const Loop& loop, const Pla
   };
   const Traits traits = traits_of(loop, large);
   const TilingRequest request = request_for(loop, traits);
-  if (auto tiling = traits.streams ? follow_loads(loop) : std::nullopt)
+  if (auto tiling = traits.streams ? following_tiling(loop) : std::nullopt)
     add(build_plan(loop, traits, *std::move(tiling), loop.extents));
+  add(build_small(loop, traits));
   auto usual = build_usual(loop, traits, request);
   const auto [floor, expected] = estimate(loop, *usual);
   add(std::move(usual));

@@ -6,13 +6,13 @@
 namespace strided::cpu {
 namespace {
 
-// The first run of a rival finds the caches as the leader left them.
-constexpr int kRivalRuns = 2;
+// The first run of another plan finds the caches as the leader left them.
+constexpr int kRivalPlanRuns = 2;
 // Of the leader's time. A smaller gain may be noise, and a rival this slow gets no second run.
 constexpr double kMaxWinningShare = 0.98;
 constexpr double kMinHopelessShare = 1.5;
-// Rounds grow sparser, until rivals take one run in 33.
-constexpr int kRestGrowth = 4;
+// Rounds grow sparser, until rivals take at most one run in 33.
+constexpr int kRestGrowth = 8;
 constexpr int kMaxRest = 64;
 
 }  // namespace
@@ -45,7 +45,7 @@ void Race::call_next_rival(int plans) {
       rival_.prefetch = static_cast<Prefetch>(turn_ - plans);
     }
   }
-  rival_runs_left_ = kRivalRuns;
+  rival_runs_left_ = rival_.plan == leader_.plan ? 1 : kRivalPlanRuns;
   leader_runs_left_ = rest_;
 }
 

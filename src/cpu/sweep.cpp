@@ -146,6 +146,7 @@ class SweepRun {
       cursor.view->chunk_bytes = is_direct ? kChunkItems * cursor.column_bytes : 0;
     }
     for (const Sweep::Instruction& instruction : sweep_.code) {
+      if (!instruction.each_column && corner.column != 0) continue;
       const int64_t own_lines = instruction.each_line ? lines : 1;
       const int64_t own_width = instruction.each_column ? width : 1;
       workspace_.lookahead.advance(own_lines * own_width * instruction.work_per_item);

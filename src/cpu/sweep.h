@@ -55,8 +55,8 @@ struct Sweep {
   struct Instruction {
     StepLeaf leaf;
     Args args;
-    bool each_line;  // false: one line serves the block
-    bool each_column;
+    bool each_line;     // false: one line serves the block
+    bool each_column;   // false: one chunk serves the blocks to its right as well
     int work_per_item;  // as Lookahead counts it
   };
 

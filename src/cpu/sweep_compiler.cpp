@@ -47,6 +47,7 @@ class SweepCompiler {
     int slot = 0;       // of registers; values that are not live together share one
   };
   static constexpr int kEndOfBlock = 1 << 20;
+  static constexpr int kEndOfLine = kEndOfBlock + 1;
 
   struct StepState {
     uint16_t value = 0;  // 0 until it is computed
@@ -205,7 +206,10 @@ class SweepCompiler {
     int widest = shape.item_bytes;
     for (const uint16_t in : args.in) {
       widest = std::max(widest, values_[in].item_bytes);
-      values_[in].last_use = std::max(values_[in].last_use, static_cast<int>(sweep_.code.size()));
+      const bool serves_later_blocks = shape.each_column && !values_[in].each_column;
+      values_[in].last_use =
+          std::max(values_[in].last_use,
+                   serves_later_blocks ? kEndOfLine : static_cast<int>(sweep_.code.size()));
     }
     sweep_.code.push_back({leaf, args, shape.each_line, shape.each_column,
                            widest * (costly ? kCostlyStepWeight : 1)});
@@ -253,8 +257,7 @@ class SweepCompiler {
       return emit_to_register(leaves_.copy(place.item_bytes), {value}, shape);
     };
     // The instruction that makes a value can put it straight in its place.
-    const bool is_made_here = values_[value].in_register &&
-                              values_[value].last_use != kEndOfBlock &&
+    const bool is_made_here = values_[value].in_register && values_[value].last_use < kEndOfBlock &&
                               has_extent_of(values_[value], shape);
     if (place.in_operand() && (place.streams || !is_made_here)) {
       const uint16_t source = values_[value].each_column ? value : copy();

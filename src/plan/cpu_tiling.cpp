@@ -156,7 +156,7 @@ int64_t resident_bytes(const Loop& loop, const Tiling& tiling, bool rereads) {
 
 }  // namespace
 
-std::optional<Tiling> follow_loads(const Loop& loop) {
+std::optional<Tiling> following_tiling(const Loop& loop) {
   if (loop.body.reduces() || loop.stores.size() != 1 || loop.rank() == 0) return {};
   std::vector<Access> loads = accesses_of(loop, false);
   const Access store = loads.front();
@@ -228,8 +228,8 @@ Tiling choose_tiling(const Loop& loop, const TilingRequest& request) {
   const int64_t min_items = kMinTileBytes / item;
   const int64_t size = loop.kept_size() * loop.reduced_size();
   const int64_t whole_row = passes > 1 ? loop.reduced_size() : 1;
-  int64_t max_items =
-      std::min(max_bytes / item, std::max({size / kMinTiles, min_items, whole_row}));
+  int64_t max_items = std::min(
+      {max_bytes / item, std::max({size / kMinTiles, min_items, whole_row}), request.max_items});
   max_items = std::max<int64_t>(max_items >> squeeze, 1);
   const int64_t max_kept = reduces ? std::max<int64_t>(kMaxKeptItems >> squeeze, 1)
                                    : std::numeric_limits<int64_t>::max();

@@ -53,7 +53,8 @@ struct TilingRequest {
   std::optional<KernelKind> map_kind;
   std::optional<bool> folds_columns;  // by default, lanes follow the largest operand
   bool searches_runs = false;         // slower to plan, and for loops of one pass
-  int squeeze = 0;                    // each step up halves the tile
+  int64_t max_items = INT64_MAX;
+  int squeeze = 0;  // each step up halves the tile
 };
 
 // The result depends on neither the thread count nor any address, so neither do sums.
@@ -61,7 +62,7 @@ Tiling choose_tiling(const Loop& loop, const TilingRequest& request);
 
 // Small tiles, taken in the order of the loads' memory. Only for a map whose large loads agree on
 // that order, and whose store can stream whole lines, which may be written in any.
-std::optional<Tiling> follow_loads(const Loop& loop);
+std::optional<Tiling> following_tiling(const Loop& loop);
 
 // The part of a plane that the steps run over in turn, sized so that their values stay in L1.
 struct Block {

@@ -4,6 +4,7 @@
 
 #include "cpu/kernel.h"
 #include "cpu/leaves.h"
+#include "cpu/planner.h"
 #include "ledger.h"
 
 // In place of instruction_sets.cpp.
@@ -19,8 +20,20 @@ constexpr int64_t kMaxBytes = int64_t{1} << 22;
 
 using Buffer = std::vector<std::byte>;
 
-Buffer result_of(const Binding& binding, const Dims& buffer_bytes, const Overrides& overrides,
-                 std::byte filler, int threads) {
+// As a large loop runs: by its first plan, or by one of its rivals.
+void run_as_large(const Loop& given, bool takes_rival, std::span<std::byte* const> starts) {
+  const cpu::Sizes everything_is_large{0, 0, 0};
+  const Loop loop = cpu::adapted(given, everything_is_large);
+  auto plan = cpu::first_plan(loop, {}, everything_is_large);
+  if (takes_rival) {
+    auto rivals = cpu::rival_plans(loop, *plan, everything_is_large);
+    if (!rivals.empty()) plan = std::move(rivals[loop.kept_size() % rivals.size()]);
+  }
+  cpu::run_plan(*plan, takes_rival ? cpu::Prefetch::ToFirstLevel : cpu::Prefetch::None, starts);
+}
+
+Buffer result_of(const Binding& binding, const Dims& buffer_bytes, std::byte filler, int threads,
+                 const auto& run) {
   std::vector<Buffer> buffers;
   std::vector<std::byte*> starts;
   uint32_t noise = 1;
@@ -31,7 +44,7 @@ Buffer result_of(const Binding& binding, const Dims& buffer_bytes, const Overrid
     for (std::byte& byte : buffer) byte = static_cast<std::byte>((noise = noise * 69069 + 1) >> 24);
   }
   cpu::set_thread_count(threads);
-  for (const Loop& loop : binding.loops) cpu::run(*cpu::prepare(loop, overrides), starts);
+  for (const Loop& loop : binding.loops) run(loop, starts);
   return std::move(buffers[binding.result.buffer]);
 }
 
@@ -39,9 +52,18 @@ Buffer result_of(const Binding& binding, const Dims& buffer_bytes, const Overrid
 
 void run_on_cpu(const Binding& binding, const Dims& buffer_bytes, const Overrides& overrides) {
   if (std::reduce(buffer_bytes.begin(), buffer_bytes.end()) > kMaxBytes) return;
-  require(result_of(binding, buffer_bytes, overrides, std::byte{0x00}, 1) ==
-              result_of(binding, buffer_bytes, overrides, std::byte{0xff}, 3),
+  const auto as_given = [&](const Loop& loop, const auto& starts) {
+    cpu::run(*cpu::prepare(loop, overrides), starts);
+  };
+  require(result_of(binding, buffer_bytes, std::byte{0x00}, 1, as_given) ==
+              result_of(binding, buffer_bytes, std::byte{0xff}, 3, as_given),
           "the CPU writes every item, with any number of threads");
+  const auto as_large = [](bool takes_rival) {
+    return [=](const Loop& loop, const auto& starts) { run_as_large(loop, takes_rival, starts); };
+  };
+  require(result_of(binding, buffer_bytes, std::byte{0x00}, 1, as_large(false)) ==
+              result_of(binding, buffer_bytes, std::byte{0xff}, 3, as_large(true)),
+          "every plan of a race writes every item, with the same bits");
 }
 
 }  // namespace strided::fuzz

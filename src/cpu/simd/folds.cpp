@@ -102,10 +102,14 @@ STRIDED_INLINE In chunk_at(const View& view, int64_t line, int64_t chunk) {
   return view.data + line * view.line_bytes + chunk * view.chunk_bytes;
 }
 
-// Items in memory are no wider than T.
-template <typename T>
+template <typename Source>
+constexpr int kItemBytes = sizeof(Source);
+template <template <typename> typename Term, typename Format>
+constexpr int kItemBytes<Term<Format>> = Format::kItemBytes;
+
+template <typename Source>
 STRIDED_INLINE void prefetch(const View& view, int64_t line, int64_t chunk) {
-  for (size_t at = 0; at < kChunkItems * sizeof(T); at += kLineBytes)
+  for (int at = 0; at < kChunkItems * kItemBytes<Source>; at += kLineBytes)
     __builtin_prefetch(chunk_at(view, line, chunk) + at);
 }
 
@@ -119,7 +123,7 @@ void fold_lines(const View* views, const Args& args, int64_t lines, int64_t widt
     const int64_t last = std::min(lines, first + kLinesPerJoin);
     for (int64_t chunk = 0; chunk * kChunkItems < width; ++chunk) {
       const auto read = [&](int64_t line) STRIDED_INLINE_LAMBDA {
-        prefetch<T>(ahead, line, chunk);
+        prefetch<Source>(ahead, line, chunk);
         return Lanes<Arithmetic, T>(chunk_at(in, line, chunk), chunk_at(factor, line, chunk),
                                     Source{});
       };
@@ -154,7 +158,7 @@ void fold_columns(const View* views, const Args& args, int64_t lines, int64_t wi
   const auto* kept = reinterpret_cast<const std::byte*>(&kOnesThenZeros<T>[kChunkItems - rest]);
   for (int64_t line = 0; line < lines; ++line) {
     const auto read = [&](int64_t chunk) STRIDED_INLINE_LAMBDA {
-      prefetch<T>(ahead, line, chunk);
+      prefetch<Source>(ahead, line, chunk);
       return Lanes<Arithmetic, T>(chunk_at(in, line, chunk), chunk_at(factor, line, chunk),
                                   Source{});
     };
