@@ -17,7 +17,7 @@ from mlx_strided._cli.timing import copy_seconds, sample, seconds
 DTYPES = {"uint8": mx.uint8, "bfloat16": mx.bfloat16, "float32": mx.float32, "int64": mx.int64}
 MAPS = {1: lambda a: -a, 2: lambda a, b: a + b, 3: lambda a, b, c: a * b + c}
 BUDGET_SECONDS = 0.03
-RACE_RUNS = 24  # the first round of a CPU loop's race: see docs/cpu.md
+RACE_RUNS = 26  # the first round of a CPU loop's race: see docs/cpu.md
 
 
 class Operand(NamedTuple):

@@ -134,6 +134,16 @@ def test_pieces_are_promoted():
     assert_equal(got, np.concatenate([to_numpy(piece) for piece in pieces]))
 
 
+def test_an_empty_view_before_others_of_its_buffer():
+    values = np.arange(100, dtype=np.float32)
+    x = mx.array(values)
+    empty = mx.as_strided(x, (0,), (1,))
+    mx.eval(empty)
+    assert_equal(ms.concatenate([empty, x, x]), np.concatenate([values, values]))
+    assert_equal(ms.add(ms.sum(empty), x), values)
+    assert_equal(ms.fuse(lambda e, x: e.sum() + x)(empty, x), values)
+
+
 def test_empty_pieces_and_results():
     empty = distinct((0, 3))
     assert_equal(ms.concatenate([empty, empty], 1), np.zeros((0, 6)))

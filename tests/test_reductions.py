@@ -279,6 +279,13 @@ def test_a_wider_initial_widens_the_whole_total(name, values, dtype, initial, in
     assert got.item() == want
 
 
+@pytest.mark.parametrize("shape", [(100, 2), (100, 40), (2**21, 2)], ids=["2", "40", "large"])
+def test_a_sum_of_negative_zeros_is_positive(shape):
+    total = ms.sum(mx.array(np.full(shape, -0.0, np.float32)), 1)
+    assert run_ours(total)["kernels"] == 1
+    assert not np.array(total).view(np.uint32).any()
+
+
 def test_half_totals_are_rounded_once():
     ones = to_mlx(np.ones(100_001), "float16")
     assert ms.sum(ones, initial=to_mlx(1.0)).item() == 100_002  # a float32 accumulator

@@ -20,7 +20,8 @@ std::shared_ptr<const Kernel> prepare(const Loop& loop, const Overrides& overrid
 
 PlanSummary summarize(const Kernel& kernel);
 
-// Returns when all stores are done. `buffers` gives the start of each Operand::buffer.
+// Returns when all stores are done. `buffers` gives the address that each Operand::buffer's
+// offsets count from. They may be negative.
 void run(const Kernel& kernel, std::span<std::byte* const> buffers) noexcept;
 
 // The threads that share one run, the caller among them. The default is MLX_STRIDED_NUM_THREADS,

@@ -1,4 +1,4 @@
-// Brings the next tile into L2, in the order of its memory, while this one is worked on.
+// Brings the next tile into cache, in the order of its memory, while this one is worked on.
 //
 // Memory is fastest when it is read in order and without a pause. A tile is used in another order,
 // between stretches of arithmetic, and so is fetched apart from its use.

@@ -40,7 +40,7 @@ class PlanBuilder {
     // A reduction leaves room for the totals of its segments.
     if (scratch_.size() > (reduces() ? kScratchBytes * 3 / 4 : kScratchBytes)) return false;
     choose_segments();
-    if (traits_.uncached)
+    if (traits_.uncached || traits_.fetches)
       plan_.footprints = plan_footprints(loop_, plan_.grid, unfetched_operands());
     return true;
   }

@@ -15,6 +15,7 @@ struct Traits {
   bool uncached;  // as in TilingRequest
   bool streams;
   bool fetches;  // until a race shows otherwise
+  int64_t core_cache_bytes;
 };
 
 // Null if it does not fit in scratch. `extents` are the loop's or, for a plan that is quick to

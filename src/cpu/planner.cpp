@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <stdexcept>
 
-#include "cpu/caches.h"
 #include "cpu/estimate.h"
 #include "cpu/plan_builder.h"
 #include "plan/cpu_alternatives.h"
@@ -76,18 +75,22 @@ int64_t work_of(const Loop& loop) {
          per_item * std::min(loop.kept_size() * loop.reduced_size(), int64_t{1} << 48);
 }
 
-// The order of a sum must not depend on the machine.
-Caches caches_for(const Loop& loop) { return loop.body.reduces() ? Caches{} : machine_caches(); }
-
 Traits traits_of(const Loop& loop, const Sizes& large) {
   Schedule order = loop.body.reduces() ? schedule(loop) : Schedule{};
   const int walks = std::max(1, order.passes + (loop.varies_within_row(loop.stores[0]) ? 1 : 0));
   const int64_t moved = bytes_moved(loop);
+  // The order of a sum must not depend on the machine.
+  const Caches caches = loop.body.reduces() ? Caches{} : large.caches;
   // Prefetching only slows a loop whose operands the last cache holds (permutes benchmark, Zen 5).
-  const bool fetches = moved >= caches_for(loop).shared_bytes * 3 / 4;
+  const bool fetches = moved >= caches.shared_bytes * 3 / 4;
   const bool uncached = moved >= large.uncached;
-  return {std::move(order), walks, work_of(loop), uncached, uncached && should_stream(loop, large),
-          fetches};
+  return {std::move(order),
+          walks,
+          work_of(loop),
+          uncached,
+          uncached && should_stream(loop, large),
+          fetches,
+          caches.core_bytes};
 }
 
 std::unique_ptr<const Plan> build_usual(const Loop& loop, const Traits& traits,
@@ -121,15 +124,15 @@ std::unique_ptr<const Plan> build_alternative(const Alternative& chosen, const T
   return build_plan(chosen.loop, traits, chosen.tiling, chosen.loop.extents);
 }
 
-TilingRequest request_for(const Loop& loop, const Traits& traits) {
-  return {traits.walks, traits.uncached, traits.streams, caches_for(loop).core_bytes};
+TilingRequest request_for(const Traits& traits) {
+  return {traits.walks, traits.uncached, traits.streams, traits.core_cache_bytes};
 }
 
 // Null unless a tile that fits L1, beside the next, still has long runs of memory.
 std::unique_ptr<const Plan> build_small(const Loop& loop, const Traits& traits) {
   int64_t bytes_per_item = 0;
   for (int i = 0; i < loop.operand_count(); ++i) bytes_per_item += item_bytes(loop.operand(i).type);
-  TilingRequest request = request_for(loop, traits);
+  TilingRequest request = request_for(traits);
   request.max_items = kSmallTileBytes / bytes_per_item;
   auto plan = build_usual(loop, traits, request);
   const auto has_long_runs = [&](const Access& access) {
@@ -158,7 +161,7 @@ Loop adapted(const Loop& loop, const Sizes& large) {
 std::unique_ptr<const Plan> first_plan(const Loop& loop, const Overrides& overrides,
                                        const Sizes& large) {
   const Traits traits = traits_of(loop, large);
-  TilingRequest request = request_for(loop, traits);
+  TilingRequest request = request_for(traits);
   request.map_kind = overrides.map_kind;
   auto usual = build_usual(loop, traits, request);
   if (bytes_moved(loop) < large.searched || traits.walks > 1 || overrides.map_kind) return usual;
@@ -184,7 +187,7 @@ std::vector<std::unique_ptr<const Plan>> rival_plans(const Loop& loop, const Pla
       rivals.push_back(std::move(plan));
   };
   const Traits traits = traits_of(loop, large);
-  const TilingRequest request = request_for(loop, traits);
+  const TilingRequest request = request_for(traits);
   if (auto tiling = traits.streams ? following_tiling(loop) : std::nullopt)
     add(build_plan(loop, traits, *std::move(tiling), loop.extents));
   add(build_small(loop, traits));
@@ -200,7 +203,7 @@ std::vector<std::unique_ptr<const Plan>> rival_plans(const Loop& loop, const Pla
   if (traits.streams) {
     Traits cached = traits;
     cached.streams = false;
-    add(build_usual(loop, cached, request_for(loop, cached)));
+    add(build_usual(loop, cached, request_for(cached)));
   }
   return rivals;
 }

@@ -4,11 +4,12 @@
 #include <memory>
 #include <vector>
 
+#include "cpu/caches.h"
 #include "cpu/plan.h"
 
 namespace strided::cpu {
 
-// The bytes from which a loop is planned as a large one. Tests lower them.
+// The bytes from which a loop is planned as a large one, and the caches. Tests lower them.
 struct Sizes {
   // A loop that moves this much leaves little of its result in cache (permutes benchmark, on an
   // EPYC whose L3 is shared with other machines).
@@ -16,6 +17,7 @@ struct Sizes {
   int64_t streamed = 4 << 20;  // of its result
   // Estimating other tilings takes about as long as moving a few MiB.
   int64_t searched = 24 << 20;
+  Caches caches = machine_caches();
 };
 
 // The same values, in the form that the functions below take.
@@ -28,7 +30,7 @@ std::unique_ptr<const Plan> first_plan(const Loop& loop, const Overrides& overri
 // Whether the loop's time depends on memory, in ways that only timing shows.
 bool is_worth_racing(const Loop& loop);
 
-// Others that may be quicker, and give the same values.
+// Others that may be quicker, and give the same values but for the bits of a NaN.
 inline constexpr int kMaxRivalPlans = 6;
 std::vector<std::unique_ptr<const Plan>> rival_plans(const Loop& loop, const Plan& first,
                                                      const Sizes& large = {});

@@ -1,7 +1,7 @@
 // Finds the quickest way to run a loop, by timing the runs that are asked for anyway.
 //
 // Which is quickest depends on the processor, and on how much of the last cache other programs
-// leave. All ways give the same values.
+// leave. All ways give the same values, but for the bits of a NaN.
 #pragma once
 
 #include <array>

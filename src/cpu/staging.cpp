@@ -253,8 +253,10 @@ std::vector<Place> Staging::element_stores(std::vector<Transfer>& transfers) {
       // A block is written line by line, so only its lines can join into longer runs.
       const int64_t run =
           width * item * (place.line_bytes == width * item ? grid_.shapes()[0].lines : 1);
-      const bool is_aligned =
-          streams_ && width % kChunkItems == 0 && has_whole_lines(loop_, tiling_.tile, store);
+      // The pieces of a group are staged together or not at all, so they all answer alike.
+      const bool is_aligned = streams_ && width % kChunkItems == 0 &&
+                              pieces.stride.to % kLineBytes == 0 &&
+                              has_whole_lines(loop_, tiling_.tile, store);
       place.streams = streams_ && run >= (is_aligned ? kMinAlignedRunBytes : kMinStreamedRunBytes);
       if (place.streams || !streams_ || run_bytes(store, pieces) < kMinStreamedRunBytes) {
         streamed_[operand] = place.streams;

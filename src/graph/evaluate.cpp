@@ -45,9 +45,11 @@ constexpr size_t kAlignmentBytes = 1;  // MLX's buffers start on a page there
 constexpr size_t kAlignmentBytes = cpu::kLineBytes;
 #endif
 
+// An empty input has no address, so it never stands for a buffer.
 int buffer_number(const std::vector<mx::array>& inputs, size_t i) {
   for (size_t earlier = i - std::min(i, kBuffersCompared); earlier < i; ++earlier) {
-    if (inputs[earlier].data_shared_ptr() == inputs[i].data_shared_ptr()) {
+    if (inputs[earlier].size() != 0 &&
+        inputs[earlier].data_shared_ptr() == inputs[i].data_shared_ptr()) {
       return static_cast<int>(earlier);
     }
   }

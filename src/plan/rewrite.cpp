@@ -69,7 +69,14 @@ std::optional<Loop> unroll_rows(const Loop& loop) {
                 : map.body.add({StepKind::Map, step.type, step.op, {values.back(), copy.args[0]}}));
       }
     }
-    if (step.kind == StepKind::Reduce) values.assign(length, int{values.back()});
+    if (step.kind == StepKind::Reduce) {
+      // A fold starts from 0, which makes a sum of negative zeros positive.
+      const bool adds_zero = step.op == Op::Add && !is_integer(step.type);
+      const int total = values.back();
+      values.assign(
+          length, adds_zero ? map.body.add_map(Op::Add, total, map.body.add_constant(step.type, 0))
+                            : total);
+    }
     copies.push_back(std::move(values));
   }
   for (size_t i = 0; i < loop.stores.size(); ++i) {

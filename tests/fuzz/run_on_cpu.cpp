@@ -20,16 +20,14 @@ constexpr int64_t kMaxBytes = int64_t{1} << 22;
 
 using Buffer = std::vector<std::byte>;
 
-// As a large loop runs: by its first plan, or by one of its rivals.
-void run_as_large(const Loop& given, bool takes_rival, std::span<std::byte* const> starts) {
+// By one of the plans that would race if the loop were large.
+void run_as_large(const Loop& given, cpu::Prefetch prefetch, std::span<std::byte* const> starts) {
   const cpu::Sizes everything_is_large{0, 0, 0};
   const Loop loop = cpu::adapted(given, everything_is_large);
-  auto plan = cpu::first_plan(loop, {}, everything_is_large);
-  if (takes_rival) {
-    auto rivals = cpu::rival_plans(loop, *plan, everything_is_large);
-    if (!rivals.empty()) plan = std::move(rivals[loop.kept_size() % rivals.size()]);
-  }
-  cpu::run_plan(*plan, takes_rival ? cpu::Prefetch::ToFirstLevel : cpu::Prefetch::None, starts);
+  auto first = cpu::first_plan(loop, {}, everything_is_large);
+  auto plans = cpu::rival_plans(loop, *first, everything_is_large);
+  plans.push_back(std::move(first));
+  cpu::run_plan(*plans[loop.kept_size() % plans.size()], prefetch, starts);
 }
 
 Buffer result_of(const Binding& binding, const Dims& buffer_bytes, std::byte filler, int threads,
@@ -58,12 +56,13 @@ void run_on_cpu(const Binding& binding, const Dims& buffer_bytes, const Override
   require(result_of(binding, buffer_bytes, std::byte{0x00}, 1, as_given) ==
               result_of(binding, buffer_bytes, std::byte{0xff}, 3, as_given),
           "the CPU writes every item, with any number of threads");
-  const auto as_large = [](bool takes_rival) {
-    return [=](const Loop& loop, const auto& starts) { run_as_large(loop, takes_rival, starts); };
+  const auto as_large = [](cpu::Prefetch prefetch) {
+    return [=](const Loop& loop, const auto& starts) { run_as_large(loop, prefetch, starts); };
   };
-  require(result_of(binding, buffer_bytes, std::byte{0x00}, 1, as_large(false)) ==
-              result_of(binding, buffer_bytes, std::byte{0xff}, 3, as_large(true)),
-          "every plan of a race writes every item, with the same bits");
+  require(result_of(binding, buffer_bytes, std::byte{0x00}, 1, as_large(cpu::Prefetch::None)) ==
+              result_of(binding, buffer_bytes, std::byte{0xff}, 3,
+                        as_large(cpu::Prefetch::ToFirstLevel)),
+          "every plan of a race writes every item, with any prefetching");
 }
 
 }  // namespace strided::fuzz

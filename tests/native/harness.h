@@ -58,6 +58,7 @@ Case dense_map(Step step, const std::vector<Type>& types, std::vector<Buffer> op
 void test_random_loops(const Options& options);
 void test_large_loops(const Options& options);
 void test_rival_plans(const Options& options);
+void test_small_caches(const Options& options);
 void test_every_op(const Options& options);
 void test_merged_steps(const Options& options);
 void test_ulp_bound(const Options& options);

@@ -1,9 +1,11 @@
 // Layouts, passes and threads, against the naive interpreter.
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 #include <set>
 
 #include "cpu/kernel.h"
+#include "cpu/plan_builder.h"
 #include "cpu/planner.h"
 #include "plan/simplify.h"
 #include "random_case.h"
@@ -50,6 +52,28 @@ void check_large_copy(int64_t rows, int64_t columns, int64_t pieces, int64_t pie
             "a large copy is wrong" + describe(test));
 }
 
+// Two stores that are staged together, of which only one starts its runs on cache lines.
+void check_pieces_of_unlike_alignment(int64_t lines, int64_t lead) {
+  constexpr int64_t kRows = 8;
+  constexpr int64_t kWidth = 160;
+  const int64_t spacing = (lines + 1) * kWidth;
+  Case test{.loop = {.extents = {kRows, lines, kWidth}, .kept_rank = 3}};
+  for (int piece = 0; piece < 2; ++piece) {
+    test.loop.loads.push_back({0, Type::U8, piece, {kWidth, kRows * kWidth, 1}});
+    test.loop.stores.push_back({1, Type::U8, lead + piece * spacing, {2 * spacing, kWidth, 1}});
+    test.loop.body.results.push_back(test.loop.body.add({StepKind::Load, Type::U8, {}, {piece}}));
+  }
+  std::vector<uint8_t> source(kRows * lines * kWidth + 1);
+  std::iota(source.begin(), source.end(), 0);
+  test.buffers = {to_buffer(source), Buffer(2 * kRows * spacing)};
+  const cpu::Traits traits{.walks = 1, .uncached = true, .streams = cpu::leaves().moves.can_stream};
+  // Lines go along the outer axis, so only the planes of a tile join into runs.
+  const cpu::Tiling tiling{KernelKind::Rows, test.loop.extents, {2}, 0, {1}};
+  const auto plan = cpu::build_plan(test.loop, traits, tiling, test.loop.extents);
+  const auto runner = [&](auto buffers) { cpu::run_plan(*plan, plan->prefetch, buffers); };
+  require_same(test, run_case(test, 0, runner), interpret(test));
+}
+
 }  // namespace
 
 void test_random_loops(const Options& options) {
@@ -73,6 +97,7 @@ void test_rival_plans(const Options& options) {
 #ifdef __x86_64__
   unseen.insert({"follows its loads", "streams from a step", "streams from a drain"});
 #endif
+  for (const int64_t lead : {0, 160}) check_pieces_of_unlike_alignment(2, lead);
   const cpu::Sizes everything_is_large{0, 0, 0};
   for (int i = 0; i < 4 * options.effort; ++i) {
     std::mt19937_64 random(options.seed * 1000000 + i);
@@ -89,7 +114,7 @@ void test_rival_plans(const Options& options) {
     for (const auto& plan : plans) {
       if (!plan->tiling.order.empty()) unseen.erase("follows its loads");
       for (const auto& drain : plan->passes.back().element_steps.drains) {
-        if (plan->streams)
+        if (plan->passes.back().element_steps.bindings[drain.binding].place.streams)
           unseen.erase(drain.can_be_direct ? "streams from a step" : "streams from a drain");
       }
       for (const int shift : {0, 8}) {
@@ -101,6 +126,21 @@ void test_rival_plans(const Options& options) {
   }
   if (!unseen.empty())
     require(false, "raise --effort: no plan was made that is: " + *unseen.begin());
+}
+
+// Such a machine prefetches in loops that are too small to race.
+void test_small_caches(const Options& options) {
+  const cpu::Sizes sizes{.caches = {.core_bytes = 256 << 10, .shared_bytes = 1}};
+  bool prefetched = false;
+  for (int i = 0; i < options.effort; ++i) {
+    std::mt19937_64 random(options.seed * 1000000 + i);
+    const Case test = random_case(random, 1 << 14);
+    const auto plan = cpu::first_plan(cpu::adapted(test.loop), {}, sizes);
+    prefetched |= plan->prefetch != cpu::Prefetch::None;
+    const auto runner = [&](auto buffers) { cpu::run_plan(*plan, plan->prefetch, buffers); };
+    require_same(test, run_case(test, 0, runner), interpret(test));
+  }
+  require(prefetched, "no plan prefetched: raise --effort");
 }
 
 void test_large_loops(const Options&) {

@@ -2,6 +2,7 @@
 #include <cmath>
 #include <functional>
 
+#include "cpu/planner.h"
 #include "cpu/race.h"
 #include "harness.h"
 
@@ -12,7 +13,7 @@ using cpu::Prefetch;
 using cpu::Race;
 using cpu::Way;
 
-constexpr int kPlans = 4;
+constexpr int kPlans = 1 + cpu::kMaxRivalPlans;
 constexpr Way kFirst{0, Prefetch::ToFirstLevel};
 
 // Returns how many of the runs were rivals'.
@@ -41,11 +42,11 @@ void test_race(const Options&) {
     for (int prefetch = 0; prefetch < cpu::kPrefetchCount; ++prefetch) {
       const Way best{plan, static_cast<Prefetch>(prefetch)};
       Race race(kFirst);
-      run_race(race, 24, favouring(best));
+      run_race(race, 26, favouring(best));
       require(race.leader() == best, "the best way must lead after one round");
       run_race(race, 1000, favouring(best));
       require(run_race(race, 3300, favouring(best)) <= 102, "rivals must become rare");
-      run_race(race, 500, favouring(kFirst));
+      run_race(race, 600, favouring(kFirst));
       require(race.leader() == kFirst, "the lead must follow a change in the machine");
     }
   }
