@@ -98,6 +98,16 @@ def test_folds_of_long_cropped_rows(axis, width, dtype):
     check(lambda x: x.sum(axis), [view], cropped.sum(axis, np.float64).astype(total))
 
 
+@pytest.mark.parametrize("width", [2048, 2049])
+def test_weighted_sums_of_bfloat16_lines(width):
+    rng = np.random.default_rng(width)
+    values = rng.integers(-5, 6, (OPERAND_BYTES // (16 * width), 8, width), np.int8)
+    weights = rng.integers(-5, 6, (len(values), 8, 1), np.int8)
+    views = [mx.array(each).astype(mx.bfloat16) for each in (values, weights)]
+    wanted = (values * weights).sum(1).astype(np.float32)  # exact in bfloat16
+    check(lambda x, w: (x * w).sum(1).astype(mx.float32), views, wanted)
+
+
 @pytest.mark.parametrize("dtype", [np.uint8, np.float32])
 @pytest.mark.parametrize("count", [2, 3, 7])
 def test_interleaved_loads_and_stores(count, dtype):

@@ -8,6 +8,8 @@ namespace {
 
 // It covers the latency of memory (reductions benchmark, Zen 5).
 constexpr int64_t kAheadBytes = 8 << 10;
+// Nothing prefetches the start of a line, so that is kept short (blocks benchmark, Emerald Rapids).
+constexpr int64_t kMinAheadsOfLine = 16;
 
 // The start of a block, within its plane.
 struct Corner {
@@ -66,8 +68,10 @@ class SweepRun {
     if (workspace_.prefetch != Prefetch::ToFirstLevel)
       return workspace_.prefetch == Prefetch::None ? here : next;
     const int64_t width_bytes = shape_.width * place.item_bytes;
-    if (sweep_.block.lines > 1)
-      return width_bytes >= kMinFollowedLineBytes ? here + kAheadBytes / sweep_.block.lines : next;
+    if (sweep_.block.lines > 1) {
+      if (width_bytes < kMinFollowedLineBytes) return next;
+      return here + std::min(kAheadBytes / sweep_.block.lines, width_bytes / kMinAheadsOfLine);
+    }
     const bool lines_continue =
         shape_.planes.empty() && next - here == shape_.lines * place.line_bytes;
     const int64_t lines_ahead = std::min(shape_.lines, ceil_div(kAheadBytes, width_bytes));

@@ -361,6 +361,11 @@ class SweepCompiler {
     }
     const bool folds_lines = !request_.folds.empty() && request_.fold_axis == FoldAxis::Lines;
     sweep_.block = choose_block(request_.plane, live_bytes, folds_lines, fetched_bytes_per_item());
+    // A lone fold that prefetches for itself hands nothing on through L1, so it takes whole lines.
+    const bool is_lone =
+        std::ranges::count(sweep_.code, true, &Sweep::Instruction::each_column) == 1;
+    if (folds_lines && is_lone && !request_.ragged && fetched_bytes_per_item() <= 0)
+      sweep_.block.width = request_.plane.width;
 
     Dims offsets;
     offsets.reserve(slots.size());

@@ -53,6 +53,16 @@ struct Lanes {
     for (int i = 0; i < kCount; ++i) parts[i] = Arithmetic::apply(other.parts[i], parts[i]);
   }
 
+  // Puts lanes that were read as pairs in the order of their items.
+  STRIDED_INLINE void unpair() {
+#pragma GCC unroll 8
+    for (int i = 0; i < kCount; i += 2) {
+      const Part evens = parts[i];
+      parts[i] = zipped<0>(evens, parts[i + 1]);
+      parts[i + 1] = zipped<1>(evens, parts[i + 1]);
+    }
+  }
+
   // Replaces the lanes that are 0 in `kept`.
   STRIDED_INLINE void mask(const Lanes& kept, T identity) {
 #pragma GCC unroll 16
@@ -119,16 +129,19 @@ void fold_lines(const View* views, const Args& args, int64_t lines, int64_t widt
   const View in = views[args.in[0]];
   const View factor = views[args.in[2]];
   const View ahead = views[args.in[3]];
+  constexpr bool kPairs = !std::is_void_v<Paired<Source>>;
+  using Read = std::conditional_t<kPairs, Paired<Source>, Source>;
   for (int64_t first = 0; first < lines; first += kLinesPerJoin) {
     const int64_t last = std::min(lines, first + kLinesPerJoin);
     for (int64_t chunk = 0; chunk * kChunkItems < width; ++chunk) {
       const auto read = [&](int64_t line) STRIDED_INLINE_LAMBDA {
         prefetch<Source>(ahead, line, chunk);
         return Lanes<Arithmetic, T>(chunk_at(in, line, chunk), chunk_at(factor, line, chunk),
-                                    Source{});
+                                    Read{});
       };
       auto lanes = read(first);
       for (int64_t line = first + 1; line < last; ++line) lanes.fold(read(line));
+      if constexpr (kPairs) lanes.unpair();
       lanes.template join_into<Total>(out.data + chunk * out.chunk_bytes);
     }
   }

@@ -38,12 +38,6 @@ void sign_block(const View* views, const Args& args, int64_t lines, int64_t widt
                                    });
 }
 
-// A term of bfloat16 items, read in pairs. Other terms have no such form.
-template <typename Term>
-using Paired = std::conditional_t<
-    std::is_same_v<Term, Plain<BFloat16>>, Plain<PairedBFloat16>,
-    std::conditional_t<std::is_same_v<Term, Product<BFloat16>>, Product<PairedBFloat16>, void>>;
-
 template <typename Arithmetic, typename Half>
 StepLeaf find_merged_of(const MergedTypes& types) {
   return with_format<Half>(types.result, [&]<typename Out>(Out) {

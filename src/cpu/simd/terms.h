@@ -18,6 +18,12 @@ struct Product {
   }
 };
 
+// A term of bfloat16 items, read in pairs. Other terms have no such form.
+template <typename Term>
+using Paired = std::conditional_t<
+    std::is_same_v<Term, Plain<BFloat16>>, Plain<PairedBFloat16>,
+    std::conditional_t<std::is_same_v<Term, Product<BFloat16>>, Product<PairedBFloat16>, void>>;
+
 template <typename Term>
 inline constexpr bool kIsProduct = false;
 template <typename Format>

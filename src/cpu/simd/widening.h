@@ -23,6 +23,20 @@ STRIDED_INLINE auto half_of(Items items) {
   return pick_half<kHalf>(items, std::make_index_sequence<sizeof(Items) / sizeof(items[0]) / 2>{});
 }
 
+template <int kHalf, typename Items, size_t... kIndices>
+STRIDED_INLINE Items pick_zipped(Items evens, Items odds, std::index_sequence<kIndices...>) {
+  constexpr size_t kCount = sizeof...(kIndices);
+  return __builtin_shufflevector(evens, odds,
+                                 (kIndices % 2 * kCount + (kHalf * kCount + kIndices) / 2)...);
+}
+
+// One half of the items of both, taken in turn.
+template <int kHalf, typename Items>
+STRIDED_INLINE Items zipped(Items evens, Items odds) {
+  return pick_zipped<kHalf>(evens, odds,
+                            std::make_index_sequence<sizeof(Items) / sizeof(evens[0])>{});
+}
+
 // As many items as a vector of T holds.
 template <typename T, typename Narrow>
 using NarrowItems = Vector<Narrow, kVectorBytes / sizeof(T) * sizeof(Narrow)>;
