@@ -1,7 +1,7 @@
 """Share of copy speed for reductions: lengths from 2 to 10^8, several axes, and every op."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 
 import mlx.core as mx
 
@@ -14,15 +14,20 @@ LENGTHS = [2, 3, 5, 8, 17, 32, 33, 64, 100, 257, 1000, 4099, 10**4, 10**5, 10**6
 BUDGET_SECONDS = 0.04
 
 
+@cache
+def copy_per_byte(items: int) -> float:
+    return copy_seconds(4 * items) / (4 * items)
+
+
 def main() -> None:
     memory = sample((max(LENGTHS),))
-    copy_per_byte = copy_seconds(4 * SIZE) / (4 * SIZE)
 
     def share(op: Callable[..., mx.array], view: mx.array, axis: object) -> str:
         mx.eval(view)
         build = partial(op, view, axis, order="C")
         moved = view.nbytes + build().nbytes
-        return f"{moved * copy_per_byte / seconds(build, BUDGET_SECONDS):9.2f}"
+        copy = moved * copy_per_byte(max(SIZE, view.size))  # a smaller copy might fit in a cache
+        return f"{copy / seconds(build, BUDGET_SECONDS):9.2f}"
 
     print(f"{machine.header()}\n\n{'sum, length':>12}{'rows':>9}{'columns':>9}")
     for length in LENGTHS:
