@@ -118,3 +118,18 @@ def test_interleaved_loads_and_stores(count, dtype):
         return stack([x[:, i - 1] + x[:, i] for i in range(count)], -1)
 
     check(lambda x: rotate(x, mx.stack), [mx.array(values)], rotate(values, np.stack))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "inner"), [(mx.bfloat16, 64), (mx.float16, 100), (mx.float32, 32), (mx.float32, 48)]
+)
+@pytest.mark.parametrize("axes", [(3,), (1, 3)])
+def test_dense_rows_of_a_few_vectors_are_folded_in_place(dtype, inner, axes):
+    shape = (2 * OPERAND_BYTES // (dtype.size * 64 * 64 * inner) + 1, 64, 64, inner)
+    values = np.random.default_rng(inner).integers(-1, 2, shape, np.int8)
+    x = ms.astype(mx.array(values), dtype)
+    mx.eval(x)
+    got = ms.sum(x, axes)
+    (kernel,) = ms.explain(got).kernels
+    assert "lanes along rows" in kernel.detail
+    assert mx.array_equal(got, mx.array(values.sum(axes, np.float32)).astype(dtype))

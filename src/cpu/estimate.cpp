@@ -20,6 +20,11 @@ constexpr double kMinChunkCycles = 1.5;
 // Of joining lanes to totals: for each line when they run along rows, and else for each chunk.
 constexpr double kLineJoinCycles = 20;
 constexpr double kChunkJoinCycles = 6;
+// For each byte of a reduction's staged tile. None of a tile of the first size leaves L1 between
+// its copy and its fold, and all of one of the second does.
+constexpr double kSpilledByteCycles = 0.04;
+constexpr double kNoSpillBytes = 32 << 10;
+constexpr double kFullSpillBytes = 128 << 10;
 
 double cycles_of(const std::vector<Transfer>& transfers) {
   double cycles = 0;
@@ -70,6 +75,11 @@ double cycles_of(const Sweep& sweep, const TileShape& shape, double join_lines =
   return walk.blocks * block;
 }
 
+double spill_cycles(double bytes) {
+  const double share = (bytes - kNoSpillBytes) / (kFullSpillBytes - kNoSpillBytes);
+  return kSpilledByteCycles * bytes * std::clamp(share, 0.0, 1.0);
+}
+
 }  // namespace
 
 Estimate estimate(const Loop& loop, const Plan& plan) {
@@ -82,11 +92,12 @@ Estimate estimate(const Loop& loop, const Plan& plan) {
     if (axis >= loop.kept_rank)
       tiles_per_row *= static_cast<double>(ceil_div(loop.extents[axis], tiling.tile[axis]));
   }
+  const auto cached = static_cast<double>(cached_bytes(tiling.tile, accesses));
   // The more of L2 a tile takes, the more of it is evicted between its prefetch and its use.
-  const double crowding = static_cast<double>(cached_bytes(tiling.tile, accesses)) /
-                          static_cast<double>(Caches{}.core_bytes);
-  double for_tile = kTileCycles + kMemoryByteCycles * traffic_bytes(tiling.tile, accesses) *
-                                      (1 + kCrowdingWeight * crowding);
+  const double crowding = cached / static_cast<double>(Caches{}.core_bytes);
+  const double memory =
+      kMemoryByteCycles * traffic_bytes(tiling.tile, accesses) * (1 + kCrowdingWeight * crowding);
+  double for_tile = kTileCycles;
   double for_rows = cycles_of(plan.row_loads) + cycles_of(plan.row_stores);
   Estimate result{};
   for (const Pass& pass : plan.passes) {
@@ -104,6 +115,14 @@ Estimate estimate(const Loop& loop, const Plan& plan) {
   for (const Access& access : accesses)
     result.floor +=
         kMemoryByteCycles * item_bytes(access.operand->type) / static_cast<double>(access.reuse);
+  const auto stages = [](const Pass& pass) { return !pass.loads.empty(); };
+  if (!loop.body.reduces()) {
+    for_tile += memory;
+  } else if (std::ranges::any_of(plan.passes, stages)) {
+    for_tile += memory + spill_cycles(cached);
+  } else {
+    for_tile = std::max(for_tile, memory);  // a fold in place computes while it waits
+  }
   result.expected = (for_tile + for_rows / tiles_per_row) / items;
   return result;
 }
