@@ -11,7 +11,7 @@ from . import _product
 from . import _reductions as reductions
 from ._accumulate import HALF_TYPES, check_broadcasts
 from ._call import Operand, Stream, call, on_stream
-from ._ext import lower_call
+from ._ext import in_shapeless_trace, lower_call
 from ._panels import Panels, Window, multiply, narrowed, paced, slices
 
 __all__ = ["matmul_reduce"]
@@ -169,6 +169,13 @@ def _reduce(op: str, *operands: mx.array) -> mx.array:
     return cast("mx.array", reduce(*operands))
 
 
+def _reduce_whole(op: str, axis: int, *operands: mx.array) -> mx.array:
+    """Holds the product, since panels would keep the shapes of a shapeless trace."""
+    a, b, *bias = (x.astype(mx.float32) for x in operands)
+    rows = sum(bias, a @ b).swapaxes(axis, -1)  # on another axis, mx.logsumexp keeps its shapes
+    return cast("mx.array", getattr(reductions, op)(rows, -1))
+
+
 def _checked_product_shape(a: mx.array, b: mx.array, bias: mx.array | None) -> tuple[int, ...]:
     for name, operand in {"a": a, "b": b, "bias": a if bias is None else bias}.items():
         if not isinstance(operand, mx.array):
@@ -230,14 +237,17 @@ def matmul_reduce(
     check_broadcasts("matmul_reduce", "initial", initial, "result", kept)
 
     with on_stream(stream):
-        operands = [x[(None,) * (rank - x.ndim)] for x in (a, b, bias) if x is not None]
-        if axis % rank == rank - 2:
-            operands = _product.transposed(*operands)
-        if 0 in shape:
+        operands = [x for x in (a, b, bias) if x is not None]
+        if in_shapeless_trace() and (shape[axis] > 0 or op == "sum"):
+            result = _reduce_whole(op, axis, *operands)
+        elif 0 in shape:
             result = mx.full(
                 kept, _IDENTITIES.get(op, 0), mx.uint32 if op in _EXTREMA else mx.float32
             )
         else:
+            operands = [x[(None,) * (rank - x.ndim)] for x in operands]
+            if axis % rank == rank - 2:
+                operands = _product.transposed(*operands)
             result = _reduce(op, *operands).squeeze(-1)
         if op in _EXTREMA:
             return result

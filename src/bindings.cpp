@@ -167,6 +167,7 @@ void bind_lowering(nb::module_& m) {
     return ids;
   });
   m.def("clock", &lowering_clock);
+  m.def("in_shapeless_trace", &in_shapeless_trace);
   m.def("multiply_high", &multiply_high);
   m.def("product_node", &product_node);
   m.def("explain", [](const ArrayList& arrays) {

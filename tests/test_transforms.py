@@ -203,6 +203,29 @@ def test_a_shapeless_trace_serves_new_shapes():
         assert is_row_major(got[1])
 
 
+@pytest.mark.parametrize("op", ["sum", "max", "min", "argmax", "argmin", "logsumexp"])
+@pytest.mark.parametrize("axis", [-1, -2])
+@pytest.mark.parametrize("bias_axis", [0, 1])
+def test_a_shapeless_matmul_reduce_serves_new_shapes(op, axis, bias_axis):
+    def f(a, b, bias):
+        return ms.matmul_reduce(a, b, op, axis, bias=bias, initial=None if "arg" in op else 1)
+
+    compiled = mx.compile(f, shapeless=True)
+    for rows, inner, columns in [(5, 4, 6), (9, 3, 70)]:
+        shapes = [(2, rows, inner), (inner, columns), [(rows, 1), (columns,)][bias_axis]]
+        operands = [mx.round(3 * random(shape)) for shape in shapes]  # exact in TF32
+        assert_close(compiled(*operands), f(*operands), 1e-5)
+
+
+@pytest.mark.parametrize("mode", ["wrap", "clip"])
+def test_a_shapeless_ravel_serves_new_shapes(mode):
+    compiled = mx.compile(lambda *at: ms.ravel_multi_index(at, (3, 5), mode), shapeless=True)
+    for count in [4, 19]:
+        at = np.arange(count) - 2, 7 - np.arange(count)
+        wanted = np.ravel_multi_index(at, (3, 5), mode)
+        assert compiled(*map(mx.array, at)).tolist() == wanted.tolist()
+
+
 def test_a_shapeless_function_may_capture_a_lazy_result():
     captured = ms.negative(random((4, 3)).T)
     compiled = mx.compile(lambda x: x + captured, shapeless=True)

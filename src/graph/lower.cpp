@@ -56,12 +56,8 @@ thread_local History history;
 thread_local Walk reused_walk;  // allocation would be most of the cost of lowering one op
 thread_local Glance reused_glance;
 
-// A node lowered in a shapeless trace would keep that trace's shapes. MLX does not export its
-// tracing state, but only there does it broadcast arrays of equal shape.
-bool may_lower() {
-  static const auto* probe = new std::vector<mx::array>(2, mx::array({}, mx::float32, nullptr, {}));
-  return lowering_enabled() && mx::broadcast_arrays(*probe)[0].id() == probe->front().id();
-}
+// A node lowered in a shapeless trace would keep that trace's shapes.
+bool may_lower() { return lowering_enabled() && !in_shapeless_trace(); }
 
 mx::array row_major_copy(const mx::array& array) {
   const bool has_stream = is_pending(array) && is_own_stream(array.primitive().stream());
@@ -91,6 +87,12 @@ std::vector<mx::array> finish(Arrays roots, Walk* walk, const CostRule& cost, bo
 }
 
 }  // namespace
+
+// MLX does not export its tracing state, but only there does it broadcast arrays of equal shape.
+bool in_shapeless_trace() {
+  static const auto* probe = new std::vector<mx::array>(2, mx::array({}, mx::float32, nullptr, {}));
+  return mx::broadcast_arrays(*probe)[0].id() != probe->front().id();
+}
 
 std::vector<mx::array> lower_call(Arrays roots, bool row_major) {
   if (!may_lower()) return finish(roots, nullptr, kAnySize, row_major);
