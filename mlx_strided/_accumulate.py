@@ -9,7 +9,9 @@ from typing import Any, TypeAlias
 
 import mlx.core as mx
 
-from ._call import Axes, Operand, Stream
+from . import _shapeless
+from ._call import Axes, Operand, Stream, on_stream
+from ._ext import in_shapeless_trace
 
 Op: TypeAlias = Callable[..., mx.array]
 
@@ -73,7 +75,10 @@ def extremum_from(reduce: Op, join: Op) -> Op:
         # Unlike `reduce`, a sum accepts an empty axis. It lends its shape to `initial`.
         extremum = (mx.sum if empty else reduce)(a, axis, keepdims, stream=stream)
         check_broadcasts(reduce.__name__, "initial", initial, "result", extremum.shape)
-        if empty:
+        if empty and in_shapeless_trace():
+            with on_stream(stream):
+                extremum = _shapeless.extremum(a, axis, keepdims, is_maximum=reduce is mx.max)
+        elif empty:
             return mx.where(True, initial, extremum.astype(a.dtype, stream=stream), stream=stream)
         return join(extremum, initial, stream=stream)
 

@@ -13,6 +13,7 @@ from ._accumulate import HALF_TYPES, check_broadcasts
 from ._call import Operand, Stream, call, on_stream
 from ._ext import in_shapeless_trace, lower_call
 from ._panels import Panels, Window, multiply, narrowed, paced, slices
+from ._shapeless import beside, shifted_logsumexp
 
 __all__ = ["matmul_reduce"]
 
@@ -172,8 +173,12 @@ def _reduce(op: str, *operands: mx.array) -> mx.array:
 def _reduce_whole(op: str, axis: int, *operands: mx.array) -> mx.array:
     """Holds the product, since panels would keep the shapes of a shapeless trace."""
     a, b, *bias = (x.astype(mx.float32) for x in operands)
-    rows = sum(bias, a @ b).swapaxes(axis, -1)  # on another axis, mx.logsumexp keeps its shapes
-    return cast("mx.array", getattr(reductions, op)(rows, -1))
+    product = a @ b
+    product = sum((beside(term, product) for term in bias), product)
+    if op == "logsumexp":
+        return call(shifted_logsumexp, "K", product, axis, False)
+    start = {"initial": _IDENTITIES[op]} if op in _IDENTITIES else {}
+    return cast("mx.array", getattr(reductions, op)(product, axis, **start))
 
 
 def _checked_product_shape(a: mx.array, b: mx.array, bias: mx.array | None) -> tuple[int, ...]:
@@ -238,7 +243,7 @@ def matmul_reduce(
 
     with on_stream(stream):
         operands = [x for x in (a, b, bias) if x is not None]
-        if in_shapeless_trace() and (shape[axis] > 0 or op == "sum"):
+        if in_shapeless_trace():
             result = _reduce_whole(op, axis, *operands)
         elif 0 in shape:
             result = mx.full(

@@ -18,6 +18,7 @@
 #include "graph/primitive.h"
 #include "graph/product.h"
 #include "graph/settings.h"
+#include "graph/shapeless.h"
 #include "mlx/version.h"
 
 namespace nb = nanobind;
@@ -168,6 +169,7 @@ void bind_lowering(nb::module_& m) {
   });
   m.def("clock", &lowering_clock);
   m.def("in_shapeless_trace", &in_shapeless_trace);
+  m.def("extremum_like", &extremum_like);
   m.def("multiply_high", &multiply_high);
   m.def("product_node", &product_node);
   m.def("explain", [](const ArrayList& arrays) {

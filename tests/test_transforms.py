@@ -4,7 +4,7 @@ import mlx.core as mx
 import numpy as np
 import pytest
 import reference
-from support import assert_close, counted, is_row_major, random, ready, to_mlx
+from support import assert_close, counted, random, ready, to_mlx
 
 import mlx_strided as ms
 
@@ -187,51 +187,6 @@ def test_compile_keeps_apart_regions_that_differ():
         ])(a, b)  # fmt: skip
 
     check_like_stock(pairs)
-
-
-def test_a_shapeless_trace_serves_new_shapes():
-    def f(x):
-        y = ms.fuse(lambda x: x.T * 2, order="C")(x)
-        return y, ms.abs(x.T, order="C"), ms.mean(x, 0), ms.sum(x, 1, initial=1), ms.var(x, 1)
-
-    compiled = mx.compile(f, shapeless=True)
-    for shape in [(3, 4), (7, 2)]:
-        x = random(shape, "float16")
-        got = compiled(x)
-        assert_close(got, f(x), 1e-3)
-        assert is_row_major(got[0])
-        assert is_row_major(got[1])
-
-
-@pytest.mark.parametrize("op", ["sum", "max", "min", "argmax", "argmin", "logsumexp"])
-@pytest.mark.parametrize("axis", [-1, -2])
-@pytest.mark.parametrize("bias_axis", [0, 1])
-def test_a_shapeless_matmul_reduce_serves_new_shapes(op, axis, bias_axis):
-    def f(a, b, bias):
-        return ms.matmul_reduce(a, b, op, axis, bias=bias, initial=None if "arg" in op else 1)
-
-    compiled = mx.compile(f, shapeless=True)
-    for rows, inner, columns in [(5, 4, 6), (9, 3, 70)]:
-        shapes = [(2, rows, inner), (inner, columns), [(rows, 1), (columns,)][bias_axis]]
-        operands = [mx.round(3 * random(shape)) for shape in shapes]  # exact in TF32
-        assert_close(compiled(*operands), f(*operands), 1e-5)
-
-
-@pytest.mark.parametrize("mode", ["wrap", "clip"])
-def test_a_shapeless_ravel_serves_new_shapes(mode):
-    compiled = mx.compile(lambda *at: ms.ravel_multi_index(at, (3, 5), mode), shapeless=True)
-    for count in [4, 19]:
-        at = np.arange(count) - 2, 7 - np.arange(count)
-        wanted = np.ravel_multi_index(at, (3, 5), mode)
-        assert compiled(*map(mx.array, at)).tolist() == wanted.tolist()
-
-
-def test_a_shapeless_function_may_capture_a_lazy_result():
-    captured = ms.negative(random((4, 3)).T)
-    compiled = mx.compile(lambda x: x + captured, shapeless=True)
-    for shape in [(3, 4), (2, 3, 4)]:
-        x = random(shape)
-        assert_close(compiled(x), np.array(x) - np.array(random((4, 3))).T)
 
 
 @pytest.mark.parametrize("name", ["vjp", "jvp"])

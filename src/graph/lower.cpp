@@ -9,6 +9,7 @@
 #include "graph/nodes.h"
 #include "graph/regions.h"
 #include "graph/settings.h"
+#include "graph/shapeless.h"
 #include "mlx/ops.h"
 
 namespace strided {
@@ -88,14 +89,11 @@ std::vector<mx::array> finish(Arrays roots, Walk* walk, const CostRule& cost, bo
 
 }  // namespace
 
-// MLX does not export its tracing state, but only there does it broadcast arrays of equal shape.
-bool in_shapeless_trace() {
-  static const auto* probe = new std::vector<mx::array>(2, mx::array({}, mx::float32, nullptr, {}));
-  return mx::broadcast_arrays(*probe)[0].id() != probe->front().id();
-}
-
 std::vector<mx::array> lower_call(Arrays roots, bool row_major) {
-  if (!may_lower()) return finish(roots, nullptr, kAnySize, row_major);
+  if (!may_lower()) {
+    if (lowering_enabled()) guard_reductions(roots);
+    return finish(roots, nullptr, kAnySize, row_major);
+  }
   const auto on_siblings = [](const mx::array& array, bool is_root) {
     if (is_root || is_own_stream(array.primitive().stream())) separate_siblings(array, kAnySize);
   };

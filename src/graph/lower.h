@@ -21,7 +21,4 @@ std::vector<mx::array> lower_graph(Arrays roots, Arrays arguments, int64_t since
 // Counts this thread's calls of lower_graph, from 1.
 int64_t lowering_clock();
 
-// Whether `mx.compile(shapeless=True)` is tracing. Nothing is lowered then.
-bool in_shapeless_trace();
-
 }  // namespace strided
