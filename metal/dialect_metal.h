@@ -34,9 +34,14 @@ INLINE threadgroup uchar* at_address(threadgroup uchar* storage, uint address) {
   return storage + address;
 }
 
-// Copies an aligned chunk to threadgroup memory. It has arrived once finish_copies returns.
+// Copies the first `bytes` of an aligned chunk to threadgroup memory, and may fill the rest. They
+// have arrived once finish_copies returns.
 template <int kBytes, bool kReadsAhead>
-INLINE void start_copy(threadgroup uchar* to, const device uchar* from) {
+INLINE void start_copy(threadgroup uchar* to, const device uchar* from, uint bytes) {
+  if (bytes < kBytes) {
+    ROLLED for (uint i = 0; i < bytes; ++i) to[i] = from[i];
+    return;
+  }
   if (kBytes == 4) *(threadgroup uint*)to = *(const device uint*)from;
   if (kBytes == 8) *(threadgroup uint2*)to = *(const device uint2*)from;
   if (kBytes == 16) *(threadgroup uint4*)to = *(const device uint4*)from;

@@ -45,7 +45,7 @@ INLINE Box<kRank> box_of(constant BoxAxis<kColumns>* axes, uint edges) {
 }
 
 // Adds the offsets of place `flat`, whose first axis changes fastest. With kRepeats, the numbering
-// goes round the box again and again, and the round is returned.
+// goes round the box again and again, and the round is returned. Otherwise the last digit is.
 template <bool kRepeats, int kRank, int kColumns>
 INLINE uint add_place(constant BoxAxis<kColumns>* axes, thread const Box<kRank>& box, uint flat,
                       thread Index* at) {
@@ -55,7 +55,7 @@ INLINE uint add_place(constant BoxAxis<kColumns>* axes, thread const Box<kRank>&
                            : flat;
     UNROLL for (int i = 0; i < kColumns; ++i) at[i] += digit * axes[axis].stride[i];
   }
-  return kRepeats ? flat : 0;
+  return flat;
 }
 
 // Tiles are numbered in blocks, so that neighbours on every axis run while the sectors that they
@@ -90,7 +90,8 @@ INLINE Tile first_tile(constant Common& common) {
 // False for the numbers that fill up the last blocks.
 INLINE bool move_to(constant Grid& grid, Index number, thread Tile& tile) {
   Index in_block = take_digit(number, grid.block);
-  ROLLED for (uint k = 0; k < uint(grid.rank); ++k) {
+  UNROLL for (uint k = 0; k < kMaxGridRank; ++k) {
+    if (k == uint(grid.rank)) break;
     constant GridAxis& axis = grid.axes[k];
     const Index digit =
         take_digit(number, axis.blocks) * axis.in_block.value + take_digit(in_block, axis.in_block);

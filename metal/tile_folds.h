@@ -124,7 +124,8 @@ INLINE void run_kernel(thread const Buffers& buffers, constant Arguments& args, 
     const Box<kLineRank> starts = box_of<kLineRank>(args.lines.starts, tile.edges);
     ROLLED for (uint slot = in_group.x; slot < slots; slot += kThreads) {
       Place row = first_place(storage, tile);
-      const uint lane = add_place<!kWholeRows>(args.rows, rows, slot, row.of);
+      const uint lap = add_place<!kWholeRows>(args.rows, rows, slot, row.of);
+      const uint lane = kWholeRows ? 0 : lap;
       Total total = nothing;
       if (!kWholeRows) resume(memory, slots, slot, total);
       ROLLED for (uint line = lane; line < starts.size; line += lanes) {

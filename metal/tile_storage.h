@@ -11,12 +11,20 @@ struct Run {
   Length chunks;  // the most that it takes
 };
 
+// How threads share the runs along a copy's last axis.
+struct Dealing {
+  Index parts;
+  Index step[kCopyColumns];
+};
+
 struct Copy {
   Index start;       // in threadgroup memory: of the chunk that holds the tile's first item
   Index end;         // in device memory: of the operand
   Index first_edge;  // of the axis on which a store's tiles overlap; else 0
   Index last_edge;
   Run run[2];  // in most tiles, and at the last edge
+  Dealing chunks;
+  Dealing ends;  // of a store's runs, which fill no sector
   BoxAxis<kCopyColumns> runs[kMaxCopyRank];
 };
 
@@ -44,13 +52,30 @@ INLINE void copy_out(device uchar* to, const threadgroup uchar* from) {
   if (kBytes == 16) *(device uint4*)to = *(const threadgroup uint4*)from;
 }
 
-// The offsets of the lowest byte of a run.
+// A thread takes the same place in every parts-th run along the last axis, so it seldom divides.
+struct Cursor {
+  Index at[kCopyColumns];  // of the run's lowest byte
+  uint along;              // the last axis
+};
+
+template <int kRank>
+INLINE uint cursor_count(thread const Box<kRank>& runs, constant Dealing& dealing) {
+  uint count = uint(dealing.parts);
+  UNROLL for (int axis = 0; axis + 1 < kRank; ++axis) count *= runs.length[axis];
+  return count;
+}
+
 template <int I>
-INLINE void find_run(Storage storage, thread const Tile& tile, constant Run& run,
-                     thread const Box<Operand<I>::kCopyRank>& runs, uint number, thread Index* at) {
-  at[kInMemory] = tile.origin[I] - run.lowest;
-  at[kInTile] = start_of<I>(storage, tile) - run.lowest;
-  add_place<false>(storage.copies[Operand<I>::kStage].runs, runs, number, at);
+INLINE Cursor first_run(Storage storage, thread const Tile& tile, constant Run& run,
+                        thread const Box<Operand<I>::kCopyRank>& runs, uint number) {
+  Cursor cursor = {{tile.origin[I] - run.lowest, start_of<I>(storage, tile) - run.lowest}, 0};
+  cursor.along = add_place<false>(storage.copies[Operand<I>::kStage].runs, runs, number, cursor.at);
+  return cursor;
+}
+
+INLINE void next_run(constant Dealing& dealing, thread Cursor& cursor) {
+  UNROLL for (int i = 0; i < kCopyColumns; ++i) cursor.at[i] += dealing.step[i];
+  cursor.along += uint(dealing.parts);
 }
 
 // A chunk brings a run's neighbours along, except past the operand's end, where its buffer may end.
@@ -62,21 +87,22 @@ INLINE void load_tile(thread const Buffers& buffers, Storage storage, thread con
   constant Run& run = copy.run[side(tile.edges, copy.last_edge)];
   const Box<Op::kCopyRank> runs = box_of<Op::kCopyRank>(copy.runs, tile.edges);
   const uint chunks = uint(run.chunks.value);
-  ROLLED for (uint flat = thread_index; flat < runs.size * chunks; flat += kThreads) {
+  const uint cursors = cursor_count(runs, copy.chunks) * chunks;
+  ROLLED for (uint flat = thread_index; flat < cursors; flat += kThreads) {
     uint number = flat;
     const uint into_run =
         take_small_digit(number, chunks, uint(run.chunks.reciprocal)) * Op::kChunk;
-    Index at[kCopyColumns];
-    find_run<I>(storage, tile, run, runs, number, at);
-    const uint skew = Op::kIsRagged ? uint(at[kInMemory]) & (Op::kChunk - 1) : 0;
-    if (Op::kIsRagged && into_run >= skew + uint(run.bytes)) continue;
-    const Index offset = at[kInMemory] - skew + into_run;
-    const device uchar* from = buffers.loads[I] + offset;
-    threadgroup uchar* to = at_address(storage.memory, uint(at[kInTile]) - skew + into_run);
-    if (!Op::kIsRagged || copy.end - offset >= Op::kChunk) {
-      start_copy<Op::kChunk, Op::kReadsAhead != 0>(to, from);
-    } else {
-      ROLLED for (uint i = 0; i < uint(copy.end - offset); ++i) to[i] = from[i];
+    Cursor cursor = first_run<I>(storage, tile, run, runs, number);
+    UNROLL for (int i = 0; i < kCopyColumns; ++i) cursor.at[i] += into_run;
+    const int past_end = int(into_run) - int(run.bytes);
+    ROLLED for (; cursor.along < runs.length[Op::kCopyRank - 1]; next_run(copy.chunks, cursor)) {
+      const uint skew = Op::kIsRagged ? uint(cursor.at[kInMemory]) & (Op::kChunk - 1) : 0;
+      if (Op::kIsRagged && past_end >= int(skew)) continue;
+      const Index offset = cursor.at[kInMemory] - skew;
+      const Index bytes = Op::kIsRagged ? min(copy.end - offset, Index(Op::kChunk)) : Op::kChunk;
+      start_copy<Op::kChunk, Op::kReadsAhead != 0>(
+          at_address(storage.memory, uint(cursor.at[kInTile]) - skew), buffers.loads[I] + offset,
+          uint(bytes));
     }
   }
 }
@@ -84,10 +110,10 @@ INLINE void load_tile(thread const Buffers& buffers, Storage storage, thread con
 INLINE uint to_next_sector(Index offset) { return (0u - uint(offset)) & (kSectorBytes - 1); }
 
 template <int I, int kBytes>
-INLINE void store_from_run(thread const Buffers& buffers, Storage storage, thread const Index* at,
-                           uint into_run) {
-  copy_out<kBytes>(buffers.stores[I - kLoads] + Index(at[kInMemory] + into_run),
-                   at_address(storage.memory, uint(at[kInTile]) + into_run));
+INLINE void store_from_run(thread const Buffers& buffers, Storage storage,
+                           thread const Cursor& cursor, uint into_run) {
+  copy_out<kBytes>(buffers.stores[I - kLoads] + Index(cursor.at[kInMemory] + into_run),
+                   at_address(storage.memory, uint(cursor.at[kInTile]) + into_run));
 }
 
 // A write to part of a sector costs more than a whole one. So where tiles overlap, each writes up
@@ -99,32 +125,39 @@ INLINE void store_tile(thread const Buffers& buffers, Storage storage, thread co
   constant Copy& copy = storage.copies[Op::kStage];
   constant Run& run = copy.run[side(tile.edges, copy.last_edge)];
   const Box<Op::kCopyRank> runs = box_of<Op::kCopyRank>(copy.runs, tile.edges);
+  const uint length = runs.length[Op::kCopyRank - 1];
   const uint chunks = uint(run.chunks.value);
   const uint bytes = uint(run.bytes);
   const bool has_head = copy.first_edge == 0 || side(tile.edges, copy.first_edge) != 0;
   const bool has_tail = copy.first_edge == 0 || side(tile.edges, copy.last_edge) != 0;
-  Index at[kCopyColumns];
-  ROLLED for (uint flat = thread_index; flat < runs.size * chunks; flat += kThreads) {
+  const uint cursors = cursor_count(runs, copy.chunks) * chunks;
+  ROLLED for (uint flat = thread_index; flat < cursors; flat += kThreads) {
     uint number = flat;
     const uint past_head =
         take_small_digit(number, chunks, uint(run.chunks.reciprocal)) * Op::kChunk;
-    find_run<I>(storage, tile, run, runs, number, at);
-    const uint head = Op::kIsRagged ? to_next_sector(at[kInMemory]) : 0;
-    const uint sector = head + (past_head & ~uint(kSectorBytes - 1));
-    if (!Op::kIsRagged || sector + (has_tail ? kSectorBytes - 1 : 0) < bytes) {
-      store_from_run<I, Op::kChunk>(buffers, storage, at, head + past_head);
+    const uint sector = (past_head & ~uint(kSectorBytes - 1)) + (has_tail ? kSectorBytes - 1 : 0);
+    Cursor cursor = first_run<I>(storage, tile, run, runs, number);
+    ROLLED for (; cursor.along < length; next_run(copy.chunks, cursor)) {
+      const uint head = Op::kIsRagged ? to_next_sector(cursor.at[kInMemory]) : 0;
+      if (!Op::kIsRagged || head + sector < bytes)
+        store_from_run<I, Op::kChunk>(buffers, storage, cursor, head + past_head);
     }
   }
 
   enum { kItems = kSectorBytes / Op::kBytes };
   if (!Op::kIsRagged || !(has_head || has_tail)) return;
-  ROLLED for (uint flat = thread_index; flat < runs.size * kItems; flat += kThreads) {
-    find_run<I>(storage, tile, run, runs, flat / kItems, at);
-    const uint head = min(to_next_sector(at[kInMemory]), bytes);
+  const uint end_cursors = cursor_count(runs, copy.ends) * kItems;
+  ROLLED for (uint flat = thread_index; flat < end_cursors; flat += kThreads) {
     const uint in_head = flat % kItems * Op::kBytes;
-    const uint in_tail = bytes - (bytes - head) % kSectorBytes + in_head;
-    if (has_head && in_head < head) store_from_run<I, Op::kBytes>(buffers, storage, at, in_head);
-    if (has_tail && in_tail < bytes) store_from_run<I, Op::kBytes>(buffers, storage, at, in_tail);
+    Cursor cursor = first_run<I>(storage, tile, run, runs, flat / kItems);
+    ROLLED for (; cursor.along < length; next_run(copy.ends, cursor)) {
+      const uint head = min(to_next_sector(cursor.at[kInMemory]), bytes);
+      const uint in_tail = bytes - (bytes - head) % kSectorBytes + in_head;
+      if (has_head && in_head < head)
+        store_from_run<I, Op::kBytes>(buffers, storage, cursor, in_head);
+      if (has_tail && in_tail < bytes)
+        store_from_run<I, Op::kBytes>(buffers, storage, cursor, in_tail);
+    }
   }
 }
 

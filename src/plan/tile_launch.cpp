@@ -90,12 +90,21 @@ class Writer {
       both({staging.runs.lowest_bytes[last], staging.runs.bytes[last]});
       length(staging.chunks[last]);
     }
+    const auto strides = [&](int axis, int64_t scale) {
+      both(axis < 0
+               ? Lengths{}
+               : Lengths{operand.strides_bytes[axis] * scale, staging.strides_bytes[axis] * scale});
+    };
     Order axes = staging.outer;
+    axes.insert(axes.begin(), box_rank(axes.size()) - axes.size(), -1);
+    for (const int64_t parts : staging.parts) {
+      push(launch_, parts);
+      strides(axes.back(), parts);
+    }
     axes.resize(room, -1);
     for (const int axis : axes) {
       box_axis(axis, lengths(axis));
-      both(axis < 0 ? Lengths{}
-                    : Lengths{operand.strides_bytes[axis], staging.strides_bytes[axis]});
+      strides(axis, 1);
     }
   }
 

@@ -9,13 +9,15 @@
 namespace strided {
 namespace {
 
-// Costs, where a step in a batch takes 4 (benchmarks/sweep.py, H100).
+// Costs, where a step in a batch takes 4 (benchmarks/sweep.py, H100; none is measured on Metal).
 constexpr int64_t kStepCost = 4;
 constexpr int64_t kSingleStepCost = 7;
 constexpr int64_t kLineCost = 24;
 constexpr int64_t kBankConflictCost = 2;
 constexpr int64_t kSectorCost = 1;
 constexpr int64_t kCacheLineCost = 4;
+constexpr int64_t kFirstRunCost = 30;
+constexpr int64_t kNextRunCost = 15;
 constexpr int64_t kCacheLineBytes = 128;
 
 int64_t line_cost(int64_t steps, int batch, int64_t stall = 0) {
@@ -59,7 +61,34 @@ int64_t stall_cost(const Lines& lines, const Dims& tile, const std::vector<Colum
   return cost;
 }
 
+// Idle threads leave their turns to other threadgroups, but hold this one's memory.
+int64_t turns_for(int64_t lines, int threads) {
+  return ceil_div(lines, kSimdWidth) * kSimdWidth + ceil_div(lines, threads) * threads;
+}
+
+// The cheapest number of threads to share an axis of runs, beside `others` places.
+int64_t parts_for(int64_t length, int64_t others, int threads) {
+  std::pair best{std::numeric_limits<int64_t>::max(), length};
+  for (int64_t steps = 1; steps <= length; ++steps) {
+    const int64_t parts = ceil_div(length, steps);
+    const int64_t cost =
+        turns_for(others * parts, threads) * (kFirstRunCost + steps * kNextRunCost);
+    best = std::min(best, {cost, parts});
+    if (others * parts <= threads) break;
+  }
+  return best.second;
+}
+
 }  // namespace
+
+std::array<int64_t, 2> deal_runs(const Staging& staging, const Dims& tile, int threads) {
+  if (staging.outer.empty()) return {1, 1};
+  const int last = staging.outer.back();
+  int64_t others = 1;
+  for (const int axis : staging.outer) others *= axis == last ? 1 : tile[axis];
+  return {parts_for(tile[last], others * staging.chunks[0], threads),
+          parts_for(tile[last], others * staging.end_items, threads)};
+}
 
 Lines map_lines(const Dims& tile, const Order& all_axes, const std::vector<Column>& columns,
                 int batch, int threads) {
@@ -67,10 +96,8 @@ Lines map_lines(const Dims& tile, const Order& all_axes, const std::vector<Colum
   const int64_t items = volume(tile, 0, static_cast<int>(tile.size()));
   const auto cost_of = [&](const Lines& lines, int64_t stall) {
     const int64_t count = items / tile[lines.axis] * lines.parts;
-    // Idle threads leave their turns to other threadgroups, but hold this one's memory.
-    const int64_t turns =
-        ceil_div(count, kSimdWidth) * kSimdWidth + ceil_div(count, threads) * threads;
-    return turns * line_cost(ceil_div(tile[lines.axis], lines.parts), batch, stall);
+    return turns_for(count, threads) *
+           line_cost(ceil_div(tile[lines.axis], lines.parts), batch, stall);
   };
   std::vector<std::pair<int64_t, Lines>> choices;
   for (const int axis : order) {

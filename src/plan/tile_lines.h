@@ -1,10 +1,11 @@
 // How a tile's elements are dealt out to threads; see Lines in metal/tile_boxes.h.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <vector>
 
-#include "plan/tile_shape.h"
+#include "plan/tile_storage.h"
 
 namespace strided {
 
@@ -27,5 +28,8 @@ Lines map_lines(const Dims& tile, const Order& order, const std::vector<Column>&
 
 // `order` has the reduced axes. Rows get the lanes that `threads` leave room for.
 Lines fold_lines(const Dims& tile, const Order& order, int64_t rows, int batch, int threads);
+
+// The parts that the last of `staging.outer` is cut into: for chunks, and for the ends of runs.
+std::array<int64_t, 2> deal_runs(const Staging& staging, const Dims& tile, int threads);
 
 }  // namespace strided

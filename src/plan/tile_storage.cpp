@@ -52,6 +52,7 @@ Staging stage(const Loop& loop, int operand, const Order& order, const Tile& til
   staging.chunk_bytes = static_cast<int>(chunk);
   const int64_t unit = is_load ? chunk : kSectorBytes;
   staging.ragged = alignment < unit || (!is_load && tile.overlap_axis >= 0);
+  if (!is_load && staging.ragged) staging.end_items = kSectorBytes / item_bytes(own.type);
   // The most that a load's run starts after its first chunk does.
   const int64_t skew = is_load ? std::max<int64_t>(chunk - runs.start_alignment, 0) : 0;
 

@@ -32,6 +32,8 @@ struct Staging {
   bool ragged = false;                  // runs may end inside a chunk or, if stored, a sector
   std::array<int64_t, 2> chunks{1, 1};  // the most that a run takes
   Order outer;                          // the axes between runs
+  int64_t end_items = 0;                // that a store's run may have in a part of a sector
+  std::array<int64_t, 2> parts{1, 1};   // of the last of those axes: for chunks, and for ends
   Dims strides_bytes;                   // in threadgroup memory, for each axis of the loop
   int64_t lead_bytes = 0;               // before the chunk that holds the tile's first item
   int64_t bytes = 0;                    // in all

@@ -11,8 +11,8 @@ namespace strided {
 namespace {
 
 // All from benchmarks/sweep.py on an H100; none is measured on Metal.
-constexpr int64_t kTileBytes = 16384;     // of the widest staged operand
-constexpr int64_t kBlockBytes = 8 << 20;  // of all operands: a part of the cache
+constexpr int64_t kTileBytes = 16384;      // of the widest staged operand
+constexpr int64_t kBlockBytes = 16 << 20;  // of all operands: a part of the cache
 // Costs beyond the bytes that are moved, in bytes of a dense copy. A ragged run starts or ends
 // inside a sector.
 constexpr double kAlignedLoadCost = 12;  // of a run, as are the next three
@@ -23,8 +23,6 @@ constexpr double kTileCost = 1000;
 constexpr double kRowCost = 6;              // of each row that a tile folds into
 constexpr double kOverlapCost = 0.5;        // of each byte that is loaded twice
 constexpr int64_t kMinStepsForOverlap = 3;  // for each item of it
-constexpr int kStoreNeighbourBias = 8;
-constexpr int kMaxUnblockedAxes = 2;
 // Steps in one batch, a costly one counting 16. It bounds the code's size.
 constexpr int64_t kMaxBatchWork = 256;
 constexpr int64_t kMaxBatch = 4;
@@ -125,6 +123,8 @@ class Tiler {
     for (const Staging& staging : tiling_.stagings)
       tiling_.columns[staging.operand] = {staging.strides_bytes, true};
     choose_lines();
+    for (Staging& staging : tiling_.stagings)
+      staging.parts = deal_runs(staging, tiling_.tile.lengths[0], threads_);
     return std::move(tiling_);
   }
 
@@ -223,8 +223,8 @@ class Tiler {
   }
 
   // Neighbouring tiles share sectors and pages, so they should run at about the same time. First
-  // come the axes on which runs end, those with few tiles before those with many. If there are more
-  // than two such, tiles run in blocks, along the kept axes.
+  // come the axes on which runs end, those with few tiles before those with many. If there are
+  // several such, tiles run in blocks, along the kept axes.
   void order_grid() {
     const Tile& tile = tiling_.tile;
     constexpr int64_t kLast = std::numeric_limits<int64_t>::max();
@@ -236,13 +236,12 @@ class Tiler {
       const auto end =
           std::ranges::find_if(orders_[i], [&](int axis) { return tile.counts[axis] > 1; });
       if (end == orders_[i].end()) continue;
-      const int bias = i < store_ ? kStoreNeighbourBias : 1;
-      priority[*end] = std::min(priority[*end], tile.counts[*end] * bias);
+      priority[*end] = tile.counts[*end];
     }
     tiling_.grid_order = final_order(loop_);
     std::ranges::stable_sort(tiling_.grid_order, {}, [&](int axis) { return priority[axis]; });
     tiling_.block = tile.steps;
-    if (loop_.rank() - std::ranges::count(priority, kLast) <= kMaxUnblockedAxes) return;
+    if (loop_.rank() - std::ranges::count(priority, kLast) <= 1) return;
     const int64_t reduced = volume(tile.steps, loop_.kept_rank, loop_.rank());
     Tile blocks;
     tiling_.block = grow_box(

@@ -42,7 +42,7 @@ struct Axes {
           repeats || k + 1 < used ? take_small_digit(flat, length(k, edges)) : flat;
       for (size_t i = 0; i < columns; ++i) at[i] += digit * axis(k)[kLengthWords + i];
     }
-    return repeats ? flat : 0;
+    return flat;
   }
 
   size_t columns;
@@ -83,10 +83,13 @@ struct Copy {
         first_edge(m.take()),
         last_edge(m.take()),
         runs{m.take(4), m.take(4)},
+        chunks(m.take(1 + kCopyColumns)),
+        ends(m.take(1 + kCopyColumns)),
         axes(m, m.size("kMaxCopyRank"), kCopyColumns) {}
 
   Index start, end, first_edge, last_edge;
   std::array<Row, 2> runs;  // lowest, bytes, and the chunks with their reciprocal
+  Row chunks, ends;         // how each is dealt: the parts, and the steps
   Axes axes;
 };
 
@@ -163,14 +166,18 @@ class Storage {
           head + past_head / kSector * kSector + (has_tail ? kSector - 1 : 0) < run_bytes) {
         store(run, head + past_head, access.chunk_bytes);
       }
-      if (!access.ragged || past_head > 0) return;
-      const uint32_t in_head = std::min(head, run_bytes);
-      for (uint32_t byte = 0; has_head && byte < in_head; byte += size_of(i))
-        store(run, byte, size_of(i));
-      for (uint32_t byte = run_bytes - (run_bytes - in_head) % kSector;
-           has_tail && byte < run_bytes; byte += size_of(i))
-        store(run, byte, size_of(i));
     });
+    const uint32_t run_bytes = copy.runs[side(tile.edges, copy.last_edge)][1];
+    for (uint32_t number = 0; access.ragged && number < cursors(i, tile, copy.ends); ++number) {
+      follow_cursor(i, tile, copy.ends, number, [&](const Offsets& run) {
+        const uint32_t head = std::min<uint32_t>(-run[kInMemory] % kSector, run_bytes);
+        for (uint32_t byte = 0; has_head && byte < head; byte += size_of(i))
+          store(run, byte, size_of(i));
+        for (uint32_t byte = run_bytes - (run_bytes - head) % kSector; has_tail && byte < run_bytes;
+             byte += size_of(i))
+          store(run, byte, size_of(i));
+      });
+    }
     computed.clear();
   }
 
@@ -191,19 +198,35 @@ class Storage {
     }
   }
 
+  [[nodiscard]] uint32_t cursors(int i, const Tile& tile, Row dealing) const {
+    const Access& access = m.launch.access[i];
+    return copies[access.stage].axes.size(tile.edges, access.copy_rank - 1) * dealing[0];
+  }
+
+  template <typename Move>
+  void follow_cursor(int i, const Tile& tile, Row dealing, uint32_t number, Move move) {
+    const Access& access = m.launch.access[i];
+    const Copy& copy = copies[access.stage];
+    const Index lowest = copy.runs[side(tile.edges, copy.last_edge)][0];
+    Offsets place{tile.origin[i] - lowest, first_place(tile)[i] - lowest};
+    uint32_t along = copy.axes.add_place(tile.edges, access.copy_rank, false, number, place);
+    for (; along < copy.axes.length(access.copy_rank - 1, tile.edges)[0]; along += dealing[0]) {
+      move(place);
+      for (int column = 0; column < kCopyColumns; ++column) place[column] += dealing[1 + column];
+    }
+  }
+
   template <typename Move>
   void each_chunk(int i, const Tile& tile, Move move) {
     const Access& access = m.launch.access[i];
     if (access.stage < 0) return;
     const Copy& copy = copies[access.stage];
     const Row run = copy.runs[side(tile.edges, copy.last_edge)];
-    const Offsets origin{tile.origin[i] - run[0], first_place(tile)[i] - run[0]};
-    for (uint32_t flat = 0; flat < copy.axes.size(tile.edges, access.copy_rank) * run[2]; ++flat) {
+    for (uint32_t flat = 0; flat < cursors(i, tile, copy.chunks) * run[2]; ++flat) {
       uint32_t number = flat;
-      const uint32_t chunk = take_small_digit(number, run.subspan(2));
-      Offsets place = origin;
-      copy.axes.add_place(tile.edges, access.copy_rank, false, number, place);
-      move(place, run[1], chunk * access.chunk_bytes);
+      const uint32_t into_run = take_small_digit(number, run.subspan(2)) * access.chunk_bytes;
+      follow_cursor(i, tile, copy.chunks, number,
+                    [&](const Offsets& place) { move(place, run[1], into_run); });
     }
   }
 
@@ -294,7 +317,8 @@ void replay_folds(Machine& m) {
       for (uint32_t slot = 0; slot < row_count * lanes; ++slot) {
         Offsets row = storage.first_place(tile);
         const uint32_t lane = rows.add_place(kept.edges, rows.rank(), !whole_rows, slot, row);
-        require(lane == slot / row_count, "the slots that are joined belong to one row");
+        require(whole_rows || lane == slot / row_count,
+                "the slots that are joined belong to one row");
         for (uint32_t line = lane; line < storage.lines(tile); line += lanes)
           storage.follow_line(tile, row, line);
       }
