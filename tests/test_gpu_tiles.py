@@ -90,6 +90,22 @@ def test_folds_of_operands_that_disagree(shape, axes, dtype):
     assert_equal(got, (to_numpy(a) + to_numpy(b)).sum(axes))
 
 
+@pytest.mark.parametrize(("order", "written_out"), [((2, 1, 0), False), ((0, 2, 1), True)])
+def test_a_short_row_is_written_out_unless_its_items_share_a_sector(order, written_out):
+    x = permuted((3, 521, 509), order, "float32")
+    got = ms.sum(x, 0, order="C")
+    assert ("written out" in run_tiled(got)) == written_out
+    assert_equal(got, to_numpy(x).sum(0))
+
+
+@pytest.mark.parametrize(("inner", "tiled"), [(2, True), (8, False)])
+def test_folds_whose_order_turns_twice_inside_a_sector(inner, tiled):
+    x = distinct((601, 128, 2, inner), "int32")
+    got = ms.sum(x, (0, 2), order="C")
+    assert ms.explain(got).kernels[0].detail.startswith("tile") == tiled
+    assert_equal(got, to_numpy(x).sum((0, 2), dtype=np.int32))
+
+
 def test_large_misaligned_rows_go_through_tiles():
     x = ready(distinct((1025, 4099), "uint8")[:, 1:-1])
     negated, sums = ms.negative(x), ms.sum(x, 1)

@@ -28,7 +28,19 @@ constexpr int64_t kMinBytesInTwoPassShare = 1000;
 // A shorter row is still in the cache when its second pass starts.
 constexpr int64_t kMinRoundsToShift = 4;
 
-bool stages_cheaply(const Loop& map) {
+// Items of a row that share a sector would each stage all of it.
+bool interleaves_rows(const Loop& loop) {
+  return std::ranges::any_of(loop.loads, [&](const Operand& load) {
+    const auto is_in_sector = [](int64_t stride) {
+      return stride != 0 && std::abs(stride) < kSectorBytes;
+    };
+    return streams(loop, load) && std::any_of(load.strides_bytes.begin() + loop.kept_rank,
+                                              load.strides_bytes.end(), is_in_sector);
+  });
+}
+
+bool stages_cheaply(const Loop& loop, const Loop& map) {
+  if (interleaves_rows(loop) && wants_tile_folds(loop)) return false;
   const bool has_bytes = std::ranges::all_of(
       map.loads, [](const Operand& load) { return item_bytes(load.type) == 1; });
   return std::ssize(map.loads) <= kMaxUnrolledStages * (has_bytes ? 2 : 1);
@@ -58,7 +70,7 @@ class Planner {
     if (!loop.body.reduces()) return add_map(loop);
     if (loop.kept_rank > 0 && loop.reduced_size() <= kMaxUnrolledRow) {
       const std::optional<Loop> map = unroll_rows(loop);
-      if (map && (!wants_tiles(*map) || stages_cheaply(*map))) {
+      if (map && (!wants_tiles(*map) || stages_cheaply(loop, *map))) {
         add_map(*map);
         plan.launches.back().detail += ", each reduced row written out";
         return;

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <bit>
+#include <functional>
 #include <numeric>
 
 #include "plan/gpu_launch.h"
@@ -171,6 +172,24 @@ Shape choose_shape(const Loop& loop, const DeviceLimits& limits) {
   return shape;
 }
 
+// Whether a load's order turns from kept axes to reduced ones and back inside a sector, while a row
+// has more lanes than the items between the turns. The other lanes then use part of a sector each.
+bool scatters_lanes(const Shape& shape, const Operand& load) {
+  const Loop& loop = shape.loop;
+  const std::vector<int> order = axes_by_stride(load);
+  if (!streams(loop, load) || order[0] >= loop.kept_rank) return false;
+  int64_t between = 1;
+  for (const int axis : order) {
+    if (std::abs(load.strides_bytes[axis]) >= kSectorBytes) break;
+    if (axis >= loop.kept_rank) {
+      between *= loop.extents[axis];
+    } else if (between > 1) {
+      return between < int64_t{1} << shape.lane_bits;
+    }
+  }
+  return false;
+}
+
 // The first pass that needs each load; 0 for those that have one item for each row.
 std::vector<int> first_passes(const Loop& loop, const Schedule& when) {
   const Body& body = loop.body;
@@ -203,6 +222,8 @@ bool wants_tile_folds(const Loop& unordered) {
       std::ranges::any_of(loop.loads, moves_part_of_a_word)) {
     return true;
   }
+  if (std::ranges::any_of(loop.loads, std::bind_front(scatters_lanes, std::cref(shape))))
+    return true;
   std::array<std::vector<int>, 2> agreed;  // for loads that start across rows, and along them
   for (int i = 0; i < loop.operand_count(); ++i) {
     const Operand& operand = loop.operand(i);
