@@ -15,8 +15,6 @@ def _listed(axis: Axes, rank: int) -> list[int]:
 
 def beside(x: mx.array, other: mx.array) -> mx.array:
     """`x`, to be broadcast with `other`. MLX's fused kernels would turn an extent of 0 into 1."""
-    if other.size > 0:
-        return x
     return mx.contiguous(mx.broadcast_arrays(mx.contiguous(x), other)[0])
 
 

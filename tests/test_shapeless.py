@@ -112,6 +112,18 @@ def test_a_shapeless_matmul_reduce_may_start_with_short_axes(op, first):
         assert_close(compiled(*operands), f(*operands), 1e-5)
 
 
+@pytest.mark.parametrize("op", ["sum", "max", "logsumexp"])
+@pytest.mark.parametrize("axis", [-1, -2])
+def test_a_bias_does_not_fill_a_product_that_is_empty_in_a_later_call(op, axis):
+    def f(a, b, bias):
+        return ms.matmul_reduce(a, b, op, axis, bias=bias, initial=1)
+
+    compiled = mx.compile(f, shapeless=True)
+    for rows, columns in [(5, 6), (3, 0), (0, 2)]:
+        operands = [mx.round(3 * random(shape)) for shape in [(rows, 4), (4, columns), (rows, 1)]]
+        assert_close(compiled(*operands), f(*operands), 1e-5)
+
+
 def test_a_shapeless_export_saves_reductions(tmp_path):
     path = str(tmp_path / "sums.mlxfn")
     mx.export_function(path, lambda x: ms.sum(x, 0), random((3, 4)), shapeless=True)
