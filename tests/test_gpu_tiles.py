@@ -90,9 +90,18 @@ def test_folds_of_operands_that_disagree(shape, axes, dtype):
     assert_equal(got, (to_numpy(a) + to_numpy(b)).sum(axes))
 
 
-@pytest.mark.parametrize(("order", "written_out"), [((2, 1, 0), False), ((0, 2, 1), True)])
-def test_a_short_row_is_written_out_unless_its_items_share_a_sector(order, written_out):
-    x = permuted((3, 521, 509), order, "float32")
+@pytest.mark.parametrize(
+    ("length", "order", "dtype", "written_out"),
+    [
+        (3, (0, 2, 1), "float32", True),
+        (3, (2, 1, 0), "uint8", True),
+        (3, (2, 1, 0), "float32", False),
+        (2, (2, 1, 0), "int64", False),
+    ],
+    ids=["far apart", "small gaps", "short runs", "wide items"],
+)
+def test_when_a_short_row_is_written_out(length, order, dtype, written_out):
+    x = permuted((length, 521, 509), order, dtype)
     got = ms.sum(x, 0, order="C")
     assert ("written out" in run_tiled(got)) == written_out
     assert_equal(got, to_numpy(x).sum(0))

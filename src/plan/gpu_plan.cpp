@@ -6,6 +6,7 @@
 #include "plan/gpu_launch.h"
 #include "plan/rewrite.h"
 #include "plan/simplify.h"
+#include "plan/tile_storage.h"
 
 namespace strided {
 namespace {
@@ -19,6 +20,10 @@ constexpr int64_t kMaxUnrolledRow = 4;
 // In tiles, each of a row's items is then staged apart. Folding in the tile is quicker past this
 // many, or twice as many bytes (benchmarks/sweep.py, H100).
 constexpr int64_t kMaxUnrolledStages = 4;
+// Where those items share a sector, folding is also quicker for items this wide, and for staged
+// runs this short (benchmarks/sweep.py, H200).
+constexpr int64_t kMinItemBytesToFold = 8;
+constexpr int64_t kMaxRunBytesToFold = 8;
 // When rows are split into shares (`layouts` and benchmarks/reductions.py, H100).
 constexpr int kSplitBelowBusy = 3;  // a third of the reduce kernel's threads saturate memory
 constexpr int kBusyWaves = 4;       // so that the last wave is a small part of the time
@@ -39,8 +44,22 @@ bool interleaves_rows(const Loop& loop) {
   });
 }
 
+bool has_wide_items_or_short_runs(const Loop& map) {
+  Tile whole;
+  whole.set(map.extents, map.extents);
+  for (int i = 0; i < std::ssize(map.loads); ++i) {
+    const Operand& load = map.loads[i];
+    if (!is_bulky(map, load)) continue;
+    if (item_bytes(load.type) >= kMinItemBytesToFold ||
+        find_runs(map, i, axes_by_stride(load), whole).bytes[0] <= kMaxRunBytesToFold)
+      return true;
+  }
+  return false;
+}
+
 bool stages_cheaply(const Loop& loop, const Loop& map) {
-  if (interleaves_rows(loop) && wants_tile_folds(loop)) return false;
+  if (interleaves_rows(loop) && has_wide_items_or_short_runs(map) && wants_tile_folds(loop))
+    return false;
   const bool has_bytes = std::ranges::all_of(
       map.loads, [](const Operand& load) { return item_bytes(load.type) == 1; });
   return std::ssize(map.loads) <= kMaxUnrolledStages * (has_bytes ? 2 : 1);

@@ -174,6 +174,7 @@ Shape choose_shape(const Loop& loop, const DeviceLimits& limits) {
 
 // Whether a load's order turns from kept axes to reduced ones and back inside a sector, while a row
 // has more lanes than the items between the turns. The other lanes then use part of a sector each.
+// A tile is about twice as quick (benchmarks/sweep.py, H200).
 bool scatters_lanes(const Shape& shape, const Operand& load) {
   const Loop& loop = shape.loop;
   const std::vector<int> order = axes_by_stride(load);
