@@ -316,9 +316,9 @@ void replay_folds(Machine& m) {
       storage.stage(tile, row_count * lanes * slot_bytes);
       for (uint32_t slot = 0; slot < row_count * lanes; ++slot) {
         Offsets row = storage.first_place(tile);
-        const uint32_t lane = rows.add_place(kept.edges, rows.rank(), !whole_rows, slot, row);
-        require(whole_rows || lane == slot / row_count,
-                "the slots that are joined belong to one row");
+        const uint32_t lap = rows.add_place(kept.edges, rows.rank(), !whole_rows, slot, row);
+        const uint32_t lane = whole_rows ? 0 : lap;
+        require(lane == slot / row_count, "the slots that are joined belong to one row");
         for (uint32_t line = lane; line < storage.lines(tile); line += lanes)
           storage.follow_line(tile, row, line);
       }
