@@ -75,6 +75,36 @@ def test_bits_do_not_depend_on_the_layout(name):
         np.testing.assert_array_equal(to_numpy(got), view(dense))
 
 
+def floats_around(centre, count=2**13):
+    bits = np.float32(centre).view(np.int32) + np.arange(-count, count, dtype=np.int32)
+    return bits.view(np.float32)
+
+
+@pytest.mark.parametrize(
+    ("name", "lowest", "highest"),
+    [
+        *((name, -1, 1) for name in ["sin", "cos", "tanh", "erf"]),
+        *((name, -np.pi / 2, np.pi / 2) for name in ["arcsin", "arctan"]),
+        ("arccos", 0, np.pi),
+        ("sigmoid", 0, 1),
+        ("cosh", 1, np.inf),
+        ("expm1", -1, np.inf),
+    ],
+)
+def test_rounding_never_leaves_the_range(name, lowest, highest):
+    peaks = [floats_around(k * np.pi / 2) for k in range(1, 5)]
+    sizes = np.concatenate([*peaks, floats_around(1), np.geomspace(1e-8, 1e10, 2**15)])
+    got = getattr(ms, name)(to_mlx(np.concatenate([sizes, -sizes])))
+    assert run_ours(got)["kernels"] == 1
+    assert np.float32(lowest) <= np.nanmin(to_numpy(got))
+    assert np.nanmax(to_numpy(got)) <= np.float32(highest)
+
+
+def test_sine_and_cosine_reach_their_peaks():
+    assert ms.sin(to_mlx([np.pi / 2, -np.pi / 2])).tolist() == [1, -1]
+    assert ms.cos(to_mlx([0, np.pi, -2 * np.pi])).tolist() == [1, -1, 1]
+
+
 def test_a_multiply_and_an_add_are_not_contracted():
     a = to_mlx([1 + 2.0**-12] * 100)
     rounded_square = to_mlx([1 + 2.0**-11] * 100)

@@ -161,9 +161,10 @@ STRIDED_INLINE Floats minus_half_turns(Floats x, Floats n) {
 }
 
 // sin(r), for r within a quarter turn of 0, negated if the integer in `rounded` is odd.
+// The coefficients are nudged so that, for every float, rounding never takes it past 1.
 STRIDED_INLINE Floats signed_sine(Floats r, Floats rounded) {
   Floats square = r * r;
-  Floats tail = polynomial(square, -0.1666666f, 0.0083330665f, -0.0001980944f, 2.6051405e-6f);
+  Floats tail = polynomial(square, -0.16666657f, 8.333051e-3f, -1.9808905e-4f, 2.603376e-6f);
   return fused(tail * square, r, r) ^ from_bits(bits_of(rounded) << 31);
 }
 
