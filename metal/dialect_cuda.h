@@ -4,6 +4,7 @@
 #pragma nv_diag_suppress 128, 177, 186, 514
 
 #define INLINE __forceinline__
+#define SELDOM static __noinline__
 #define UNROLL _Pragma("unroll")
 #define ROLLED _Pragma("unroll 1")
 
@@ -127,11 +128,26 @@ INLINE void finish_copies() {
 #endif
 }
 
-// Within 1 ULP, for x in [1, 2].
+// Within 1 ULP, unless x or the result is subnormal, which counts as zero.
 INLINE float rough_reciprocal(float x) {
   float reciprocal;
   asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(reciprocal) : "f"(x));
   return reciprocal;
+}
+
+SELDOM float divide_extremes(float a, float b) { return a / b; }
+
+// The same bits as a / b. That takes a slow path for every zero, and inverts a shared divisor again
+// for each item.
+INLINE float divide(float a, float b) {
+  const float rough = rough_reciprocal(b);
+  const float reciprocal = fmaf(rough, fmaf(-b, rough, 1.0f), rough);
+  const float estimate = a * reciprocal;
+  const float quotient = fmaf(reciprocal, fmaf(-b, estimate, a), estimate);
+  // Below this the remainder is not exact. An overflow on the way has made the quotient NaN.
+  constexpr float kLeast = 0x1p-100f;
+  if (fabsf(a) >= kLeast && fabsf(quotient) >= kLeast) return quotient;
+  return a == 0.0f && estimate == 0.0f ? estimate : divide_extremes(a, b);
 }
 
 // From here on, __device__ cannot be used: its expansion holds the word.

@@ -5,6 +5,7 @@
 #pragma clang fp contract(off)
 
 #define INLINE inline __attribute__((always_inline))
+#define SELDOM INLINE
 #define UNROLL _Pragma("clang loop unroll(full)")
 #define ROLLED _Pragma("clang loop unroll(disable)")
 
@@ -48,6 +49,8 @@ INLINE void start_copy(threadgroup uchar* to, const device uchar* from, uint byt
 }
 
 INLINE void finish_copies() {}
+
+INLINE float divide(float a, float b) { return a / b; }
 
 // Within 2.5 ULP, for x in [1, 2].
 INLINE float rough_reciprocal(float x) { return metal::fast::divide(1.0f, x); }

@@ -44,6 +44,33 @@ INLINE f32 polynomial(f32 x, f32 first, f32 second, Higher... higher) {
   return fma(polynomial(x, second, higher...), x, first);
 }
 
+// sin(x - turns * pi), for a difference within a quarter turn of 0, negated if `sign` has its top
+// bit. The coefficients are nudged so that, for every float, rounding never takes it past 1.
+INLINE f32 signed_sine(f32 x, f32 turns, u32 sign) {
+  const f32 r = fma(turns, 3.430249e-15f, fma(turns, 8.742278e-8f, fma(turns, -3.1415927f, x)));
+  const f32 tail = polynomial(r * r, -0.16666657f, 8.333051e-3f, -1.9808905e-4f, 2.603376e-6f);
+  return as_type<f32>(as_type<u32>(fma(tail * (r * r), r, r)) ^ (sign & 0x80000000u));
+}
+
+// Three floats hold only so much of pi.
+INLINE bool is_huge_angle(f32 x) { return fabs(x) >= 131072.0f; }
+SELDOM f32 sine_of_huge(f32 x) { return precise::sin(x); }
+SELDOM f32 cosine_of_huge(f32 x) { return precise::cos(x); }
+
+// Adding 1.5 * 2^23 rounds to an integer, which lands in the low bits.
+INLINE f32 sine(f32 x) {
+  const f32 biased = fma(fabs(x), 0.318309886f, 12582912.0f);
+  const u32 sign = (as_type<u32>(biased) << 31) + as_type<u32>(x);
+  const f32 moderate = signed_sine(fabs(x), biased - 12582912.0f, sign);
+  return is_huge_angle(x) ? sine_of_huge(x) : moderate;
+}
+
+INLINE f32 cosine(f32 x) {
+  const f32 biased = fma(fabs(x), 0.318309886f, 0.5f) + 12582912.0f;
+  const f32 moderate = signed_sine(fabs(x), biased - 12582912.0f - 0.5f, as_type<u32>(biased) << 31);
+  return is_huge_angle(x) ? cosine_of_huge(x) : moderate;
+}
+
 // exp(x) * 2^shift is scale * (1 + excess). The shift keeps the scale a normal float.
 struct Exponential {
   f32 scale;

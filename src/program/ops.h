@@ -43,8 +43,8 @@ enum OpTraits : uint8_t {
   X(Sigmoid,       sigmoid,        1, kFloats | kCostly,              "sigmoid(a)")            \
   X(Erf,           erf,            1, kFloats | kCostly,              "error_function(a)")     \
   X(ErfInv,        erfinv,         1, kFloats | kCostly,              "inverse_error(a)")      \
-  X(Sin,           sin,            1, kFloats | kCostly,              "precise::sin(a)")       \
-  X(Cos,           cos,            1, kFloats | kCostly,              "precise::cos(a)")       \
+  X(Sin,           sin,            1, kFloats | kCostly,              "sine(a)")               \
+  X(Cos,           cos,            1, kFloats | kCostly,              "cosine(a)")             \
   X(Tan,           tan,            1, kFloats | kCostly,              "precise::tan(a)")       \
   X(Sinh,          sinh,           1, kFloats | kCostly,              "precise::sinh(a)")      \
   X(Cosh,          cosh,           1, kFloats | kCostly,              "precise::cosh(a)")      \
@@ -58,7 +58,7 @@ enum OpTraits : uint8_t {
   X(Add,           add,            2, kNumbers,                       "plus(a, b)")            \
   X(Subtract,      subtract,       2, kNumbers,                       "minus(a, b)")           \
   X(Multiply,      multiply,       2, kNumbers,                       "times(a, b)")           \
-  X(Divide,        divide,         2, kFloats | kCostly,              "a / b")                 \
+  X(Divide,        divide,         2, kFloats | kCostly,              "divide(a, b)")          \
   X(FloorDivide,   floor_divide,   2, kNumbers | kCostly | kExact | kDivides, "floor_divide(a, b)") \
   X(Remainder,     remainder,      2, kNumbers | kCostly | kExact | kDivides, "floor_remainder(a, b)") \
   X(Power,         power,          2, kNumbers | kCostly,             "power(a, b)")           \

@@ -32,14 +32,14 @@ def test_a_rejected_kernel_raises_and_mlx_stays_usable():
         x = mx.zeros((3, 4))
         for _ in range(2):
             try:
-                mx.eval(ms.cos(x) + 1)
+                mx.eval(ms.cosh(x) + 1)
             except RuntimeError as error:
                 print(error)
-        print(mx.cos(x).sum().item(), ms.exp(x).sum().item())
+        print(mx.cosh(x).sum().item(), ms.exp(x).sum().item())
     """
-    edit = json.dumps(["precise::cos(", "precise::cosine("])
+    edit = json.dumps(["precise::cosh(", "precise::cosin("])
     output = output_of(source, STRIDED_EMULATOR_EDIT=edit)
-    assert output.count("no member named 'cosine'") == 2
+    assert output.count("no member named 'cosin'") == 2
     assert output.count("MLX_STRIDED_DISABLE") == 2
     assert output.endswith("12.0 12.0")
     disabled = output_of(source, STRIDED_EMULATOR_EDIT=edit, MLX_STRIDED_DISABLE="1")
