@@ -75,6 +75,20 @@ def test_bits_do_not_depend_on_the_layout(name):
         np.testing.assert_array_equal(to_numpy(got), view(dense))
 
 
+@pytest.mark.skipif(FLUSHES_SUBNORMALS, reason="Metal does not promise IEEE division")
+def test_division_is_correctly_rounded():
+    powers = 2.0 ** np.array([-149, -127, -126, -101, -100, -99, -24, 0, 99, 125, 126, 127])
+    edges = np.concatenate([np.outer(powers, [1 - 2**-24, 1, 1 + 2**-23, 1.7]).ravel(), [0, np.inf]])
+    edges = to_mlx(np.concatenate([edges, -edges, [np.nan]]))
+    for a, b in [(samples(0), samples(1)), (edges[:, None], edges), (mx.arange(256.0), to_mlx(255))]:
+        got = ms.divide(a, b)
+        assert run_ours(got)["kernels"] == 1
+        with np.errstate(all="ignore"):
+            want = (to_numpy(a) / to_numpy(b)).astype(np.float32)
+        np.testing.assert_array_equal(to_numpy(got), want)
+        assert np.all((np.signbit(to_numpy(got)) == np.signbit(want)) | np.isnan(want))
+
+
 def floats_around(centre, count=2**13):
     bits = np.float32(centre).view(np.int32) + np.arange(-count, count, dtype=np.int32)
     return bits.view(np.float32)
