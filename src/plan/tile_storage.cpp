@@ -5,6 +5,13 @@
 #include <span>
 
 namespace strided {
+namespace {
+
+// From benchmarks/sweep.py on an H100; not measured on Metal.
+constexpr int64_t kNarrowChunksInRun = 4;
+
+}  // namespace
+
 int64_t Runs::alignment() const {
   const int64_t bits = start_alignment | bytes[0] | bytes[1];
   return bits & -bits;
@@ -37,7 +44,8 @@ Runs find_runs(const Loop& loop, int operand, const Order& order, const Tile& ti
 }
 
 Staging stage(const Loop& loop, int operand, const Order& order, const Tile& tile,
-              bool any_layout) {
+              Chunks chunks) {
+  const bool any_layout = chunks == Chunks::AnyLayout;
   const Operand& own = loop.operand(operand);
   const bool is_load = operand < std::ssize(loop.loads);
   Staging staging{.operand = operand,
@@ -45,10 +53,15 @@ Staging stage(const Loop& loop, int operand, const Order& order, const Tile& til
                   .strides_bytes = Dims(loop.rank())};
   const Runs& runs = staging.runs;
   const int64_t alignment = any_layout ? item_bytes(own.type) : runs.alignment();
-  int64_t chunk = std::max(kWordBytes, item_bytes(own.type));
-  // The widest chunk that a run fills. A narrower one would take less room at its ends, but is
-  // slower (benchmarks/sweep.py, H100).
+  const int64_t narrowest = std::max(kWordBytes, item_bytes(own.type));
+  int64_t chunk = narrowest;
   while (!any_layout && chunk < kMaxAccessBytes && runs.bytes[0] >= 2 * chunk) chunk *= 2;
+  const auto can_narrow = [&] {
+    return is_load && chunk > std::max(narrowest, alignment) &&
+           runs.bytes[0] < kNarrowChunksInRun * chunk;
+  };
+  while (chunks == Chunks::Narrow && can_narrow()) chunk /= 2;
+  staging.has_narrower_chunk = can_narrow();
   staging.chunk_bytes = static_cast<int>(chunk);
   const int64_t unit = is_load ? chunk : kSectorBytes;
   staging.ragged = alignment < unit || (!is_load && tile.overlap_axis >= 0);

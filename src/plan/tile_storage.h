@@ -25,10 +25,17 @@ struct Runs {
 // `order` has the operand's axes by stride.
 Runs find_runs(const Loop& loop, int operand, const Order& order, const Tile& tile);
 
+enum class Chunks : uint8_t {
+  Wide,       // the widest that a run fills
+  Narrow,     // narrower for a load's short, ragged runs, whose ends then take less room
+  AnyLayout,  // the choices that a kernel is built for do not depend on the extents
+};
+
 struct Staging {
   int operand = 0;
   Runs runs;
   int chunk_bytes = kWordBytes;
+  bool has_narrower_chunk = false;  // with Chunks::Narrow
   bool ragged = false;                  // runs may end inside a chunk or, if stored, a sector
   std::array<int64_t, 2> chunks{1, 1};  // the most that a run takes
   Order outer;                          // the axes between runs
@@ -39,7 +46,6 @@ struct Staging {
   int64_t bytes = 0;                    // in all
 };
 
-// With `any_layout`, the choices that a kernel is built for do not depend on the extents.
-Staging stage(const Loop& loop, int operand, const Order& order, const Tile& tile, bool any_layout);
+Staging stage(const Loop& loop, int operand, const Order& order, const Tile& tile, Chunks chunks);
 
 }  // namespace strided

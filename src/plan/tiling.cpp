@@ -12,6 +12,8 @@ namespace {
 
 // All from benchmarks/sweep.py on an H100; none is measured on Metal.
 constexpr int64_t kTileBytes = 16384;      // of the widest staged operand
+// For narrow items and for folds, in a loop that still has enough tiles to fill the device.
+constexpr int64_t kLargeTileBytes = 32768;
 constexpr int64_t kBlockBytes = 16 << 20;  // of all operands: a part of the cache
 // Costs beyond the bytes that are moved, in bytes of a dense copy. A ragged run starts or ends
 // inside a sector.
@@ -22,6 +24,7 @@ constexpr double kRaggedStoreCost = 140;
 constexpr double kTileCost = 1000;
 constexpr double kRowCost = 6;              // of each row that a tile folds into
 constexpr double kOverlapCost = 0.5;        // of each byte that is loaded twice
+constexpr double kNarrowChunksCost = 1.07;   // a factor, since there are more to copy
 constexpr int64_t kMinStepsForOverlap = 3;  // for each item of it
 // Steps in one batch, a costly one counting 16. It bounds the code's size.
 constexpr int64_t kMaxBatchWork = 256;
@@ -35,7 +38,7 @@ constexpr size_t kMaxSeeds = 8;
 constexpr int64_t kSharedFractions = 12;
 
 // The kernels' division is exact for numbers under 2^16.
-static_assert(kTileBytes <= 1 << 15);
+static_assert(kLargeTileBytes <= 1 << 15);
 
 // The largest loads, and then a map's one store, if it is dense. Beside several loads, an aligned
 // store of whole words leaves its room to them.
@@ -88,12 +91,13 @@ int64_t slot_bytes(const Loop& loop) {
 
 class Tiler {
  public:
-  Tiler(const Loop& loop, const DeviceLimits& limits, int64_t shares, size_t max_stages)
+  Tiler(const Loop& loop, const DeviceLimits& limits, int64_t shares, size_t max_stages, Chunks chunks)
       : loop_(loop),
         threads_(limits.max_threads),
         room_bytes_(limits.shared_bytes),
-        store_(static_cast<int>(loop.loads.size())) {
-    tiling_.any_layout = loop.kept_size() * loop.reduced_size() < limits.min_items_for_own_kernel;
+        store_(static_cast<int>(loop.loads.size())),
+        chunks_(chunks) {
+    tiling_.any_layout = chunks == Chunks::AnyLayout;
     staged_ = staged_operands(loop, max_stages, tiling_.any_layout);
     for (int i = 0; i < loop.operand_count(); ++i) {
       const Operand& operand = loop.operand(i);
@@ -102,7 +106,10 @@ class Tiler {
     }
     int widest = 1;
     for (const int i : staged_) widest = std::max(widest, item_bytes(loop.operand(i).type));
-    max_items_ = kTileBytes / widest;
+    const bool is_large =
+        (widest < kWordBytes || loop.body.reduces()) &&
+        loop.kept_size() * loop.reduced_size() * widest >= limits.busy_groups * kLargeTileBytes;
+    max_items_ = (is_large ? kLargeTileBytes : kTileBytes) / widest;
     tiling_.whole_rows = loop.body.reduces() && shares == 1 &&
                          loop.reduced_size() <= kMaxWholeRow &&
                          loop.kept_size() >= limits.min_items_for_own_kernel;
@@ -113,6 +120,7 @@ class Tiler {
     const std::optional<Dims> steps = cheapest_steps();
     if (!steps) return std::nullopt;
     lay_out(*steps);
+    tiling_.cost = cost(tiling_.tile);
     const int64_t quantum = room_bytes_ / kSharedFractions;
     const int64_t least = tiling_.any_layout ? room_bytes_ : room_bytes_ / 2;
     tiling_.shared_bytes =
@@ -216,7 +224,7 @@ class Tiler {
     tiling_.stagings.clear();
     const Tile& tile = tile_for(steps);
     for (const int i : staged_) {
-      tiling_.stagings.push_back(stage(loop_, i, orders_[i], tile, tiling_.any_layout));
+      tiling_.stagings.push_back(stage(loop_, i, orders_[i], tile, chunks_));
       tiling_.shared_bytes += tiling_.stagings.back().bytes;
     }
     return tiling_.shared_bytes <= room_bytes_;
@@ -274,6 +282,7 @@ class Tiler {
   int threads_;
   int64_t room_bytes_;
   int store_;  // the number of the first
+  Chunks chunks_;
   std::vector<int> staged_;
   std::vector<Order> orders_;  // each operand's axes, by stride
   std::vector<double> items_;
@@ -291,7 +300,15 @@ bool can_stage(const Loop& loop, const Operand& load) {
 
 std::optional<Tiling> choose_tiling(const Loop& loop, const DeviceLimits& limits, int64_t shares,
                                     size_t max_stages) {
-  return Tiler(loop, limits, shares, max_stages).choose();
+  const auto choose = [&](Chunks chunks) {
+    return Tiler(loop, limits, shares, max_stages, chunks).choose();
+  };
+  if (loop.kept_size() * loop.reduced_size() < limits.min_items_for_own_kernel)
+    return choose(Chunks::AnyLayout);
+  std::optional<Tiling> wide = choose(Chunks::Wide);
+  if (!wide || std::ranges::none_of(wide->stagings, &Staging::has_narrower_chunk)) return wide;
+  std::optional<Tiling> narrow = choose(Chunks::Narrow);
+  return narrow && narrow->cost * kNarrowChunksCost < wide->cost ? narrow : wide;
 }
 
 }  // namespace strided

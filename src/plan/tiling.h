@@ -18,6 +18,7 @@ struct Tiling {
   std::vector<Staging> stagings;
   std::vector<Column> columns;
   Lines lines;
+  double cost = 0;  // beyond the bytes that are moved, in bytes of a dense copy
   int batch = 1;
   bool whole_rows = false;
   int64_t totals_bytes = 0;  // at the start of threadgroup memory
