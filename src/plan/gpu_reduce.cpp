@@ -21,7 +21,8 @@ constexpr int kBatchesInLane = 4;  // with more, the last threadgroups leave the
 constexpr int kSpreadRows = 4;
 constexpr int kMaxShortBatches = 8;
 constexpr int64_t kMinRunBytes = 64;  // an operand with shorter runs is better staged
-constexpr int64_t kMaxRowForStoreOrder = 32;
+// A store that is smaller than this beside a load may go in any order (benchmarks/sweep.py).
+constexpr int64_t kMaxLoadOverOrderedStore = 32;
 // A loop this small is in the cache. It takes a sector from each row, to have more threadgroups.
 constexpr int64_t kMaxNarrowItems = int64_t{1} << 20;
 
@@ -172,23 +173,34 @@ Shape choose_shape(const Loop& loop, const DeviceLimits& limits) {
   return shape;
 }
 
-// Whether a load's order turns from kept axes to reduced ones and back inside a sector, while a row
-// has more lanes than the items between the turns. The other lanes then use part of a sector each.
-// A tile is about twice as quick (benchmarks/sweep.py, H200).
+// Whether a load's order leaves the reduced axes after a short run, while a row has more lanes than
+// that run feeds. The other lanes then use part of a sector each. A tile is up to four times as
+// quick (benchmarks/sweep.py, H100 and H200).
 bool scatters_lanes(const Shape& shape, const Operand& load) {
   const Loop& loop = shape.loop;
+  if (!streams(loop, load)) return false;
   const std::vector<int> order = axes_by_stride(load);
-  if (!streams(loop, load) || order[0] >= loop.kept_rank) return false;
-  int64_t between = 1;
+  const bool across = order[0] < loop.kept_rank;
+  int64_t reduced = 1;
   for (const int axis : order) {
-    if (std::abs(load.strides_bytes[axis]) >= kSectorBytes) break;
+    if (std::abs(load.strides_bytes[axis]) >= (across ? kSectorBytes : kMinRunBytes)) break;
     if (axis >= loop.kept_rank) {
-      between *= loop.extents[axis];
-    } else if (between > 1) {
-      return between < int64_t{1} << shape.lane_bits;
+      reduced *= loop.extents[axis];
+    } else if (reduced > 1) {
+      return across ? reduced < int64_t{1} << shape.lane_bits
+                    : log2_ceil(ceil_div(reduced, shape.run)) < shape.lane_bits;
     }
   }
   return false;
+}
+
+bool order_matters(const Loop& loop, int operand) {
+  const auto bytes = [&](const Operand& each) { return loop.items(each) * item_bytes(each.type); };
+  if (operand < std::ssize(loop.loads)) return is_bulky(loop, loop.loads[operand]);
+  return std::ranges::all_of(loop.loads, [&](const Operand& load) {
+    return load.buffer == kNoBuffer ||
+           bytes(load) <= kMaxLoadOverOrderedStore * bytes(loop.operand(operand));
+  });
 }
 
 // The first pass that needs each load; 0 for those that have one item for each row.
@@ -228,9 +240,7 @@ bool wants_tile_folds(const Loop& unordered) {
   std::array<std::vector<int>, 2> agreed;  // for loads that start across rows, and along them
   for (int i = 0; i < loop.operand_count(); ++i) {
     const Operand& operand = loop.operand(i);
-    const bool stores = i >= std::ssize(loop.loads);
-    if (!is_bulky(loop, operand) || (stores && loop.reduced_size() > kMaxRowForStoreOrder))
-      continue;
+    if (!order_matters(loop, i)) continue;
     // The axes that make up its first few sectors must be those that the kernel takes first.
     std::vector<int> first;
     std::array<int, 2> next{loop.kept_rank - 1, loop.rank() - 1};
