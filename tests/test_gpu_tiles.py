@@ -1,13 +1,18 @@
 """Loops large enough for a GPU tile kernel of their own, and the scalars that kernels are given."""
 
+import math
+import re
+
 import mlx.core as mx
 import numpy as np
 import pytest
 from support import (
+    MIB,
     ONE_OF_EACH_SIZE,
     assert_equal,
     counted,
     distinct,
+    extra_bytes,
     gpu_only,
     ready,
     run_ours,
@@ -65,6 +70,57 @@ def test_each_operand_in_its_own_order(dtype):
     assert_equal(got, to_numpy(a) - to_numpy(b))
 
 
+def in_own_orders(count, dtype, shape=(47, 43, 45, 49)):
+    orders = [(1, 2, 3, 0), (2, 3, 0, 1), (3, 0, 1, 2)]
+    return [permuted(shape, order, dtype) for order in orders[:count]]
+
+
+@pytest.mark.parametrize(
+    ("count", "dtype", "function", "relays"),
+    [
+        (2, "uint8", lambda a, b: a - b, 1),
+        (3, "uint8", lambda a, b, c: a * b - c, 2),
+        (3, "int16", lambda a, b, c: (a - b) * (c - a), 1),
+        (2, "float32", lambda a, b: a - b, 0),
+    ],
+    ids=["a load", "a product", "a load used twice", "wide items"],
+)
+def test_too_many_orders_are_relayed_through_the_result(count, dtype, function, relays):
+    views = in_own_orders(count, dtype)
+    fused = ms.fuse(function, order="C")
+    got = fused(*views)
+    assert run_tiled(got).count("relayed") == relays
+    assert_equal(got, function(*map(to_numpy, views)))
+    assert extra_bytes(lambda: fused(*views)) < MIB
+
+
+def test_a_donated_input_is_not_overwritten_by_a_relay():
+    a, b = in_own_orders(2, "uint8")
+    fresh = ready(ms.add(distinct(a.shape, "uint8"), 1))
+    want = to_numpy(a) * to_numpy(b) - to_numpy(fresh)
+    got = ms.fuse(lambda a, b, c: a * b - c, order="C")(a, b, fresh)
+    del fresh
+    with counted() as counts:
+        mx.eval(got)
+    assert counts["donations"] == 1
+    assert_equal(got, want)
+
+
+def test_a_part_of_a_result_is_relayed():
+    views = in_own_orders(3, "uint8")
+    got = ms.fuse(lambda a, b, c: mx.pad(a * b - c, 1, constant_values=7), order="C")(*views)
+    assert "relayed" in str(ms.explain(got))
+    a, b, c = map(to_numpy, views)
+    assert_equal(got, np.pad(a * b - c, 1, constant_values=7))
+
+
+def test_a_large_loop_takes_larger_tiles():
+    x = ready(distinct((5_900, 6_000), "uint8"))
+    got = ms.sum(x[:, 1:], 1)
+    assert math.prod(map(int, re.match(r"tile ([\dx]+)", run_tiled(got))[1].split("x"))) > 2**14
+    assert_equal(got, to_numpy(x)[:, 1:].sum(1))
+
+
 def test_overlapping_tiles_in_place():
     x, y = distinct((301, 1021)), ready(distinct((1021, 301)).T)
     want = to_numpy(x) - to_numpy(y)
@@ -113,6 +169,22 @@ def test_folds_whose_order_turns_twice_inside_a_sector(inner, tiled):
     got = ms.sum(x, (0, 2), order="C")
     assert ms.explain(got).kernels[0].detail.startswith("tile") == tiled
     assert_equal(got, to_numpy(x).sum((0, 2), dtype=np.int32))
+
+
+@pytest.mark.parametrize(("inner", "tiled"), [(2, True), (16, False)])
+def test_folds_that_start_with_a_short_reduced_run(inner, tiled):
+    x = distinct((4001, 5, inner), "int32")
+    got = ms.sum(x, (0, 2), order="C")
+    assert ms.explain(got).kernels[0].detail.startswith("tile") == tiled
+    assert_equal(got, to_numpy(x).sum((0, 2), dtype=np.int32))
+
+
+@pytest.mark.parametrize(("length", "tiled"), [(20, True), (40, False)])
+def test_a_transposed_result_counts_beside_short_rows(length, tiled):
+    x = permuted((length, 96, 128), (0, 2, 1), "int32")
+    got = ms.sum(x, 0, order="C")
+    assert ms.explain(got).kernels[0].detail.startswith("tile") == tiled
+    assert_equal(got, to_numpy(x).sum(0, dtype=np.int32))
 
 
 def test_large_misaligned_rows_go_through_tiles():

@@ -174,7 +174,8 @@ void run(std::span<const std::shared_ptr<const Kernel>> kernels,
     for (const Kernel::Launch& launch : kernel->launches) {
       bindings.clear();
       for (const auto& [buffer, offset_bytes, written] : launch.slots) {
-        const mx::array* array = written ? &output : &inputs[std::max(buffer, 0)];
+        const bool is_result = written || buffer == std::ssize(inputs);
+        const mx::array* array = is_result ? &output : &inputs[std::max(buffer, 0)];
         bindings.push_back(
             {buffer == kScratchBuffer && scratch ? &*scratch : array, offset_bytes, written});
       }

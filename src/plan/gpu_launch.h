@@ -51,6 +51,8 @@ GpuLaunch plan_rows(const Loop& loop, const DeviceLimits& limits, bool force_wid
 int rows_run(const Loop& loop);
 
 bool wants_tiles(const Loop& loop);
+// What the best tiles cost beyond the bytes that they move, in bytes of a dense copy.
+double tile_cost(const Loop& map, const DeviceLimits& limits);
 // Whether the reduce kernel would leave some operand's sectors mostly unused.
 bool wants_tile_folds(const Loop& loop);
 

@@ -4,6 +4,7 @@
 #include <stdexcept>
 
 #include "plan/gpu_launch.h"
+#include "plan/gpu_relay.h"
 #include "plan/rewrite.h"
 #include "plan/simplify.h"
 #include "plan/tile_storage.h"
@@ -86,7 +87,7 @@ class Planner {
       : limits_(limits), overrides_(overrides) {}
 
   void add(const Loop& loop) {
-    if (!loop.body.reduces()) return add_map(loop);
+    if (!loop.body.reduces()) return add_maps(loop);
     if (loop.kept_rank > 0 && loop.reduced_size() <= kMaxUnrolledRow) {
       const std::optional<Loop> map = unroll_rows(loop);
       if (map && (!wants_tiles(*map) || stages_cheaply(loop, *map))) {
@@ -127,6 +128,15 @@ class Planner {
     const int64_t shares = std::min({ceil_div(kBusyWaves * limits_.busy_groups, groups),
                                      whole.rounds / kMinRoundsInShare, most_shares(whole.loop)});
     return whole_rounds(whole, shares);
+  }
+
+  void add_maps(const Loop& loop) {
+    if (overrides_.map_kind) return add_map(loop);
+    const std::vector<Loop> maps = relay(loop, limits_);
+    for (const Loop& map : maps) {
+      add_map(map);
+      if (&map != maps.data()) plan.launches.back().detail += ", relayed through the result";
+    }
   }
 
   void add_map(const Loop& loop) {
@@ -200,7 +210,7 @@ PlanSummary GpuPlan::summary() const {
 GpuPlan plan_for_gpu(const Loop& loop, const DeviceLimits& limits, const Overrides& overrides) {
   Planner planner(limits, overrides);
   planner.add(loop);
-  const bool tiled = planner.plan.launches[0].skeleton == Skeleton::Tiles;
+  const bool tiled = std::ranges::count(planner.plan.launches, Skeleton::Tiles, &GpuLaunch::skeleton) > 0;
   planner.plan.kind = tiled ? KernelKind::Tiles : KernelKind::Rows;
   if (loop.body.reduces()) planner.plan.kind = KernelKind::Reduce;
   for (const GpuLaunch& launch : planner.plan.launches) {

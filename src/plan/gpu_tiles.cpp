@@ -1,5 +1,6 @@
 // When a GPU works in tiles.
 #include <algorithm>
+#include <limits>
 
 #include "plan/gpu_launch.h"
 #include "plan/simplify.h"
@@ -47,6 +48,11 @@ bool wants_tiles(const Loop& loop) {
     return false;
   return loop.extents.back() < kMinRowItems ||
          (loop.kept_size() >= kMinItemsToRealign && std::ranges::all_of(loop.loads, is_narrow));
+}
+
+double tile_cost(const Loop& map, const DeviceLimits& limits) {
+  const std::optional<Tiling> tiling = choose_tiling(map, limits, 1, kMaxStages);
+  return tiling ? tiling->cost : std::numeric_limits<double>::infinity();
 }
 
 std::optional<GpuLaunch> plan_tiles(const Loop& loop, const DeviceLimits& limits, bool force_wide,

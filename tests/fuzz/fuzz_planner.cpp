@@ -1,5 +1,5 @@
 // Takes a random region through compile, bind_program and plan_for_gpu. Neither the loops
-// nor the GPU's launches may read outside an input, or write an item other than once.
+// nor the GPU's launches may read outside an input, or leave an item written other than once.
 #include <stdexcept>
 
 #include "program/compile.h"
@@ -10,11 +10,22 @@
 namespace strided::fuzz {
 namespace {
 
-void write_all(const Loop& loop, const Operand& store, int axis, int64_t address, Ledger& ledger) {
-  if (axis == loop.rank()) return ledger.write(store.buffer, address, item_bytes(store.type));
-  const bool is_folded = axis >= loop.kept_rank && !loop.varies_within_row(store);
+template <typename Visit>
+void each_item(const Loop& loop, const Operand& operand, int axis, int64_t address, Visit visit) {
+  if (axis == loop.rank()) return visit(address, item_bytes(operand.type));
+  const bool is_folded = axis >= loop.kept_rank && !loop.varies_within_row(operand);
   for (int64_t k = 0; k < (is_folded ? 1 : loop.extents[axis]); ++k) {
-    write_all(loop, store, axis + 1, address + k * store.strides_bytes[axis], ledger);
+    each_item(loop, operand, axis + 1, address + k * operand.strides_bytes[axis], visit);
+  }
+}
+
+void take_back_relayed(const Loop& whole, const Loop& part, Ledger& ledger) {
+  const int result = whole.stores[0].buffer;
+  if (std::ranges::count(whole.loads, result, &Operand::buffer) > 0) return;  // it was donated
+  for (const Operand& load : part.loads) {
+    if (load.buffer != result) continue;
+    each_item(part, load, 0, load.offset_bytes,
+              [&](int64_t address, int bytes) { ledger.take_back(address, bytes); });
   }
 }
 
@@ -24,7 +35,10 @@ void check_loops(const Binding& binding, Ledger ledger) {
       const auto [begin, end] = span_of(load, loop.extents);
       if (load.buffer != kNoBuffer) ledger.touch(load.buffer, begin, end - begin);
     }
-    for (const Operand& store : loop.stores) write_all(loop, store, 0, store.offset_bytes, ledger);
+    for (const Operand& store : loop.stores) {
+      each_item(loop, store, 0, store.offset_bytes,
+                [&](int64_t address, int bytes) { ledger.write(store.buffer, address, bytes); });
+    }
   }
   ledger.finish();
 }
@@ -46,6 +60,7 @@ void check_launches(const Binding& binding, const DeviceLimits& limits, const Ov
       require(launch.threads[0] * launch.threads[1] <= limits.max_threads,
               "the threads fit a group");
       require(launch.shared_bytes <= limits.shared_bytes, "threadgroup memory fits the device");
+      take_back_relayed(loop, launch.loop, ledger);
       replay(launch, ledger);
     }
   }
@@ -57,7 +72,7 @@ void check(FuzzedDataProvider& bytes) {
                             // The least makes tiles give way to other kernels.
                             .argument_bytes = bytes.PickValueInArray({4096, 4096, 700}),
                             .max_groups_yz = bytes.PickValueInArray({65535, 300}),
-                            .busy_groups = bytes.PickValueInArray({1024, 64, 4}),
+                            .busy_groups = bytes.PickValueInArray({1024, 64, 4, 1}),
                             .min_items_for_own_kernel = bytes.PickValueInArray({0, 1 << 18})};
   Overrides overrides{.wide_indices = bytes.ConsumeIntegralInRange(0, 7) == 7};
   const int forced = bytes.ConsumeIntegralInRange(0, 3);

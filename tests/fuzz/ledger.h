@@ -44,6 +44,13 @@ class Ledger {
     }
   }
 
+  // A launch may replace what the one before it left in the result.
+  void take_back(int64_t address, int64_t bytes) {
+    for (int64_t i = address - start_; i < address - start_ + bytes; ++i) {
+      require(result_.at(i)-- == 1, "a relayed item is written before use");
+    }
+  }
+
   void finish() const { require(std::ranges::count(result_, 0) == 0, "every item is written"); }
 
  private:
