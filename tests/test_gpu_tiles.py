@@ -70,7 +70,9 @@ def test_each_operand_in_its_own_order(dtype):
     assert_equal(got, to_numpy(a) - to_numpy(b))
 
 
-def in_own_orders(count, dtype, shape=(47, 43, 45, 49)):
+def in_own_orders(count, dtype):
+    """Views that are just large enough to be relayed on this device."""
+    shape = (79, 75, 77, 81) if mx.cuda.is_available() else (47, 43, 45, 49)
     orders = [(1, 2, 3, 0), (2, 3, 0, 1), (3, 0, 1, 2)]
     return [permuted(shape, order, dtype) for order in orders[:count]]
 
@@ -114,11 +116,23 @@ def test_a_part_of_a_result_is_relayed():
     assert_equal(got, np.pad(a * b - c, 1, constant_values=7))
 
 
-def test_a_large_loop_takes_larger_tiles():
+def tile_items(result):
+    return math.prod(map(int, re.match(r"tile ([\dx]+)", run_tiled(result))[1].split("x")))
+
+
+def test_a_large_fold_takes_larger_tiles():
     x = ready(distinct((5_900, 6_000), "uint8"))
     got = ms.sum(x[:, 1:], 1)
-    assert math.prod(map(int, re.match(r"tile ([\dx]+)", run_tiled(got))[1].split("x"))) > 2**14
+    assert tile_items(got) > 2**14
     assert_equal(got, to_numpy(x)[:, 1:].sum(1))
+
+
+@pytest.mark.parametrize(("name", "is_larger"), [("divide", True), ("multiply", False)])
+def test_a_compute_bound_map_takes_larger_tiles(name, is_larger):
+    x = ready(distinct((3_072, 3_072), "uint8").T)
+    got = getattr(ms, name)(x, 4.0, order="C")
+    assert (tile_items(got) > 2**12) == is_larger
+    assert_equal(got, getattr(np, name)(to_numpy(x), 4.0))
 
 
 def test_overlapping_tiles_in_place():

@@ -19,6 +19,9 @@ constexpr int kGroupsForEachMultiprocessor = 8;
 
 constexpr int kStaticSharedBytes = 48 << 10;
 
+// From benchmarks/sweep.py --mib on an H100.
+constexpr int64_t kMinBytesToRelay = int64_t{96} << 20;
+
 // As in the CUDA driver's API, and in mlx/backend/cuda/allocator.h.
 enum DeviceAttribute : uint8_t { kMultiprocessors = 16, kMajor = 75, kMinor = 76 };
 struct Dim3 {
@@ -119,7 +122,8 @@ Dialect dialect() { return Dialect::Cuda; }
 DeviceLimits limits(const mx::Stream& stream) {
   return {
       .shared_bytes = kStaticSharedBytes,
-      .busy_groups = int64_t{attribute(kMultiprocessors, stream)} * kGroupsForEachMultiprocessor};
+      .busy_groups = int64_t{attribute(kMultiprocessors, stream)} * kGroupsForEachMultiprocessor,
+      .min_bytes_to_relay = kMinBytesToRelay};
 }
 
 Pipeline build(const std::string& source, const mx::Stream& stream) {

@@ -14,7 +14,6 @@ namespace {
 // From benchmarks/sweep.py on an H100; none is measured on Metal.
 constexpr double kTileCostWeight = 0.5;  // a tile's costs partly overlap its traffic
 constexpr int kMaxMaps = 3;
-constexpr int64_t kMinItemsOverOwnKernel = 16;  // a smaller loop would not repay another launch
 // It bounds the time that planning takes.
 constexpr size_t kMaxSplits = 6;
 
@@ -97,7 +96,7 @@ std::vector<Loop> relay(const Loop& map, const DeviceLimits& limits) {
   const bool is_in_place =
       std::ranges::count(map.loads, map.stores[0].buffer, &Operand::buffer) > 0;
   if (is_in_place || map.stores.size() > 1 || map.loads.size() < 2 ||
-      map.kept_size() < kMinItemsOverOwnKernel * limits.min_items_for_own_kernel) {
+      moved_bytes(map) < static_cast<double>(limits.min_bytes_to_relay)) {
     return {map};
   }
   return cheapest_route(map, limits, kMaxMaps).maps;

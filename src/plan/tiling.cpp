@@ -12,9 +12,13 @@ namespace {
 
 // All from benchmarks/sweep.py on an H100; none is measured on Metal.
 constexpr int64_t kTileBytes = 16384;      // of the widest staged operand
-// For narrow items and for folds, in a loop that still has enough tiles to fill the device.
+// For a fold or a compute-bound map that still has enough tiles to fill the device.
 constexpr int64_t kLargeTileBytes = 32768;
+// These two are from `blocks` and other transposed activations, on an H200.
+constexpr int64_t kMinComputeBoundWork = 3;      // for each byte moved
+constexpr int64_t kMaxLargeMapBytes = 40 << 10;  // with more, too few threadgroups fit at once
 constexpr int64_t kBlockBytes = 16 << 20;  // of all operands: a part of the cache
+constexpr int64_t kMinRunBytesWithoutBlocks = 128;  // also from `layouts`
 // Costs beyond the bytes that are moved, in bytes of a dense copy. A ragged run starts or ends
 // inside a sector.
 constexpr double kAlignedLoadCost = 12;  // of a run, as are the next three
@@ -26,8 +30,8 @@ constexpr double kRowCost = 6;              // of each row that a tile folds int
 constexpr double kOverlapCost = 0.5;        // of each byte that is loaded twice
 constexpr double kNarrowChunksCost = 1.07;   // a factor, since there are more to copy
 constexpr int64_t kMinStepsForOverlap = 3;  // for each item of it
-// Steps in one batch, a costly one counting 16. It bounds the code's size.
-constexpr int64_t kMaxBatchWork = 256;
+constexpr int64_t kCostlyStepWork = 16;      // any other counts 1
+constexpr int64_t kMaxBatchWork = 256;      // it bounds the code's size
 constexpr int64_t kMaxBatch = 4;
 constexpr int kSlotsInThread = 4;
 constexpr int64_t kMaxWholeRow = 32;  // that one thread folds and stores at once
@@ -73,11 +77,40 @@ Order final_order(const Loop& loop) {
   return order;
 }
 
-int choose_batch(const Body& body) {
+int64_t work_of(const Body& body) {
   int64_t work = 0;
-  for (const Step& step : body.steps) work += is_costly(step) ? 16 : 1;
+  for (const Step& step : body.steps) work += is_costly(step) ? kCostlyStepWork : 1;
+  return work;
+}
+
+// Then the instructions that find and stage a tile add to the time, so tiles should be few.
+bool is_compute_bound(const Loop& map) {
+  int64_t element_bytes = 0;
+  for (int i = 0; i < map.operand_count(); ++i) {
+    if (is_bulky(map, map.operand(i))) element_bytes += item_bytes(map.operand(i).type);
+  }
+  return work_of(map.body) >= kMinComputeBoundWork * element_bytes;
+}
+
+int64_t max_tile_items(const Loop& loop, const std::vector<int>& staged,
+                       const DeviceLimits& limits) {
+  int widest = 1;
+  int64_t staged_bytes = 0;  // for each element
+  for (const int i : staged) {
+    const Operand& operand = loop.operand(i);
+    widest = std::max(widest, item_bytes(operand.type));
+    if (is_bulky(loop, operand)) staged_bytes += item_bytes(operand.type);
+  }
+  const int64_t large = kLargeTileBytes / widest;
+  const bool gains = loop.body.reduces() ||
+                     (is_compute_bound(loop) && large * staged_bytes <= kMaxLargeMapBytes);
+  const bool fills_device = loop.kept_size() * loop.reduced_size() >= limits.busy_groups * large;
+  return gains && fills_device ? large : kTileBytes / widest;
+}
+
+int choose_batch(const Body& body) {
   return static_cast<int>(
-      std::bit_floor<uint64_t>(std::clamp<int64_t>(kMaxBatchWork / work, 1, kMaxBatch)));
+      std::bit_floor<uint64_t>(std::clamp<int64_t>(kMaxBatchWork / work_of(body), 1, kMaxBatch)));
 }
 
 // As totals_of in metal/tile_folds.h.
@@ -104,12 +137,7 @@ class Tiler {
       orders_.push_back(operand.buffer == kNoBuffer ? Order{} : axes_by_stride(operand));
       items_.push_back(static_cast<double>(loop.items(operand)));
     }
-    int widest = 1;
-    for (const int i : staged_) widest = std::max(widest, item_bytes(loop.operand(i).type));
-    const bool is_large =
-        (widest < kWordBytes || loop.body.reduces()) &&
-        loop.kept_size() * loop.reduced_size() * widest >= limits.busy_groups * kLargeTileBytes;
-    max_items_ = (is_large ? kLargeTileBytes : kTileBytes) / widest;
+    max_items_ = max_tile_items(loop, staged_, limits);
     tiling_.whole_rows = loop.body.reduces() && shares == 1 &&
                          loop.reduced_size() <= kMaxWholeRow &&
                          loop.kept_size() >= limits.min_items_for_own_kernel;
@@ -231,13 +259,16 @@ class Tiler {
   }
 
   // Neighbouring tiles share sectors and pages, so they should run at about the same time. First
-  // come the axes on which runs end, those with few tiles before those with many. If there are
-  // several such, tiles run in blocks, along the kept axes.
+  // come the axes on which runs end: the store's, if its tiles fit the cache, and then those with
+  // few tiles before those with many. If there are three such, or two and a run is short, tiles run
+  // in blocks, along the kept axes.
   void order_grid() {
     const Tile& tile = tiling_.tile;
     constexpr int64_t kLast = std::numeric_limits<int64_t>::max();
     Dims priority(loop_.rank(), kLast);
     int64_t element_bytes = 0;
+    bool has_short_runs = false;
+    int store_end = -1;
     for (int i = 0; i < loop_.operand_count(); ++i) {
       if (orders_[i].empty() || !is_bulky(loop_, loop_.operand(i))) continue;
       element_bytes += item_bytes(loop_.operand(i).type);
@@ -245,11 +276,16 @@ class Tiler {
           std::ranges::find_if(orders_[i], [&](int axis) { return tile.counts[axis] > 1; });
       if (end == orders_[i].end()) continue;
       priority[*end] = tile.counts[*end];
+      if (i == store_) store_end = *end;
+      has_short_runs = has_short_runs ||
+                       find_runs(loop_, i, orders_[i], tile).bytes[0] < kMinRunBytesWithoutBlocks;
     }
+    const int64_t tile_bytes = element_bytes * volume(tile.steps, 0, loop_.rank());
+    if (store_end >= 0 && tile.counts[store_end] * tile_bytes <= kBlockBytes) priority[store_end] = 0;
     tiling_.grid_order = final_order(loop_);
     std::ranges::stable_sort(tiling_.grid_order, {}, [&](int axis) { return priority[axis]; });
     tiling_.block = tile.steps;
-    if (loop_.rank() - std::ranges::count(priority, kLast) <= 1) return;
+    if (loop_.rank() - std::ranges::count(priority, kLast) <= (has_short_runs ? 1 : 2)) return;
     const int64_t reduced = volume(tile.steps, loop_.kept_rank, loop_.rank());
     Tile blocks;
     tiling_.block = grow_box(

@@ -73,7 +73,8 @@ void check(FuzzedDataProvider& bytes) {
                             .argument_bytes = bytes.PickValueInArray({4096, 4096, 700}),
                             .max_groups_yz = bytes.PickValueInArray({65535, 300}),
                             .busy_groups = bytes.PickValueInArray({1024, 64, 4, 1}),
-                            .min_items_for_own_kernel = bytes.PickValueInArray({0, 1 << 18})};
+                            .min_items_for_own_kernel = bytes.PickValueInArray({0, 1 << 18}),
+                            .min_bytes_to_relay = 0};
   Overrides overrides{.wide_indices = bytes.ConsumeIntegralInRange(0, 7) == 7};
   const int forced = bytes.ConsumeIntegralInRange(0, 3);
   if (forced >= 2) overrides.map_kind = forced == 2 ? KernelKind::Tiles : KernelKind::Rows;
