@@ -203,7 +203,9 @@ std::vector<std::unique_ptr<const Plan>> rival_plans(const Loop& loop, const Pla
   if (traits.streams) {
     Traits cached = traits;
     cached.streams = false;
-    add(build_usual(loop, cached, request_for(cached)));
+    TilingRequest cached_request = request_for(cached);
+    cached_request.uncached = traits.fetches;  // else the last cache may hold all the operands
+    add(build_usual(loop, cached, cached_request));
   }
   return rivals;
 }

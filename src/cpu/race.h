@@ -41,6 +41,7 @@ class Race {
   double rival_seconds_ = kUntimed;
   int leader_runs_left_ = kOpeningRuns;
   int rival_runs_left_ = 0;
+  int warming_runs_left_ = 0;
   int turn_ = 0;  // in this round: each plan, then each kind of prefetching
   int rest_ = 1;  // the leader's runs between two rivals
 

@@ -253,7 +253,9 @@ Tiling choose_tiling(const Loop& loop, const TilingRequest& request) {
     } else {
       search.lengthen_runs(accesses, kLongRunBytes);
     }
-    search.fill(0, rank, min_items);
+    // In cache, finding a tile is a part of a plain map's time (permutes benchmark, Zen 3).
+    const bool takes_most = kind == KernelKind::Rows && !request.uncached;
+    search.fill(0, rank, takes_most ? max_items : min_items);
     if (request.uncached && folds_columns && passes == 1 && search.complete_rows())
       search.fill(0, loop.kept_rank, kMinFoldedLines);
 

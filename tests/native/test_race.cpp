@@ -1,4 +1,5 @@
 // Which way wins a race, given made-up times.
+#include <algorithm>
 #include <cmath>
 #include <functional>
 
@@ -53,6 +54,25 @@ void test_race(const Options&) {
   Race warming(kFirst);
   run_race(warming, 100, [](Way, int run) { return std::pow(0.9, run); });
   require(warming.leader() == kFirst, "a machine that speeds up must not decide a race");
+
+  // Plan 1 is the quickest once it has run four times in a row.
+  Race settling(kFirst);
+  int in_a_row = 0;
+  const auto slow_to_settle = [&](Way way, int) {
+    in_a_row = way.plan == 1 ? in_a_row + 1 : 0;
+    return way.plan == 1 ? std::max(0.7, 1.9 - 0.3 * in_a_row) : 1;
+  };
+  run_race(settling, 60, slow_to_settle);
+  require(settling.leader().plan == 1, "a plan that needs a warm cache must be given one");
+
+  // Every rival plan gains with each run, and none ever wins.
+  Race teased(kFirst);
+  const auto teasing = [&](Way way, int) {
+    in_a_row = way.plan == 0 ? 0 : in_a_row + 1;
+    return way.plan == 0 ? 1 : 1.95 * std::pow(0.92, in_a_row);
+  };
+  run_race(teased, 1000, teasing);
+  require(run_race(teased, 33000, teasing) <= 1000, "rivals that warm up must be as rare");
 
   Race disturbed(kFirst);
   run_race(disturbed, 4, [](Way way, int run) { return way != kFirst ? 1.2 : run == 1 ? 9 : 1; });
