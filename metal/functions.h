@@ -67,7 +67,8 @@ INLINE f32 sine(f32 x) {
 
 INLINE f32 cosine(f32 x) {
   const f32 biased = fma(fabs(x), 0.318309886f, 0.5f) + 12582912.0f;
-  const f32 moderate = signed_sine(fabs(x), biased - 12582912.0f - 0.5f, as_type<u32>(biased) << 31);
+  const f32 moderate =
+      signed_sine(fabs(x), biased - 12582912.0f - 0.5f, as_type<u32>(biased) << 31);
   return is_huge_angle(x) ? cosine_of_huge(x) : moderate;
 }
 

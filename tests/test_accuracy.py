@@ -78,9 +78,15 @@ def test_bits_do_not_depend_on_the_layout(name):
 @pytest.mark.skipif(FLUSHES_SUBNORMALS, reason="Metal does not promise IEEE division")
 def test_division_is_correctly_rounded():
     powers = 2.0 ** np.array([-149, -127, -126, -101, -100, -99, -24, 0, 99, 125, 126, 127])
-    edges = np.concatenate([np.outer(powers, [1 - 2**-24, 1, 1 + 2**-23, 1.7]).ravel(), [0, np.inf]])
+    edges = np.concatenate(
+        [np.outer(powers, [1 - 2**-24, 1, 1 + 2**-23, 1.7]).ravel(), [0, np.inf]]
+    )
     edges = to_mlx(np.concatenate([edges, -edges, [np.nan]]))
-    for a, b in [(samples(0), samples(1)), (edges[:, None], edges), (to_mlx(np.arange(256.0)), to_mlx(255))]:
+    for a, b in [
+        (samples(0), samples(1)),
+        (edges[:, None], edges),
+        (to_mlx(np.arange(256.0)), to_mlx(255)),
+    ]:
         got = ms.divide(a, b)
         assert run_ours(got)["kernels"] == 1
         with np.errstate(all="ignore"):

@@ -210,7 +210,8 @@ PlanSummary GpuPlan::summary() const {
 GpuPlan plan_for_gpu(const Loop& loop, const DeviceLimits& limits, const Overrides& overrides) {
   Planner planner(limits, overrides);
   planner.add(loop);
-  const bool tiled = std::ranges::count(planner.plan.launches, Skeleton::Tiles, &GpuLaunch::skeleton) > 0;
+  const bool tiled =
+      std::ranges::count(planner.plan.launches, Skeleton::Tiles, &GpuLaunch::skeleton) > 0;
   planner.plan.kind = tiled ? KernelKind::Tiles : KernelKind::Rows;
   if (loop.body.reduces()) planner.plan.kind = KernelKind::Reduce;
   for (const GpuLaunch& launch : planner.plan.launches) {

@@ -43,8 +43,7 @@ Runs find_runs(const Loop& loop, int operand, const Order& order, const Tile& ti
   return runs;
 }
 
-Staging stage(const Loop& loop, int operand, const Order& order, const Tile& tile,
-              Chunks chunks) {
+Staging stage(const Loop& loop, int operand, const Order& order, const Tile& tile, Chunks chunks) {
   const bool any_layout = chunks == Chunks::AnyLayout;
   const Operand& own = loop.operand(operand);
   const bool is_load = operand < std::ssize(loop.loads);

@@ -11,13 +11,13 @@ namespace strided {
 namespace {
 
 // All from benchmarks/sweep.py on an H100; none is measured on Metal.
-constexpr int64_t kTileBytes = 16384;      // of the widest staged operand
+constexpr int64_t kTileBytes = 16384;  // of the widest staged operand
 // For a fold or a compute-bound map that still has enough tiles to fill the device.
 constexpr int64_t kLargeTileBytes = 32768;
 // These two are from `blocks` and other transposed activations, on an H200.
-constexpr int64_t kMinComputeBoundWork = 3;      // for each byte moved
-constexpr int64_t kMaxLargeMapBytes = 40 << 10;  // with more, too few threadgroups fit at once
-constexpr int64_t kBlockBytes = 16 << 20;  // of all operands: a part of the cache
+constexpr int64_t kMinComputeBoundWork = 3;         // for each byte moved
+constexpr int64_t kMaxLargeMapBytes = 40 << 10;     // with more, too few threadgroups fit at once
+constexpr int64_t kBlockBytes = 16 << 20;           // of all operands: a part of the cache
 constexpr int64_t kMinRunBytesWithoutBlocks = 128;  // also from `layouts`
 // Costs beyond the bytes that are moved, in bytes of a dense copy. A ragged run starts or ends
 // inside a sector.
@@ -28,9 +28,9 @@ constexpr double kRaggedStoreCost = 140;
 constexpr double kTileCost = 1000;
 constexpr double kRowCost = 6;              // of each row that a tile folds into
 constexpr double kOverlapCost = 0.5;        // of each byte that is loaded twice
-constexpr double kNarrowChunksCost = 1.07;   // a factor, since there are more to copy
+constexpr double kNarrowChunksCost = 1.07;  // a factor, since there are more to copy
 constexpr int64_t kMinStepsForOverlap = 3;  // for each item of it
-constexpr int64_t kCostlyStepWork = 16;      // any other counts 1
+constexpr int64_t kCostlyStepWork = 16;     // any other counts 1
 constexpr int64_t kMaxBatchWork = 256;      // it bounds the code's size
 constexpr int64_t kMaxBatch = 4;
 constexpr int kSlotsInThread = 4;
@@ -102,8 +102,8 @@ int64_t max_tile_items(const Loop& loop, const std::vector<int>& staged,
     if (is_bulky(loop, operand)) staged_bytes += item_bytes(operand.type);
   }
   const int64_t large = kLargeTileBytes / widest;
-  const bool gains = loop.body.reduces() ||
-                     (is_compute_bound(loop) && large * staged_bytes <= kMaxLargeMapBytes);
+  const bool gains =
+      loop.body.reduces() || (is_compute_bound(loop) && large * staged_bytes <= kMaxLargeMapBytes);
   const bool fills_device = loop.kept_size() * loop.reduced_size() >= limits.busy_groups * large;
   return gains && fills_device ? large : kTileBytes / widest;
 }
@@ -124,7 +124,8 @@ int64_t slot_bytes(const Loop& loop) {
 
 class Tiler {
  public:
-  Tiler(const Loop& loop, const DeviceLimits& limits, int64_t shares, size_t max_stages, Chunks chunks)
+  Tiler(const Loop& loop, const DeviceLimits& limits, int64_t shares, size_t max_stages,
+        Chunks chunks)
       : loop_(loop),
         threads_(limits.max_threads),
         room_bytes_(limits.shared_bytes),
@@ -281,7 +282,8 @@ class Tiler {
                        find_runs(loop_, i, orders_[i], tile).bytes[0] < kMinRunBytesWithoutBlocks;
     }
     const int64_t tile_bytes = element_bytes * volume(tile.steps, 0, loop_.rank());
-    if (store_end >= 0 && tile.counts[store_end] * tile_bytes <= kBlockBytes) priority[store_end] = 0;
+    if (store_end >= 0 && tile.counts[store_end] * tile_bytes <= kBlockBytes)
+      priority[store_end] = 0;
     tiling_.grid_order = final_order(loop_);
     std::ranges::stable_sort(tiling_.grid_order, {}, [&](int axis) { return priority[axis]; });
     tiling_.block = tile.steps;
