@@ -133,3 +133,14 @@ def test_dense_rows_of_a_few_vectors_are_folded_in_place(dtype, inner, axes):
     (kernel,) = ms.explain(got).kernels
     assert "lanes along rows" in kernel.detail
     assert mx.array_equal(got, mx.array(values.sum(axes, np.float32)).astype(dtype))
+
+
+@pytest.mark.parametrize(
+    ("name", "items", "tiles"), [("abs", 2**17, 32), ("abs", 2**20, 64), ("exp", 2**20, 256)]
+)
+def test_a_map_in_cache_leaves_tiles_for_many_threads(name, items, tiles):
+    values = np.linspace(-3, 3, items, dtype=np.float32)
+    x = mx.array(values)
+    got = getattr(ms, name)(x)
+    assert f" {tiles} tiles " in ms.explain(got).kernels[0].detail
+    np.testing.assert_allclose(got, getattr(np, name)(values), rtol=1e-6)

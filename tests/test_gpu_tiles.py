@@ -78,19 +78,22 @@ def in_own_orders(count, dtype):
 
 
 @pytest.mark.parametrize(
-    ("count", "dtype", "function", "relays"),
+    ("count", "dtype", "function", "relays", "arrays_moved"),
     [
-        (2, "uint8", lambda a, b: a - b, 1),
-        (3, "uint8", lambda a, b, c: a * b - c, 2),
-        (3, "int16", lambda a, b, c: (a - b) * (c - a), 1),
-        (2, "float32", lambda a, b: a - b, 0),
+        (2, "uint8", lambda a, b: a - b, 1, 5),
+        (3, "uint8", lambda a, b, c: a * b - c, 2, 8),
+        (3, "int16", lambda a, b, c: (a - b) * (c - a), 1, 6),
+        (2, "float32", lambda a, b: a - b, 0, 3),
     ],
     ids=["a load", "a product", "a load used twice", "wide items"],
 )
-def test_too_many_orders_are_relayed_through_the_result(count, dtype, function, relays):
+def test_too_many_orders_are_relayed_through_the_result(
+    count, dtype, function, relays, arrays_moved
+):
     views = in_own_orders(count, dtype)
     fused = ms.fuse(function, order="C")
     got = fused(*views)
+    assert ms.explain(got).nodes[-1].bytes_moved == arrays_moved * got.nbytes
     assert run_tiled(got).count("relayed") == relays
     assert_equal(got, function(*map(to_numpy, views)))
     assert extra_bytes(lambda: fused(*views)) < MIB
@@ -127,11 +130,11 @@ def test_a_large_fold_takes_larger_tiles():
     assert_equal(got, to_numpy(x)[:, 1:].sum(1))
 
 
-@pytest.mark.parametrize(("name", "is_larger"), [("divide", True), ("multiply", False)])
-def test_a_compute_bound_map_takes_larger_tiles(name, is_larger):
+@pytest.mark.parametrize(("name", "is_costly"), [("divide", True), ("multiply", False)])
+def test_a_compute_bound_map_takes_larger_tiles_where_they_fit(name, is_costly):
     x = ready(distinct((3_072, 3_072), "uint8").T)
     got = getattr(ms, name)(x, 4.0, order="C")
-    assert (tile_items(got) > 2**12) == is_larger
+    assert (tile_items(got) > 2**12) == (is_costly and mx.cuda.is_available())
     assert_equal(got, getattr(np, name)(to_numpy(x), 4.0))
 
 

@@ -204,7 +204,8 @@ std::vector<std::unique_ptr<const Plan>> rival_plans(const Loop& loop, const Pla
     Traits cached = traits;
     cached.streams = false;
     TilingRequest cached_request = request_for(cached);
-    cached_request.uncached = traits.fetches;  // else the last cache may hold all the operands
+    // A loop too small to prefetch may stay in the last cache.
+    cached_request.uncached = traits.fetches;
     add(build_usual(loop, cached, cached_request));
   }
   return rivals;

@@ -12,7 +12,8 @@ constexpr int kRivalPlanRuns = 2;
 // rival plan goes on while each run takes under this share of the last (permutes benchmark, Zen 3).
 constexpr double kMaxWarmingShare = 0.95;
 constexpr int kMaxWarmingRuns = 4;
-// Of the leader's time. A smaller gain may be noise, and a rival this slow gets no second run.
+// Of the leader's time. A smaller gain may be noise, and a rival this slow gets no second run. One
+// that wins when warm can start 1.7 times as slow (permutes benchmark, Zen 3).
 constexpr double kMaxWinningShare = 0.98;
 constexpr double kMinHopelessShare = 2;
 // Rounds grow sparser, until rivals take at most one run in 33.

@@ -139,11 +139,9 @@ class Explainer {
                                     ? gpu::summarize(loop, settings.overrides(), stream)
                                     : cpu::summarize(*cpu::prepare(loop, settings.overrides())),
                                 describe_steps(loop.body)});
-      for (int i = 0; i < loop.operand_count(); ++i) {
-        const Operand& operand = loop.operand(i);
-        if (operand.buffer == kNoBuffer) continue;
-        report.bytes_moved += loop.items(operand) * item_bytes(operand.type);
-      }
+      report.bytes_moved += report.kernels.back().plan.relayed_bytes;
+      for (int i = 0; i < loop.operand_count(); ++i)
+        report.bytes_moved += loop.bytes(loop.operand(i));
     }
   }
 

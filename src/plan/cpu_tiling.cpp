@@ -26,6 +26,9 @@ constexpr int64_t kMaxUncachedBytes = 256 << 10;
 constexpr int64_t kMaxSearchedBytes = 544 << 10;
 // So that threads can share a loop of middling size.
 constexpr int64_t kMinTiles = 8;
+// Finding tiles is a part of a cheap map's time in cache, so it takes larger ones while this many
+// are left to share (permutes benchmark, Zen 3).
+constexpr int64_t kMinCheapTiles = 64;
 // Keeps a tile's totals in L2.
 constexpr int64_t kMaxKeptItems = 16384;
 // Hides the cost of calling a step.
@@ -227,6 +230,8 @@ Tiling choose_tiling(const Loop& loop, const TilingRequest& request) {
                                 !request.searches_runs && loads_have_long_lines(loop, accesses);
   const int64_t min_items = kMinTileBytes / item;
   const int64_t size = loop.kept_size() * loop.reduced_size();
+  const bool is_cheap = kind == KernelKind::Rows && !request.uncached &&
+                        std::ranges::none_of(loop.body.steps, is_costly);
   const int64_t whole_row = passes > 1 ? loop.reduced_size() : 1;
   int64_t max_items = std::min(
       {max_bytes / item, std::max({size / kMinTiles, min_items, whole_row}), request.max_items});
@@ -253,9 +258,7 @@ Tiling choose_tiling(const Loop& loop, const TilingRequest& request) {
     } else {
       search.lengthen_runs(accesses, kLongRunBytes);
     }
-    // In cache, finding a tile is a part of a plain map's time (permutes benchmark, Zen 3).
-    const bool takes_most = kind == KernelKind::Rows && !request.uncached;
-    search.fill(0, rank, takes_most ? max_items : min_items);
+    search.fill(0, rank, is_cheap ? std::max(min_items, size / kMinCheapTiles) : min_items);
     if (request.uncached && folds_columns && passes == 1 && search.complete_rows())
       search.fill(0, loop.kept_rank, kMinFoldedLines);
 

@@ -17,8 +17,8 @@ struct DeviceLimits {
   // A smaller loop takes no longer than its launch. It gets a kernel that serves other extents too,
   // so that a growing length compiles no more.
   int64_t min_items_for_own_kernel = int64_t{1} << 18;
-  // A map that moves less is never split in two, since another launch would cost more than it
-  // saves. Not measured on Metal, whose memory is several times slower than an H100's.
+  // A map that moves less is not relayed, since another launch would cost more than it saves. Not
+  // measured on Metal: this is an eighth of CUDA's, for memory that is several times slower.
   int64_t min_bytes_to_relay = int64_t{12} << 20;
 };
 

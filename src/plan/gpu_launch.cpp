@@ -18,8 +18,8 @@ constexpr int64_t kMinBytesToReadAhead = int64_t{16} << 20;
 
 // Nearly all that lies near an item of such a load is read too.
 bool fills_its_span(const Loop& loop, const Operand& load) {
-  const int64_t bytes = loop.items(load) * item_bytes(load.type);
-  if (load.buffer == kNoBuffer || bytes < kMinBytesToReadAhead) return false;
+  const int64_t bytes = loop.bytes(load);
+  if (bytes < kMinBytesToReadAhead) return false;
   const Span span = span_of(load, loop.extents);
   return span.end - span.begin <= bytes + bytes / 8;
 }
@@ -148,12 +148,9 @@ Access access_along(const Loop& loop, int operand, int axis, int run) {
 }
 
 bool is_bulky(const Loop& loop, const Operand& operand) {
-  const auto bytes = [&](const Operand& o) {
-    return o.buffer == kNoBuffer ? 0 : loop.items(o) * item_bytes(o.type);
-  };
   int64_t most = 0;
-  for (int i = 0; i < loop.operand_count(); ++i) most = std::max(most, bytes(loop.operand(i)));
-  return bytes(operand) >= ceil_div(most, kBulkyShare);
+  for (int i = 0; i < loop.operand_count(); ++i) most = std::max(most, loop.bytes(loop.operand(i)));
+  return loop.bytes(operand) >= ceil_div(most, kBulkyShare);
 }
 
 bool streams(const Loop& loop, const Operand& operand) {

@@ -71,8 +71,7 @@ int64_t most_shares(const Loop& loop) {
   for (const Operand& load : loop.loads) {
     // Loads from one buffer may be the same items.
     const bool is_first = &load == &*std::ranges::find(loop.loads, load.buffer, &Operand::buffer);
-    if (load.buffer != kNoBuffer && is_first)
-      input_bytes += loop.items(load) * item_bytes(load.type);
+    if (is_first) input_bytes += loop.bytes(load);
   }
   int64_t partial_bytes = 0;
   for (const Step& step : loop.body.steps) {
@@ -137,6 +136,9 @@ class Planner {
       add_map(map);
       if (&map != maps.data()) plan.launches.back().detail += ", relayed through the result";
     }
+    if (maps.size() == 1) return;
+    for (const Loop& map : maps) plan.relayed_bytes += moved_bytes(map);
+    plan.relayed_bytes -= moved_bytes(loop);
   }
 
   void add_map(const Loop& loop) {
@@ -204,7 +206,7 @@ PlanSummary GpuPlan::summary() const {
             std::to_string(launch.threads[1]) + " threads, " + (launch.wide ? "64" : "32") +
             "-bit indices";
   }
-  return {kind, text};
+  return {kind, text, relayed_bytes};
 }
 
 GpuPlan plan_for_gpu(const Loop& loop, const DeviceLimits& limits, const Overrides& overrides) {

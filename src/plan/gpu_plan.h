@@ -70,6 +70,7 @@ struct GpuPlan {
   KernelKind kind{};
   std::vector<GpuLaunch> launches;
   int64_t scratch_bytes = 0;
+  int64_t relayed_bytes = 0;
 
   [[nodiscard]] PlanSummary summary() const;
 };

@@ -195,11 +195,9 @@ bool scatters_lanes(const Shape& shape, const Operand& load) {
 }
 
 bool order_matters(const Loop& loop, int operand) {
-  const auto bytes = [&](const Operand& each) { return loop.items(each) * item_bytes(each.type); };
   if (operand < std::ssize(loop.loads)) return is_bulky(loop, loop.loads[operand]);
   return std::ranges::all_of(loop.loads, [&](const Operand& load) {
-    return load.buffer == kNoBuffer ||
-           bytes(load) <= kMaxLoadOverOrderedStore * bytes(loop.operand(operand));
+    return loop.bytes(load) <= kMaxLoadOverOrderedStore * loop.bytes(loop.operand(operand));
   });
 }
 

@@ -14,7 +14,8 @@ inline constexpr std::array<std::string_view, 3> kKernelKindNames{"rows", "tiles
 
 struct PlanSummary {
   KernelKind kind;
-  std::string detail;  // one line for people: tile or block, grid, index width
+  std::string detail;         // one line for people: tile or block, grid, index width
+  int64_t relayed_bytes = 0;  // moved on top of each operand once
 };
 
 struct Overrides {

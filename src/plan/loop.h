@@ -53,6 +53,10 @@ struct Loop {
   [[nodiscard]] bool varies_within_row(const Operand& operand) const;
   // Distinct items that an operand touches, overlaps aside.
   [[nodiscard]] int64_t items(const Operand& operand) const;
+  // Of memory, so a position has none.
+  [[nodiscard]] int64_t bytes(const Operand& operand) const {
+    return operand.buffer == kNoBuffer ? 0 : items(operand) * item_bytes(operand.type);
+  }
 };
 
 // The bytes that an operand can touch: [begin, end) of its buffer.

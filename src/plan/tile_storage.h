@@ -35,7 +35,7 @@ struct Staging {
   int operand = 0;
   Runs runs;
   int chunk_bytes = kWordBytes;
-  bool has_narrower_chunk = false;      // with Chunks::Narrow
+  bool has_narrower_chunk = false;      // Chunks::Narrow would choose one
   bool ragged = false;                  // runs may end inside a chunk or, if stored, a sector
   std::array<int64_t, 2> chunks{1, 1};  // the most that a run takes
   Order outer;                          // the axes between runs

@@ -10,15 +10,19 @@
 namespace strided {
 namespace {
 
-// All from benchmarks/sweep.py on an H100; none is measured on Metal.
-constexpr int64_t kTileBytes = 16384;  // of the widest staged operand
+// None of these is measured on Metal. The first four are from `layouts`, `blocks` and other
+// transposed activations, on an H100 and an H200.
+
 // For a fold or a compute-bound map that still has enough tiles to fill the device.
 constexpr int64_t kLargeTileBytes = 32768;
-// These two are from `blocks` and other transposed activations, on an H200.
-constexpr int64_t kMinComputeBoundWork = 3;         // for each byte moved
-constexpr int64_t kMaxLargeMapBytes = 40 << 10;     // with more, too few threadgroups fit at once
-constexpr int64_t kBlockBytes = 16 << 20;           // of all operands: a part of the cache
-constexpr int64_t kMinRunBytesWithoutBlocks = 128;  // also from `layouts`
+constexpr int64_t kMinComputeBoundWork = 3;  // for each byte moved
+// Of threadgroup memory. With more, too few threadgroups of a map fit at once.
+constexpr double kMaxLargeMapShare = 0.85;
+constexpr int64_t kMinRunBytesWithoutBlocks = 128;
+
+// The rest are from benchmarks/sweep.py on an H100.
+constexpr int64_t kTileBytes = 16384;      // of the widest staged operand
+constexpr int64_t kBlockBytes = 16 << 20;  // of all operands: a part of the cache
 // Costs beyond the bytes that are moved, in bytes of a dense copy. A ragged run starts or ends
 // inside a sector.
 constexpr double kAlignedLoadCost = 12;  // of a run, as are the next three
@@ -102,8 +106,9 @@ int64_t max_tile_items(const Loop& loop, const std::vector<int>& staged,
     if (is_bulky(loop, operand)) staged_bytes += item_bytes(operand.type);
   }
   const int64_t large = kLargeTileBytes / widest;
-  const bool gains =
-      loop.body.reduces() || (is_compute_bound(loop) && large * staged_bytes <= kMaxLargeMapBytes);
+  const bool gains = loop.body.reduces() ||
+                     (is_compute_bound(loop) && static_cast<double>(large * staged_bytes) <=
+                                                    kMaxLargeMapShare * limits.shared_bytes);
   const bool fills_device = loop.kept_size() * loop.reduced_size() >= limits.busy_groups * large;
   return gains && fills_device ? large : kTileBytes / widest;
 }

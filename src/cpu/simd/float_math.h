@@ -161,7 +161,8 @@ STRIDED_INLINE Floats minus_half_turns(Floats x, Floats n) {
 }
 
 // sin(r), for r within a quarter turn of 0, negated if the integer in `rounded` is odd.
-// The coefficients are nudged so that, for every float, rounding never takes it past 1.
+// The coefficients are nudged so that, for every float, rounding never takes it past 1. They are
+// also in metal/functions.h.
 STRIDED_INLINE Floats signed_sine(Floats r, Floats rounded) {
   Floats square = r * r;
   Floats tail = polynomial(square, -0.16666657f, 8.333051e-3f, -1.9808905e-4f, 2.603376e-6f);
