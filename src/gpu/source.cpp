@@ -84,15 +84,35 @@ std::string declarations(const GpuLaunch& launch, Dialect dialect) {
   return text.str();
 }
 
+// For each step, whether several of a thread's items have the same value of it.
+std::vector<bool> shared_steps(const GpuLaunch& launch) {
+  const Loop& loop = launch.loop;
+  std::vector<bool> shared;
+  for (const Step& step : loop.body.steps) {
+    if (step.kind == StepKind::Load) {
+      const Access& access = launch.access[step.args[0]];
+      shared.push_back(access.scalar || access.repeated ||
+                       (loop.body.reduces() && !loop.varies_within_row(loop.loads[step.args[0]])));
+    } else {
+      shared.push_back(step.kind == StepKind::Reduce ||
+                       std::all_of(step.args.begin(), step.args.begin() + step.arity(),
+                                   [&](int arg) { return shared[arg]; }));
+    }
+  }
+  return shared;
+}
+
 // Each op is a function of its own, so that no compiler contracts two of them.
-void write_op(Text& text, const Body& body, int number) {
+void write_op(Text& text, const Body& body, int number, bool is_shared) {
   const Step& step = body.steps[number];
+  // CUDA's divide() branches, so the compiler would repeat it for each item. The bits are the same.
+  const std::string_view code = is_shared && step.op == Op::Divide ? "a / b" : info(step.op).msl;
   text << "INLINE " << msl_type(step.type) << " op" << number << "(";
   for (int arg = 0; arg < info(step.op).arity; ++arg) {
     const Type type = step.kind == StepKind::Reduce ? step.type : body.steps[step.args[arg]].type;
     text << (arg > 0 ? ", " : "") << msl_type(type) << " " << "abc"[arg];
   }
-  text << ") { return " << msl_type(step.type) << "(" << info(step.op).msl << "); }\n";
+  text << ") { return " << msl_type(step.type) << "(" << code << "); }\n";
 }
 
 std::string expression(const GpuLaunch& launch, int number, int fold) {
@@ -152,10 +172,11 @@ void write_folds(Text& text, const Loop& loop) {
 std::string steps(const GpuLaunch& launch) {
   const Loop& loop = launch.loop;
   const Body& body = loop.body;
+  const std::vector<bool> shared = shared_steps(launch);
   Text text;
   for (int i = 0; i < std::ssize(body.steps); ++i) {
     const StepKind kind = body.steps[i].kind;
-    if (kind == StepKind::Map || kind == StepKind::Reduce) write_op(text, body, i);
+    if (kind == StepKind::Map || kind == StepKind::Reduce) write_op(text, body, i, shared[i]);
   }
   if (body.reduces()) write_folds(text, loop);
   text << "INLINE void compute(thread const Uniforms& uniforms, thread Element& element, "

@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+from pathlib import Path
 
 import pytest
 from cases import run_apart
@@ -49,3 +50,25 @@ def test_a_rejected_kernel_raises_and_mlx_stays_usable():
 def test_the_check_command_passes_where_subnormals_are_flushed():
     settings = os.environ | {"STRIDED_EMULATOR_FLUSH_SUBNORMALS": "1"}
     assert "passed all" in run(sys.executable, "-m", "mlx_strided", "check", env=settings)
+
+
+@pytest.mark.parametrize(
+    ("expression", "plain", "own"),
+    [
+        ("(x + 1) / y.T", 0, 1),
+        ("x * (1 / x.sum(1, keepdims=True))", 1, 0),
+        ("x / x.sum(1, keepdims=True)", 0, 1),
+    ],
+)
+def test_a_quotient_that_items_share_is_left_to_the_compiler(expression, plain, own, tmp_path):
+    source = f"""
+        import mlx.core as mx, mlx_strided as ms
+        x, y = (mx.arange(1.0, 2**20 + 1).reshape(1024, 1024) + i for i in range(2))
+        mx.eval(x, y)
+        function = lambda x, y: {expression}
+        print(mx.allclose(ms.fuse(function)(x, y), function(x, y)).item())
+    """
+    log = tmp_path / "kernels"
+    assert output_of(source, STRIDED_EMULATOR_LOG=str(log)) == "True"
+    text = "".join(Path(path).read_text() for path in log.read_text().splitlines())
+    assert (text.count("f32(a / b)"), text.count("f32(divide(a, b))")) == (plain, own)
