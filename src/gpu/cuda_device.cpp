@@ -2,6 +2,7 @@
 // CUDA's is looked up at run time, in libmlx and in the libraries that it has loaded.
 #include <dlfcn.h>
 
+#include <future>
 #include <stdexcept>
 #include <unordered_map>
 #include <vector>
@@ -126,12 +127,22 @@ DeviceLimits limits(const mx::Stream& stream) {
       .min_bytes_to_relay = kMinBytesToRelay};
 }
 
-Pipeline build(const std::string& source, const mx::Stream& stream) {
-  void* module = nullptr;
-  check(api().load_module(&module, compile(source, stream).data()), "cuModuleLoadData");
-  void* function = nullptr;
-  check(api().module_function(&function, module, kEntryPoint), "cuModuleGetFunction");
-  return {function, DeviceLimits{}.max_threads};  // its launch bounds promise that
+// Kernels compile side by side. Only this thread has the context that loads them.
+std::vector<Pipeline> build(std::span<const std::string> sources, const mx::Stream& stream) {
+  std::vector<std::future<std::string>> cubins;
+  for (const std::string& source : sources) {
+    const auto policy = cubins.empty() ? std::launch::deferred : std::launch::async;
+    cubins.push_back(std::async(policy | std::launch::deferred, compile, source, stream));
+  }
+  std::vector<Pipeline> pipelines;
+  for (std::future<std::string>& cubin : cubins) {
+    void* module = nullptr;
+    check(api().load_module(&module, cubin.get().data()), "cuModuleLoadData");
+    void* function = nullptr;
+    check(api().module_function(&function, module, kEntryPoint), "cuModuleGetFunction");
+    pipelines.push_back({function, DeviceLimits{}.max_threads});  // its launch bounds promise that
+  }
+  return pipelines;
 }
 
 // MLX exports no allocator for device memory. Its unary ops, though, allocate their output first

@@ -8,6 +8,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "mlx/array.h"
 #include "mlx/stream.h"
@@ -44,8 +45,8 @@ struct Dispatch {
 Dialect dialect();
 DeviceLimits limits(const mx::Stream& stream);
 
-// Throws std::runtime_error with the compiler's log.
-Pipeline build(const std::string& source, const mx::Stream& stream);
+// One for each source. Throws std::runtime_error with the compiler's log.
+std::vector<Pipeline> build(std::span<const std::string> sources, const mx::Stream& stream);
 
 // Gives an array a dense row-major buffer on the stream's device.
 void allocate(mx::array& array, const mx::Stream& stream);

@@ -1,5 +1,6 @@
 #include "gpu/kernel.h"
 
+#include <algorithm>
 #include <atomic>
 #include <cstring>
 #include <mutex>
@@ -46,11 +47,26 @@ constexpr size_t kMaxHostBytes = 8;
 
 constinit std::atomic<int64_t> built = 0;
 
-Pipeline pipeline_for(const GpuLaunch& launch, const mx::Stream& stream) {
-  const Specialisation pieces = specialise(launch, dialect());
-  return cached_pipeline(
-      pieces.declarations + pieces.steps + pieces.entry_point,
-      [&] { return kernel_source(launch, pieces, dialect()); }, stream);
+std::vector<Pipeline> pipelines_for(const GpuPlan& plan, const mx::Stream& stream) {
+  std::vector<Recipe> recipes;
+  for (const GpuLaunch& launch : plan.launches) {
+    const Specialisation pieces = specialise(launch, dialect());
+    recipes.push_back({pieces.declarations + pieces.steps + pieces.entry_point,
+                       [&launch, pieces] { return kernel_source(launch, pieces, dialect()); }});
+  }
+  return cached_pipelines(recipes, stream);
+}
+
+std::vector<Pipeline> build_or_explain(std::span<const std::string> sources,
+                                       const mx::Stream& stream) {
+  try {
+    return build(sources, stream);
+  } catch (const std::runtime_error& error) {
+    throw std::runtime_error(
+        "[mlx_strided] the device's compiler rejected a kernel. Please report this; until it is "
+        "fixed, MLX_STRIDED_DISABLE=1 leaves all ops to MLX.\n" +
+        std::string(error.what()));
+  }
 }
 
 template <typename Index>
@@ -60,10 +76,10 @@ std::vector<std::byte> pack(const std::vector<uint64_t>& words) {
   return {bytes.begin(), bytes.end()};
 }
 
-Kernel::Launch finish(const GpuLaunch& planned, const mx::Stream& stream) {
+Kernel::Launch finish(const GpuLaunch& planned, Pipeline pipeline) {
   const auto narrow = [](int64_t n) { return static_cast<uint32_t>(n); };
   Kernel::Launch launch{
-      pipeline_for(planned, stream),
+      pipeline,
       {},
       planned.wide ? pack<uint64_t>(planned.arguments) : pack<uint32_t>(planned.arguments),
       {narrow(planned.groups[0]), narrow(planned.groups[1]), narrow(planned.groups[2])},
@@ -115,27 +131,31 @@ mx::array make_scratch(int64_t bytes, const mx::Stream& stream) {
 
 }  // namespace
 
-Pipeline cached_pipeline(const std::string& identity, const std::function<std::string()>& source,
-                         const mx::Stream& stream) {
+std::vector<Pipeline> cached_pipelines(const std::vector<Recipe>& recipes,
+                                       const mx::Stream& stream) {
   struct Cache {
     std::mutex mutex;
     std::unordered_map<std::string, Pipeline> pipelines;
   };
   static auto* cache = new Cache;
-  std::string key = std::to_string(stream.device.index) + identity;
   const std::lock_guard lock(cache->mutex);
-  if (const auto found = cache->pipelines.find(key); found != cache->pipelines.end())
-    return found->second;
-  try {
-    const Pipeline pipeline = build(source(), stream);
-    ++built;
-    return cache->pipelines.emplace(std::move(key), pipeline).first->second;
-  } catch (const std::runtime_error& error) {
-    throw std::runtime_error(
-        "[mlx_strided] the device's compiler rejected a kernel. Please report this; until it is "
-        "fixed, MLX_STRIDED_DISABLE=1 leaves all ops to MLX.\n" +
-        std::string(error.what()));
+  std::vector<std::string> keys;
+  std::vector<std::string> new_keys;
+  std::vector<std::string> sources;
+  for (const Recipe& recipe : recipes) {
+    const std::string& key =
+        keys.emplace_back(std::to_string(stream.device.index) + recipe.identity);
+    if (cache->pipelines.contains(key) || std::ranges::count(new_keys, key) > 0) continue;
+    new_keys.push_back(key);
+    sources.push_back(recipe.source());
   }
+  const std::vector<Pipeline> fresh = build_or_explain(sources, stream);
+  for (size_t i = 0; i < fresh.size(); ++i) cache->pipelines.emplace(new_keys[i], fresh[i]);
+  built += std::ssize(fresh);
+  std::vector<Pipeline> pipelines;
+  pipelines.reserve(keys.size());
+  for (const std::string& key : keys) pipelines.push_back(cache->pipelines.at(key));
+  return pipelines;
 }
 
 std::runtime_error too_few_threads() {
@@ -150,8 +170,9 @@ std::shared_ptr<const Kernel> prepare(const Loop& loop, const Overrides& overrid
     const GpuPlan plan = plan_for_gpu(loop, allowed, overrides);
     auto kernel = std::make_shared<Kernel>(Kernel{plan.kind, plan.scratch_bytes, {}});
     bool fits = true;
-    for (const GpuLaunch& planned : plan.launches) {
-      const Pipeline pipeline = kernel->launches.emplace_back(finish(planned, stream)).pipeline;
+    for (const Pipeline pipeline : pipelines_for(plan, stream)) {
+      const GpuLaunch& planned = plan.launches[kernel->launches.size()];
+      kernel->launches.push_back(finish(planned, pipeline));
       fits = fits && planned.threads[0] * planned.threads[1] <= pipeline.max_threads;
     }
     if (fits) return kernel;

@@ -34,9 +34,14 @@ PlanSummary summarize(const Loop& loop, const Overrides& overrides, const mx::St
 void run(std::span<const std::shared_ptr<const Kernel>> kernels,
          const std::vector<mx::array>& inputs, const mx::array& output, const mx::Stream& stream);
 
-// Builds `source()` the first time that it meets `identity`.
-Pipeline cached_pipeline(const std::string& identity, const std::function<std::string()>& source,
-                         const mx::Stream& stream);
+struct Recipe {
+  std::string identity;
+  std::function<std::string()> source;
+};
+
+// One for each recipe. Those with an identity that it has not met are built together.
+std::vector<Pipeline> cached_pipelines(const std::vector<Recipe>& recipes,
+                                       const mx::Stream& stream);
 std::runtime_error too_few_threads();
 
 int64_t pipelines_built();

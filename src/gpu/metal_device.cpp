@@ -38,14 +38,7 @@ void bind_slot(mx::metal::CommandEncoder& encoder, const Binding& binding, int s
   }
 }
 
-}  // namespace
-
-Dialect dialect() { return Dialect::Metal; }
-
-// The defaults are within the limits of every Apple GPU from the M1 on.
-DeviceLimits limits(const mx::Stream&) { return {}; }
-
-Pipeline build(const std::string& source, const mx::Stream& stream) {
+Pipeline build_one(const std::string& source, const mx::Stream& stream) {
   auto& device = mx::metal::device(stream.device);
   mx::fast::CompileOptions options;
   options.math_mode = mx::fast::MathMode::Safe;
@@ -58,6 +51,20 @@ Pipeline build(const std::string& source, const mx::Stream& stream) {
   }
   // A kernel that needs many registers gets a limit such as 448; plans use powers of two.
   return {state, static_cast<int>(std::bit_floor(state->maxTotalThreadsPerThreadgroup()))};
+}
+
+}  // namespace
+
+Dialect dialect() { return Dialect::Metal; }
+
+// The defaults are within the limits of every Apple GPU from the M1 on.
+DeviceLimits limits(const mx::Stream&) { return {}; }
+
+// One at a time, since MLX holds a lock while it compiles.
+std::vector<Pipeline> build(std::span<const std::string> sources, const mx::Stream& stream) {
+  std::vector<Pipeline> pipelines;
+  for (const std::string& source : sources) pipelines.push_back(build_one(source, stream));
+  return pipelines;
 }
 
 // MLX's Metal allocator throws when it fails.

@@ -133,7 +133,8 @@ Built build_for(const Product& product, Fold fold, const Matrices& out, bool joi
   for (Tiling tiling = first;;
        (tiling.warps_down > 1 ? tiling.warps_down : tiling.warps_across) /= 2) {
     const std::string declared = declarations(product, fold, out, tiling, joins);
-    const Pipeline pipeline = cached_pipeline(declared, [&] { return source(declared); }, stream);
+    const Pipeline pipeline =
+        cached_pipelines({{declared, [&] { return source(declared); }}}, stream)[0];
     if (tiling.threads() <= pipeline.max_threads) return {pipeline, tiling};
     if (tiling.threads() == kSimdWidth) throw too_few_threads();
   }
