@@ -65,6 +65,18 @@ def test_every_half_value_is_rounded_once(name, dtype):
     assert_values(got, reference.evaluate(name, [to_numpy(every)], dtype, dtype))
 
 
+@pytest.mark.parametrize("name", ["add", "subtract", "multiply"])
+def test_every_bfloat16_value_in_arithmetic(name):
+    """With NaNs whose payload is all ones, which rounding must not carry out of."""
+    every = readable(ready(to_mlx(np.arange(2**16), "uint16").view(mx.bfloat16)))
+    others = to_mlx(np.array([[0], [1], [-1.0078125], [3], [np.inf], [np.nan]]), "bfloat16")
+    a, b = (ready(mx.contiguous(each)) for each in mx.broadcast_arrays(every, others))
+    got = getattr(ms, name)(a, b)
+    assert run_ours(got)["kernels"] == 1
+    want = reference.evaluate(name, [to_numpy(a), to_numpy(b)], "bfloat16", "bfloat16")
+    assert_values(got, want)
+
+
 @pytest.mark.parametrize("name", UNARY + BINARY)
 def test_bits_do_not_depend_on_the_layout(name):
     op = getattr(ms, name)

@@ -69,21 +69,26 @@ struct BFloat16 {
     return x != x ? Words{} + 0x7fc00000 : bits + 0x7fff + ((bits >> 16) & 1);
   }
 
-  // Each word holds an item of `first`, and above it one of `second`.
+  // Each word holds an item of `first`, and above it one of `second`. The lower half of a NaN must
+  // be 0, or rounding could carry out of it.
   static STRIDED_INLINE Words rounded_pairs(Singles first, Singles second) {
-#ifdef __AVX512F__
-    // Rounding all the halves at once takes fewer instructions, but could carry out of a NaN.
-    if (_mm512_cmpunord_ps_mask(first, second) == 0) [[likely]] {
-      using Items = Vector<uint16_t, kVectorBytes>;
-      const auto pair = [](Words low, Words high) STRIDED_INLINE_LAMBDA {
-        return Items(_mm512_mask_blend_epi16(0xaaaaaaaa, __m512i(low), __m512i(high)));
-      };
-      const Items kept = pair(Words(first) >> 16, Words(second));
-      const Items dropped = pair(Words(first), Words(second) << 16);
-      return Words((dropped | (kept & 1)) > 0x8000 ? kept + 1 : kept);
-    }
+    using Items = Vector<uint16_t, kVectorBytes>;
+    const auto pair = [](Words low, Words high) STRIDED_INLINE_LAMBDA {
+#if defined(__AVX512F__)
+      return Items(_mm512_mask_blend_epi16(0xaaaaaaaa, __m512i(low), __m512i(high)));
+#elif defined(__AVX2__)
+      return Items(_mm256_blend_epi16(__m256i(low), __m256i(high), 0xaa));
+#else
+      return Items((low & 0xffff) | (high & 0xffff0000));
 #endif
-    return (rounded(first) >> 16) | (rounded(second) & 0xffff0000);
+    };
+    const Items kept = pair(Words(first) >> 16, Words(second));
+    const Items dropped = pair(Words(first), Words(second) << 16) | (kept & 1);
+#ifdef __AVX512F__
+    return Words(dropped > 0x8000 ? kept + 1 : kept);
+#else
+    return Words(kept - Items(Vector<int16_t, kVectorBytes>(dropped ^ 0x8000) > 0));
+#endif
   }
 
   static STRIDED_INLINE void write(std::byte* items, int i, Singles first, Singles second) {
@@ -91,9 +96,10 @@ struct BFloat16 {
     const auto evens_then_odds =
         Vector<uint16_t, kVectorBytes>{0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30,
                                        1, 3, 5, 7, 9, 11, 13, 15, 17, 19, 21, 23, 25, 27, 29, 31};
-    store(
-        items, i / 2,
-        _mm512_permutexvar_epi16(__m512i(evens_then_odds), __m512i(rounded_pairs(first, second))));
+    const Words pairs = __builtin_expect(_mm512_cmpunord_ps_mask(first, second), 0) == 0
+                            ? rounded_pairs(first, second)
+                            : (rounded(first) >> 16) | (rounded(second) & 0xffff0000);
+    store(items, i / 2, _mm512_permutexvar_epi16(__m512i(evens_then_odds), __m512i(pairs)));
 #else
     write_words(items, i, rounded(first) >> 16, rounded(second) >> 16);
 #endif
@@ -101,7 +107,8 @@ struct BFloat16 {
 };
 
 // Even items come in one vector and odd ones in the next, which takes no shuffle. It serves where
-// all operands and the result are bfloat16.
+// all operands and the result are bfloat16. A NaN is then an operand's or the processor's own, and
+// has nothing in its lower half.
 struct PairedBFloat16 {
   static constexpr int kItemBytes = 2;
 
