@@ -20,6 +20,8 @@ constexpr int64_t kSetAliasBytes = 2048;
 constexpr double kUnitCycles = 1.6;
 // For each lane of a transpose whose destination rows fill one, two or four lanes.
 constexpr std::array kTransposedLaneCycles{3.0, 2.0, 1.4};
+// A factor, for rows shorter than a lane that are read without a mask (sweep benchmark, Zen 3).
+constexpr double kOverreadCost = 1.5;
 // Nothing else is worth planning once a choice costs so little.
 constexpr double kLowCost = 0.11;
 
@@ -106,15 +108,19 @@ std::optional<Choice> plan_transpose(Move move, Axes axes, const MoveOptions& op
   }
   const int64_t source_bytes = std::ssize(to_rows) * unit;
   const int64_t destination_bytes = std::ssize(from_rows) * unit;
-  if (std::min(source_bytes, destination_bytes) < (options.can_mask ? 2 * unit : kLaneBytes))
+  if (source_bytes < 2 * unit || destination_bytes < (options.can_mask ? 2 * unit : kLaneBytes))
     return {};
+  const bool overreads = !options.can_mask && source_bytes < kLaneBytes;
+  if (overreads && std::ssize(to_rows) <= Move::kMaxHeldWindows) return {};  // a shuffle is quicker
   const auto filled = static_cast<uint64_t>(std::clamp(destination_bytes, kLaneBytes, kLineBytes));
   move.vector_bytes =
       static_cast<int64_t>(options.can_mask ? std::bit_ceil(filled) : std::bit_floor(filled));
   const double cost = kTransposedLaneCycles[move.vector_bytes / kLaneBytes / 2] / kLaneBytes *
-                      waste(source_bytes, kLaneBytes) * waste(destination_bytes, move.vector_bytes);
+                      waste(source_bytes, kLaneBytes) *
+                      waste(destination_bytes, move.vector_bytes) * (overreads ? kOverreadCost : 1);
   move.cycles = cost * static_cast<double>(source_bytes * std::ssize(from_rows));
   move.height = std::ssize(from_rows);
+  move.from_end = std::ranges::max(from_rows) + source_bytes;
   const int64_t rows_of_vector = move.vector_bytes / unit;
   from_rows.resize(ceil_div(move.height, rows_of_vector) * rows_of_vector, from_rows.back());
   sort_for_walking(axes, options);

@@ -54,6 +54,7 @@ struct Move {
   std::vector<int64_t> from_rows;  // the last is repeated, to fill whole vectors
   std::vector<int64_t> to_rows;
   int64_t height = 0;            // from_rows, without those repeats
+  int64_t from_end = 0;          // of the highest of those rows
   bool rows_share_sets = false;  // from_rows are whole lines apart, and crowd a few sets of L1
 
   static constexpr int kMaxHeldWindows = 4;  // of a vector, whose picks then stay in registers

@@ -74,9 +74,32 @@ void check_pieces_of_unlike_alignment(int64_t lines, int64_t lead) {
   require_same(test, run_case(test, 0, runner), interpret(test));
 }
 
+// Rows shorter than a lane, the highest of which ends with the buffer.
+void check_short_rows(Type type, int64_t length, int64_t direction) {
+  constexpr int64_t kRows = 1000;
+  const int item = item_bytes(type);
+  const int64_t pitch = length * item * direction;
+  const auto moves = cpu::plan_copy({{length, {item, kRows * item}}, {kRows, {pitch, item}}},
+                                    {item, true, cpu::kLaneBytes, false});
+  require(moves[0].method == cpu::MoveMethod::Transpose, "short rows must be transposed");
+  Case test{.loop = {.extents = {length, kRows}, .kept_rank = 2}};
+  test.loop.loads.push_back({0, type, direction < 0 ? (1 - kRows) * pitch : 0, {item, pitch}});
+  test.loop.stores.push_back({1, type, 0, {kRows * item, item}});
+  test.loop.body.results.push_back(test.loop.body.add({StepKind::Load, type, {}, {0}}));
+  std::vector<uint8_t> source(kRows * length * item);
+  std::iota(source.begin(), source.end(), 0);
+  test.buffers = {to_buffer(source), Buffer(source.size())};
+  simplify(test.loop);
+  require_same(test, run_case(test, 0), interpret(test));
+}
+
 }  // namespace
 
 void test_random_loops(const Options& options) {
+  for (const int64_t direction : {1, -1}) {
+    for (const int64_t length : {9, 11, 15}) check_short_rows(Type::U8, length, direction);
+    for (const int64_t length : {5, 7}) check_short_rows(Type::U16, length, direction);
+  }
   std::set<std::string> unseen{"rows,", "tiles,", "along", "across", "segments"};
   for (int i = 0; i < 10 * options.effort; ++i) {
     const uint64_t seed = options.seed * 1000000 + i;

@@ -76,6 +76,24 @@ struct Patch {
   }
 };
 
+// Reads rows that are shorter than a lane. What follows a row in its lane is unspecified.
+struct ShortRows {
+  int64_t bytes;
+  In end;  // of the highest
+
+  STRIDED_INLINE OneLane::Raw operator()(In row) const {
+    if (kCanMask || end - row >= kLaneBytes) [[likely]]
+      return load_part<OneLane::Raw>(row, first_bytes(bytes));
+    return read_exactly(row, bytes);
+  }
+
+  [[gnu::noinline, gnu::cold]] static OneLane::Raw read_exactly(In row, int64_t bytes) {
+    OneLane::Raw lane{};
+    std::memcpy(&lane, row, bytes);
+    return lane;
+  }
+};
+
 // Reads a strip of source rows along their length, a piece at a time. A strip fills a line of each
 // destination row. The last of anything overlaps the one before it.
 template <typename Lanes, int kUnit>
@@ -109,13 +127,11 @@ void transpose_strips(const Move& move, const MoveCall& call) {
                                         from_rows + row, written};
         if (takes_line) {
           patch.transpose_lines();
-        } else if (!kCanMask || piece == kSide) {
+        } else if (piece == kSide) {
           patch.transpose_lanes(kSide,
                                 [](In at) STRIDED_INLINE_LAMBDA { return load<OneLane::Raw>(at); });
         } else {
-          patch.transpose_lanes(
-              piece, [read = first_bytes(piece * kUnit)](In at)
-                         STRIDED_INLINE_LAMBDA { return load_part<OneLane::Raw>(at, read); });
+          patch.transpose_lanes(piece, ShortRows{piece * kUnit, from + move.from_end});
         }
       }
       done = std::min(done + piece, stop);
