@@ -22,6 +22,7 @@ constexpr double kUnitCycles = 1.6;
 constexpr std::array kTransposedLaneCycles{3.0, 2.0, 1.4};
 // A factor, for rows shorter than a lane that are read without a mask (sweep benchmark, Zen 3).
 constexpr double kOverreadCost = 1.5;
+constexpr int64_t kMinOverreadRows = 64;  // the last few of them are read slowly
 // Nothing else is worth planning once a choice costs so little.
 constexpr double kLowCost = 0.11;
 
@@ -111,7 +112,9 @@ std::optional<Choice> plan_transpose(Move move, Axes axes, const MoveOptions& op
   if (source_bytes < 2 * unit || destination_bytes < (options.can_mask ? 2 * unit : kLaneBytes))
     return {};
   const bool overreads = !options.can_mask && source_bytes < kLaneBytes;
-  if (overreads && std::ssize(to_rows) <= Move::kMaxHeldWindows) return {};  // a shuffle is quicker
+  const bool shuffle_is_quicker =
+      std::ssize(to_rows) <= Move::kMaxHeldWindows || std::ssize(from_rows) < kMinOverreadRows;
+  if (overreads && shuffle_is_quicker) return {};
   const auto filled = static_cast<uint64_t>(std::clamp(destination_bytes, kLaneBytes, kLineBytes));
   move.vector_bytes =
       static_cast<int64_t>(options.can_mask ? std::bit_ceil(filled) : std::bit_floor(filled));

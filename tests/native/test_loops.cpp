@@ -79,9 +79,12 @@ void check_short_rows(Type type, int64_t length, int64_t direction) {
   constexpr int64_t kRows = 1000;
   const int item = item_bytes(type);
   const int64_t pitch = length * item * direction;
-  const auto moves = cpu::plan_copy({{length, {item, kRows * item}}, {kRows, {pitch, item}}},
-                                    {item, true, cpu::kLaneBytes, false});
-  require(moves[0].method == cpu::MoveMethod::Transpose, "short rows must be transposed");
+  const auto is_transposed = [&](int64_t rows) {
+    const auto moves = cpu::plan_copy({{length, {item, rows * item}}, {rows, {pitch, item}}},
+                                      {item, true, cpu::kLaneBytes, false});
+    return moves[0].method == cpu::MoveMethod::Transpose;
+  };
+  require(is_transposed(kRows) && !is_transposed(16), "only many short rows must be transposed");
   Case test{.loop = {.extents = {length, kRows}, .kept_rank = 2}};
   test.loop.loads.push_back({0, type, direction < 0 ? (1 - kRows) * pitch : 0, {item, pitch}});
   test.loop.stores.push_back({1, type, 0, {kRows * item, item}});
