@@ -60,19 +60,14 @@ int64_t bytes_moved(const Loop& loop) {
 
 bool should_stream(const Loop& loop, const Sizes& large) {
   const Operand& store = loop.stores[0];
-  const bool in_place = std::ranges::count(loop.loads, store.buffer, &Operand::buffer) != 0;
   const int64_t bytes = std::min(loop.items(store), large.streamed) * item_bytes(store.type) *
                         std::ssize(loop.stores);
-  return leaves().moves.can_stream && !in_place && bytes >= large.streamed;
+  return leaves().moves.can_stream && !loop.is_in_place() && bytes >= large.streamed;
 }
 
 int64_t work_of(const Loop& loop) {
-  int64_t per_item = 0;
-  for (const Step& step : loop.body.steps) {
-    per_item += is_costly(step) ? kCostlyStepWork : 1;
-  }
-  return bytes_moved(loop) +
-         per_item * std::min(loop.kept_size() * loop.reduced_size(), int64_t{1} << 48);
+  return bytes_moved(loop) + loop.body.work(kCostlyStepWork) *
+                                 std::min(loop.kept_size() * loop.reduced_size(), int64_t{1} << 48);
 }
 
 Traits traits_of(const Loop& loop, const Sizes& large) {

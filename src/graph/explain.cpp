@@ -139,9 +139,7 @@ class Explainer {
                                     ? gpu::summarize(loop, settings.overrides(), stream)
                                     : cpu::summarize(*cpu::prepare(loop, settings.overrides())),
                                 describe_steps(loop.body)});
-      report.bytes_moved += report.kernels.back().plan.relayed_bytes;
-      for (int i = 0; i < loop.operand_count(); ++i)
-        report.bytes_moved += loop.bytes(loop.operand(i));
+      report.bytes_moved += loop.moved_bytes() + report.kernels.back().plan.relayed_bytes;
     }
   }
 

@@ -135,10 +135,9 @@ class Planner {
     for (const Loop& map : maps) {
       add_map(map);
       if (&map != maps.data()) plan.launches.back().detail += ", relayed through the result";
+      plan.relayed_bytes += map.moved_bytes();
     }
-    if (maps.size() == 1) return;
-    for (const Loop& map : maps) plan.relayed_bytes += moved_bytes(map);
-    plan.relayed_bytes -= moved_bytes(loop);
+    plan.relayed_bytes -= loop.moved_bytes();
   }
 
   void add_map(const Loop& loop) {

@@ -25,7 +25,7 @@ struct Route {
 };
 
 double cost_of(const Loop& map, const DeviceLimits& limits) {
-  return static_cast<double>(moved_bytes(map)) +
+  return static_cast<double>(map.moved_bytes()) +
          (wants_tiles(map) ? kTileCostWeight * tile_cost(map, limits) : 0);
 }
 
@@ -66,7 +66,7 @@ std::vector<Split> splits_of(const Loop& map) {
 // Only the first map can be split again, since the second reads the result.
 Route cheapest_route(const Loop& map, const DeviceLimits& limits, int most_maps) {
   Route best{{map}, cost_of(map, limits)};
-  const auto least_if_split = static_cast<double>(moved_bytes(map) + 2 * map.bytes(map.stores[0]));
+  const auto least_if_split = static_cast<double>(map.moved_bytes() + 2 * map.bytes(map.stores[0]));
   if (most_maps == 1 || best.cost <= least_if_split) return best;
   for (auto& [first, second] : splits_of(map)) {
     simplify(first);
@@ -81,17 +81,9 @@ Route cheapest_route(const Loop& map, const DeviceLimits& limits, int most_maps)
 
 }  // namespace
 
-int64_t moved_bytes(const Loop& loop) {
-  int64_t bytes = 0;
-  for (int i = 0; i < loop.operand_count(); ++i) bytes += loop.bytes(loop.operand(i));
-  return bytes;
-}
-
 std::vector<Loop> relay(const Loop& map, const DeviceLimits& limits) {
-  const bool is_in_place =
-      std::ranges::count(map.loads, map.stores[0].buffer, &Operand::buffer) > 0;
-  if (is_in_place || map.stores.size() > 1 || map.loads.size() < 2 ||
-      moved_bytes(map) < limits.min_bytes_to_relay) {
+  if (map.is_in_place() || map.stores.size() > 1 || map.loads.size() < 2 ||
+      map.moved_bytes() < limits.min_bytes_to_relay) {
     return {map};
   }
   return cheapest_route(map, limits, kMaxMaps).maps;

@@ -9,9 +9,6 @@
 
 namespace strided {
 
-// Each item of each operand, once.
-int64_t moved_bytes(const Loop& loop);
-
 // The maps to run, in order: `map` alone, unless several are predicted to be quicker.
 std::vector<Loop> relay(const Loop& map, const DeviceLimits& limits);
 

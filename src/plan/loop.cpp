@@ -27,6 +27,16 @@ int64_t Loop::items(const Operand& operand) const {
   return count;
 }
 
+int64_t Loop::moved_bytes() const {
+  int64_t total = 0;
+  for (int i = 0; i < operand_count(); ++i) total += bytes(operand(i));
+  return total;
+}
+
+bool Loop::is_in_place() const {
+  return std::ranges::count(loads, stores[0].buffer, &Operand::buffer) > 0;
+}
+
 Span span_of(const Operand& operand, const Dims& extents) {
   Span span{operand.offset_bytes, operand.offset_bytes + item_bytes(operand.type)};
   for (size_t axis = 0; axis < extents.size(); ++axis) {

@@ -57,6 +57,9 @@ struct Loop {
   [[nodiscard]] int64_t bytes(const Operand& operand) const {
     return operand.buffer == kNoBuffer ? 0 : items(operand) * item_bytes(operand.type);
   }
+  // Each item of each operand, once.
+  [[nodiscard]] int64_t moved_bytes() const;
+  [[nodiscard]] bool is_in_place() const;
 };
 
 // The bytes that an operand can touch: [begin, end) of its buffer.

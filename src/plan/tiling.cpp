@@ -81,19 +81,13 @@ Order final_order(const Loop& loop) {
   return order;
 }
 
-int64_t work_of(const Body& body) {
-  int64_t work = 0;
-  for (const Step& step : body.steps) work += is_costly(step) ? kCostlyStepWork : 1;
-  return work;
-}
-
 // Then the instructions that find and stage a tile add to the time, so tiles should be few.
 bool is_compute_bound(const Loop& map) {
   int64_t element_bytes = 0;
   for (int i = 0; i < map.operand_count(); ++i) {
     if (is_bulky(map, map.operand(i))) element_bytes += item_bytes(map.operand(i).type);
   }
-  return work_of(map.body) >= kMinComputeBoundWork * element_bytes;
+  return map.body.work(kCostlyStepWork) >= kMinComputeBoundWork * element_bytes;
 }
 
 int64_t max_tile_items(const Loop& loop, const std::vector<int>& staged,
@@ -114,8 +108,8 @@ int64_t max_tile_items(const Loop& loop, const std::vector<int>& staged,
 }
 
 int choose_batch(const Body& body) {
-  return static_cast<int>(
-      std::bit_floor<uint64_t>(std::clamp<int64_t>(kMaxBatchWork / work_of(body), 1, kMaxBatch)));
+  return static_cast<int>(std::bit_floor<uint64_t>(
+      std::clamp<int64_t>(kMaxBatchWork / body.work(kCostlyStepWork), 1, kMaxBatch)));
 }
 
 // As totals_of in metal/tile_folds.h.

@@ -63,6 +63,12 @@ bool Body::reduces() const {
   return std::ranges::any_of(steps, [](const Step& step) { return step.kind == StepKind::Reduce; });
 }
 
+int64_t Body::work(int64_t costly_step_work) const {
+  int64_t total = 0;
+  for (const Step& step : steps) total += is_costly(step) ? costly_step_work : 1;
+  return total;
+}
+
 std::vector<bool> Body::needed_by(const std::vector<int>& roots, bool through_reductions) const {
   std::vector<bool> needed(steps.size());
   for (const int root : roots) needed[root] = true;

@@ -49,6 +49,8 @@ struct Body {
   std::vector<uint64_t> constants;  // bits, in the low bytes; never compiled into a kernel
 
   [[nodiscard]] bool reduces() const;
+  // For one item. A step that is not costly counts 1.
+  [[nodiscard]] int64_t work(int64_t costly_step_work) const;
   // Which steps `roots` need. The operands of reductions count only if `through_reductions`.
   [[nodiscard]] std::vector<bool> needed_by(const std::vector<int>& roots,
                                             bool through_reductions) const;
