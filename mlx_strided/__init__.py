@@ -8,6 +8,7 @@ Each op has the signature, dtypes, errors and gradients of its namesake in `mlx.
 from . import _host as _host  # first: the extension cannot load without the right MLX
 
 # isort: split
+from . import _environment as _environment
 from ._binary import *
 from ._copies import *
 from ._explain import *

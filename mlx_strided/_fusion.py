@@ -8,6 +8,7 @@ import mlx.core as mx
 
 from ._call import Order, is_row_major
 from ._ext import clock, lower_graph, node_ids
+from ._modules import FusedModule
 from ._trees import arrays_in, with_arrays
 
 __all__ = ["async_eval", "eval", "fuse", "jvp", "vjp"]
@@ -28,7 +29,8 @@ def fuse(fn: Callable[..., Any] | None = None, *, order: Order = "K") -> Callabl
 
     Args:
         fn: Takes and returns arrays, or lists, tuples, dicts and dataclasses that hold them.
-            Without it, `fuse` returns a decorator.
+            An `nn.Module` keeps its parameters and methods. Without `fn`, the result is a
+            decorator.
         order: "K" for the layouts that are cheapest, or "C" for row-major results.
     """
     row_major = is_row_major(order, fuse)
@@ -45,9 +47,14 @@ def fuse(fn: Callable[..., Any] | None = None, *, order: Order = "K") -> Callabl
         result = fn(*args, **kwargs)
         if node_ids(arguments) != nodes:  # `x += 1` makes an argument name the function's own work
             arguments = []
-        outputs = lower_graph(arrays_in(result), arguments, since, row_major)
-        return with_arrays(result, iter(outputs)) if row_major else result
+        arrays = arrays_in(result)
+        outputs = lower_graph(arrays, arguments, since, row_major)
+        if not row_major or node_ids(outputs) == node_ids(arrays):
+            return result
+        return with_arrays(result, arrays, outputs)
 
+    if isinstance(fn, dict):
+        return FusedModule(fn, fused, partial(fuse, order=order))
     return fused
 
 

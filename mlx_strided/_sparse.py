@@ -6,7 +6,7 @@ A lazy kernel cannot raise, so an entry that lies outside its shape becomes -1 t
 import math
 import operator
 from collections.abc import Iterable, Sequence
-from typing import Literal, TypeAlias
+from typing import TYPE_CHECKING, Literal, TypeAlias
 
 import mlx.core as mx
 
@@ -14,9 +14,13 @@ from . import _coordinates as coordinates
 from ._call import Stream, on_stream
 from ._ext import lower_call
 
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
 __all__ = ["ravel_multi_index", "sparse_reshape", "unravel_index"]
 
 Shape: TypeAlias = int | Sequence[int]
+Indices: TypeAlias = "mx.array | ArrayLike"
 Mode: TypeAlias = Literal["raise", "wrap", "clip"]
 
 _MAX_SIZE = 2**63
@@ -41,12 +45,26 @@ def _checked_shape(op: str, shape: Shape) -> tuple[int, ...]:
     return extents
 
 
-def _checked_indices(op: str, indices: mx.array) -> mx.array:
+def _checked_indices(op: str, indices: object) -> mx.array:
     if not isinstance(indices, mx.array):
-        raise TypeError(f"[{op}] indices must be an mx.array, got {type(indices).__name__}.")
+        indices = _from_numpy(op, indices)
     if not mx.issubdtype(indices.dtype, mx.integer):
         raise ValueError(f"[{op}] indices must be integers, got {indices.dtype}.")
     return indices
+
+
+def _from_numpy(op: str, indices: object) -> mx.array:
+    import numpy as np  # late: it would double the time of our import
+
+    values = np.asarray(indices)
+    if values.size == 0 and not isinstance(indices, np.ndarray):  # NumPy makes [] floats
+        values = values.astype(np.int64)
+    if values.dtype.kind not in "biufc":
+        raise TypeError(f"[{op}] indices must be an array of integers, got {indices!r:.80}.")
+    if values.dtype.kind not in "iu":
+        raise ValueError(f"[{op}] indices must be integers, got {values.dtype}.")
+    # MLX takes no negative stride, and no other byte order.
+    return mx.array(np.asarray(values, values.dtype.newbyteorder("="), order="C"))
 
 
 def _slowest_first(op: str, order: str) -> slice:
@@ -73,13 +91,35 @@ def _solved(op: str, shape: tuple[int, ...], new_shape: Shape) -> tuple[int, ...
     return solved
 
 
+def _entries(op: str, indices: Indices, shape: tuple[int, ...]) -> list[mx.array]:
+    """Arrays of (entries, some axes), which side by side have a column for each axis."""
+    if not isinstance(indices, tuple) or not any(hasattr(each, "shape") for each in indices):
+        whole = _checked_indices(op, indices)
+        if whole.shape[1:] != (len(shape),):
+            raise ValueError(
+                f"[{op}] indices must have shape (entries, {len(shape)}) for the shape {shape}, "
+                f"got {whole.shape}."
+            )
+        return [whole]
+    columns = [_checked_indices(op, column) for column in indices]
+    shapes = [column.shape for column in columns]
+    lengths = set(shapes) - {()}
+    if len(columns) != len(shape) or [len(each) for each in lengths] != [1]:
+        raise ValueError(
+            f"[{op}] a tuple of indices must hold {len(shape)} vectors of one length for the shape "
+            f"{shape}, got shapes {shapes}."
+        )
+    return [mx.broadcast_to(column, *lengths)[:, None] for column in columns]
+
+
 def sparse_reshape(
-    indices: mx.array, shape: Shape, new_shape: Shape, *, stream: Stream = None
+    indices: Indices, shape: Shape, new_shape: Shape, *, stream: Stream = None
 ) -> tuple[mx.array, tuple[int, ...]]:
     """The coordinates that the entries of a sparse array have after a row-major reshape.
 
     Args:
-        indices: Integers of shape (entries, rank), in any layout.
+        indices: Integers of shape (entries, rank), in any layout. Or a tuple with one array for
+            each axis, such as SciPy's `coords`.
         shape: The dense shape, of up to 2^63 elements.
         new_shape: A shape of the same size. One extent may be -1.
 
@@ -91,17 +131,14 @@ def sparse_reshape(
     op = "sparse_reshape"
     old = _checked_shape(op, shape)
     new = _solved(op, old, new_shape)
-    if _checked_indices(op, indices).shape[1:] != (len(old),):
-        raise ValueError(
-            f"[{op}] indices must have shape (entries, {len(old)}) for the shape {old}, "
-            f"got {indices.shape}."
-        )
-    dtype = mx.int64 if indices.itemsize == 8 or max(new, default=0) > 2**31 else mx.int32
+    given = _entries(op, indices, old)
+    is_wide = any(array.itemsize == 8 for array in given) or max(new, default=0) > 2**31
+    dtype = mx.int64 if is_wide else mx.int32
 
     def build() -> mx.array:
         if not old or not new:
-            return mx.zeros((len(indices), len(new)), dtype)
-        columns = [indices[:, axis : axis + 1].squeeze(1) for axis in range(len(old))]
+            return mx.zeros((len(given[0]), len(new)), dtype)
+        columns = [x[:, i : i + 1].squeeze(1) for x in given for i in range(x.shape[1])]
         flat, valid = coordinates.ravel(columns, old)
         moved = columns if new == old else coordinates.unravel(flat, new, dtype)
         return mx.stack(coordinates.marked(moved, valid, dtype), -1)
@@ -111,7 +148,7 @@ def sparse_reshape(
 
 
 def ravel_multi_index(
-    multi_index: Sequence[mx.array] | mx.array,
+    multi_index: "Sequence[Indices] | Indices",
     dims: Shape,
     mode: Mode | Sequence[Mode] = "raise",
     order: Literal["C", "F"] = "C",
@@ -121,8 +158,8 @@ def ravel_multi_index(
     """The int64 flat indices of coordinates, as `numpy.ravel_multi_index` gives them.
 
     Args:
-        multi_index: One integer array for each axis, which broadcast together; or one array whose
-            first axis runs over them.
+        multi_index: One integer or integer array for each axis, which broadcast together; or one
+            array whose first axis runs over them.
         dims: The dense shape, of up to 2^63 elements.
         mode: What becomes of a coordinate outside its axis, for all axes or for each. Under
             "raise" its entry gives -1, since a lazy kernel cannot raise.
@@ -138,7 +175,10 @@ def ravel_multi_index(
         raise ValueError(
             f'[{op}] mode must be "raise", "wrap" or "clip", or {len(shape)} of them, got {mode!r}.'
         )
-    count = len(multi_index) if getattr(multi_index, "ndim", 1) else "an array of rank 0"
+    given: Sequence[Indices] | mx.array = (
+        multi_index if isinstance(multi_index, (tuple, list)) else _checked_indices(op, multi_index)
+    )
+    count = len(given) if getattr(given, "ndim", 1) else "an array of rank 0"
     if count != len(shape):
         raise ValueError(
             f"[{op}] multi_index must hold {len(shape)} arrays for the shape {shape}, got {count}."
@@ -146,11 +186,11 @@ def ravel_multi_index(
 
     def build() -> mx.array:
         if not shape:
-            return mx.zeros(getattr(multi_index, "shape", ())[1:], mx.int64)
-        given = mx.unstack(multi_index) if isinstance(multi_index, mx.array) else multi_index
+            return mx.zeros(getattr(given, "shape", ())[1:], mx.int64)
+        each = mx.unstack(given) if isinstance(given, mx.array) else given
         columns = [
             _MODES[name](_checked_indices(op, column), extent)
-            for name, column, extent in zip(modes, given, shape, strict=True)
+            for name, column, extent in zip(modes, each, shape, strict=True)
         ]
         flat, valid = coordinates.ravel(columns[direction], shape[direction])
         return coordinates.marked([flat], valid, mx.int64)[0]
@@ -160,7 +200,7 @@ def ravel_multi_index(
 
 
 def unravel_index(
-    indices: mx.array, shape: Shape, order: Literal["C", "F"] = "C", *, stream: Stream = None
+    indices: Indices, shape: Shape, order: Literal["C", "F"] = "C", *, stream: Stream = None
 ) -> tuple[mx.array, ...]:
     """One int64 array of coordinates for each axis, as `numpy.unravel_index` gives them.
 
@@ -171,12 +211,12 @@ def unravel_index(
     """
     op = "unravel_index"
     extents, direction = _checked_shape(op, shape), _slowest_first(op, order)
-    _checked_indices(op, indices)
+    given = _checked_indices(op, indices)
     if not extents:
         return ()
 
     def build() -> mx.array:
-        flat, valid = coordinates.ravel([indices], [math.prod(extents)])
+        flat, valid = coordinates.ravel([given], [math.prod(extents)])
         columns = coordinates.unravel(flat, extents[direction], mx.int64)[direction]
         return mx.stack(coordinates.marked(columns, valid, mx.int64))
 

@@ -6,13 +6,14 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
+#include <algorithm>
 #include <array>
-#include <memory>
 #include <stdexcept>
 
 #include "cpu/kernel.h"
 #include "gpu/kernel.h"
 #include "graph/explain.h"
+#include "graph/id_map.h"
 #include "graph/lower.h"
 #include "graph/nodes.h"
 #include "graph/primitive.h"
@@ -30,33 +31,42 @@ namespace {
 // Pointers to the Python objects' own handles: copies would count as further uses.
 using ArrayList = std::vector<const mx::array*>;
 
-void collect_arrays(nb::handle tree, bool into_objects, nb::list& found) {
-  if (nb::isinstance<mx::array>(tree)) return found.append(tree);
-  nb::object children;
-  if (PyList_Check(tree.ptr()) || PyTuple_Check(tree.ptr())) {
-    children = nb::borrow(tree);
-  } else if (into_objects ? PyDict_Check(tree.ptr()) : PyDict_CheckExact(tree.ptr())) {
-    children = tree.attr("values")();
-  } else if (into_objects) {
-    nb::list fields;
-    for (const nb::handle name : nb::getattr(tree.type(), "__dataclass_fields__", nb::tuple())) {
-      fields.append(nb::getattr(tree, name, nb::none()));
-    }
-    children = fields;
-  } else {
-    return;
+// Null if it is no container. Objects are dataclasses, and dicts such as modules.
+nb::object children_of(nb::handle tree, bool into_objects) {
+  if (PyList_Check(tree.ptr()) || PyTuple_Check(tree.ptr())) return nb::borrow(tree);
+  if (into_objects ? PyDict_Check(tree.ptr()) : PyDict_CheckExact(tree.ptr()))
+    return tree.attr("values")();
+  if (!into_objects) return {};
+  nb::list fields;
+  for (const nb::handle name : nb::getattr(tree.type(), "__dataclass_fields__", nb::tuple())) {
+    fields.append(nb::getattr(tree, name, nb::none()));
   }
-  if (Py_EnterRecursiveCall(" in a tree of arrays") != 0) throw nb::python_error();
-  const std::unique_ptr<void, void (*)(void*)> leave(&found,
-                                                     [](void*) { Py_LeaveRecursiveCall(); });
-  for (const nb::handle child : children) collect_arrays(child, into_objects, found);
+  return fields.size() == 0 ? nb::object() : fields;
 }
 
-// Depth first. Objects are dataclasses, and dicts such as modules. In Python, this would cost a
-// good part of what lowering a small model's step does.
+// Each container is entered once, so a tree may hold itself. In Python, this would cost a good part
+// of what lowering a small model's step does.
 nb::list arrays_in(nb::handle tree, bool into_objects) {
   nb::list found;
-  collect_arrays(tree, into_objects, found);
+  IdMap seen;
+  std::vector<nb::object> entered;  // held, so that no address is used twice
+  std::vector<nb::object> pending{nb::borrow(tree)};
+  while (!pending.empty()) {
+    nb::object next = std::move(pending.back());
+    pending.pop_back();
+    if (nb::isinstance<mx::array>(next)) {
+      found.append(next);
+      continue;
+    }
+    const nb::object children = children_of(next, into_objects);
+    const auto number = static_cast<int>(entered.size());
+    if (!children || seen.insert(reinterpret_cast<std::uintptr_t>(next.ptr()), number) != number)
+      continue;
+    entered.push_back(std::move(next));
+    const auto older = std::ssize(pending);
+    for (const nb::handle child : children) pending.push_back(nb::borrow(child));
+    std::reverse(pending.begin() + older, pending.end());
+  }
   return found;
 }
 
@@ -182,6 +192,7 @@ void bind_lowering(nb::module_& m) {
 void bind_settings(nb::module_& m) {
   m.def("enabled", &lowering_enabled);
   m.def("set_enabled", &enable_lowering);
+  m.def("set_enabled_by_default", [](bool enabled) { settings.enabled_by_default = enabled; });
   m.def("set_min_bytes", [](int64_t bytes) { return settings.min_bytes.exchange(bytes); });
   m.def("override", &set_overrides, "map_kind"_a.none(), "wide_indices"_a);
   m.def("counters", &read_counters);
@@ -189,6 +200,8 @@ void bind_settings(nb::module_& m) {
   m.def("set_thread_count", &cpu::set_thread_count);
   m.def("instruction_sets", &cpu::instruction_sets);
   m.def("instruction_set", &cpu::instruction_set);
+  m.def("set_instruction_set", &cpu::set_instruction_set);
+  m.attr("max_threads") = cpu::kMaxThreads;
   m.def("backend", [] { return STRIDED_GPU_DEVICE; });
   m.def("op_table", [] {
     std::vector<std::pair<std::string_view, int>> rows;
@@ -206,7 +219,6 @@ void bind_settings(nb::module_& m) {
 }  // namespace strided
 
 NB_MODULE(_ext, m) {
-  strided::read_environment();
   strided::bind_lowering(m);
   strided::bind_settings(m);
 }

@@ -1,6 +1,7 @@
 """`python -m mlx_strided`."""
 
 import json
+import shlex
 import sys
 
 import pytest
@@ -15,7 +16,7 @@ from mlx_strided._cli import check
 @pytest.fixture
 def command(monkeypatch, capsys):
     def run(line):
-        monkeypatch.setattr(sys, "argv", ["mlx_strided", *line.split()])
+        monkeypatch.setattr(sys, "argv", ["mlx_strided", *shlex.split(line)])
         try:
             status = main()
         except SystemExit as stop:
@@ -42,6 +43,23 @@ def test_bench_times_a_given_case_with_a_given_kernel(command, kernel):
     (case,) = json.loads(text)["cases"]
     assert (status, case["kernel"], case["moved_bytes"]) == (0, kernel, 2 * 8 * 100 * 90 * 2)
     assert min(case["copy_seconds"], case["mlx_seconds"], case["strided_seconds"]) > 0
+
+
+@pytest.mark.parametrize(
+    ("arguments", "name"),
+    [
+        ("--shape 16x64 --axes -1,0 --dtype BF16", "(16, 64) as (1, 0), bfloat16"),
+        ("--shape '(16, 64)' --axes 1,-2 --dtype bool", "(16, 64) as (1, 0), bool_"),
+        ("--shape [16, 64] --axes -1 -2 --dtype fp16", "(16, 64) as (1, 0), float16"),
+        ("--shape '16 x 64' --axes '(0, -1)' --dtype U8", "(16, 64) as (0, 1), uint8"),
+        ("--shape '(16,)' --dtype mlx.core.int32", "(16,) as (0,), int32"),
+        ("--shape 16 64 --dtype Float32", "(16, 64) as (1, 0), float32"),
+    ],
+)
+def test_bench_reads_a_case_as_people_type_it(command, arguments, name):
+    status, text = command(f"bench --json {arguments}")
+    assert status == 0, text
+    assert json.loads(text)["cases"][0]["name"] == f"abs, {name}"
 
 
 def test_bench_plots(command, tmp_path):
@@ -75,7 +93,10 @@ def test_commands_refuse_to_judge_stock_mlx(name):
     ("line", "message"),
     [
         ("", "required: command"),
-        ("bench --shape 4,x", "invalid integers value: '4,x'"),
+        ("bench --shape 4,x", "must be integers, as in 16,64 or 16x64, got '4,x'"),
+        ("bench --shape 4,,4", "got '4,,4'"),
+        ("bench --shape 4 --dtype f8", "must be one of bool_, uint8"),
+        ("bench --shape 4,4 --axes -3,0", "got (-3, 0)"),
         ("bench --shape 4,0", "got (4, 0)"),
         ("bench --shape 99999,99999,99999", "under 2^31 elements"),
         ("bench --shape 4,4 --axes 0,0", "a permutation of 0 to 1, got (0, 0)"),

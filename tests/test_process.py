@@ -1,10 +1,13 @@
 """Settings from the environment, exit, signals and forks, each in a process of its own."""
 
 import os
+import re
 import sys
 
 import pytest
-from support import cpu_only, output_of
+from support import cpu_only, output_of, run_python
+
+from mlx_strided import _ext
 
 PRELUDE = """
         import os, signal, sys, threading
@@ -20,14 +23,41 @@ def run(source, **environment):
     return output_of(PRELUDE + source, **environment)
 
 
-def test_lowering_can_be_switched_off():
+@pytest.mark.parametrize(("yes", "no"), [("1", "0"), ("true", "False"), (" YES ", "off")])
+def test_lowering_can_be_switched_off(yes, no):
     source = """
         view = mx.arange(6).reshape(2, 3).T
         result = ms.sum(ms.negative(view, order="C"), 0, initial=1)
         print(len(ms.explain(result).regions), result.tolist())
     """
-    assert run(source, MLX_STRIDED_DISABLE="1") == "0 [-2, -11]"
-    assert run(source, MLX_STRIDED_DISABLE="0") == "2 [-2, -11]"
+    assert run(source, MLX_STRIDED_DISABLE=yes) == "0 [-2, -11]"
+    assert run(source, MLX_STRIDED_DISABLE=no) == "2 [-2, -11]"
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("DISABLE", "maybe"),
+        ("NUM_THREADS", "0"),
+        ("NUM_THREADS", "two"),
+        ("MIN_BYTES", "-1"),
+        ("ISA", "mmx"),
+    ],
+)
+def test_a_bad_setting_fails_the_import(name, value):
+    done = run_python("-c", "import mlx_strided", **{f"MLX_STRIDED_{name}": value})
+    assert re.fullmatch(
+        rf"ImportError: \[mlx_strided\] MLX_STRIDED_{name} must be .*, got '{value}'\.",
+        done.stderr.splitlines()[-1],
+    )
+
+
+def test_the_instruction_set_can_be_given_in_any_case():
+    last = _ext.instruction_sets()[-1]
+    source = """
+        print(ms._ext.instruction_set(), work().item())
+    """
+    assert run(source, MLX_STRIDED_ISA=last.upper()) == f"{last} 4194304.0"
 
 
 def test_min_bytes():

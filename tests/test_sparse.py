@@ -144,6 +144,34 @@ def test_an_entry_outside_its_shape_is_marked(dtype):
     assert (rows.tolist(), columns.tolist()) == ([3, -1, -1], [5, -1, -1])
 
 
+def test_coordinates_from_scipy_numpy_and_python():
+    matrix = sparse.random_array((4, 6), density=0.5, rng=0).tocoo()
+    moved, flat = matrix.reshape(3, 8).coords, np.ravel_multi_index(matrix.coords, (4, 6))
+    table = np.stack(matrix.coords, 1)
+    backwards = table[::-1].astype(">i8")[::-1]
+    for indices in [
+        matrix.coords,
+        table,
+        backwards,
+        table.tolist(),
+        tuple(map(tuple, table.tolist())),
+    ]:
+        assert_equal(ms.sparse_reshape(indices, matrix.shape, (3, 8))[0], np.stack(moved, 1))
+    for indices in [matrix.coords, table.T, table.T.tolist(), (mx.array(matrix.row), matrix.col)]:
+        assert_equal(ms.ravel_multi_index(indices, matrix.shape), flat)
+    for indices in [flat, flat[::-1].copy()[::-1], flat.tolist()]:
+        assert_equal(mx.stack(ms.unravel_index(indices, (3, 8))), moved)
+
+
+def test_integers_beside_arrays():
+    rows, huge = mx.array([1, 3]), 2**40
+    assert ms.ravel_multi_index((rows, huge), (4, 2 * huge)).tolist() == [3 * huge, 7 * huge]
+    assert ms.ravel_multi_index((np.int64(1), -1), (4, 6), "wrap").item() == 11
+    assert ms.sparse_reshape((rows, 2), (4, 6), 24)[0].tolist() == [[8], [20]]
+    assert [x.item() for x in ms.unravel_index(3 * huge, (4, huge))] == [3, 0]
+    assert ms.ravel_multi_index(([], []), (4, 6)).shape == (0,)
+
+
 def test_no_entries_and_rank_0():
     assert ms.sparse_reshape(mx.zeros((0, 2), mx.int32), (4, 6), -1)[0].shape == (0, 1)
     indices, shape = ms.sparse_reshape(mx.zeros((1, 0), mx.int32), (), (1, -1))
@@ -181,6 +209,8 @@ def test_many_axes():
             "(entries, 3) for the shape (4, 3, 2), got (5, 2)",
         ),
         (lambda i: ms.sparse_reshape(i[0], (4, 6), 24), "got (2,)"),
+        (lambda i: ms.sparse_reshape((i[0], i[:, 0]), (4, 6), 24), "got shapes [(2,), (5,)]"),
+        (lambda i: ms.unravel_index(np.ones(3), (4, 6)), "must be integers, got float64"),
         (
             lambda i: ms.ravel_multi_index(i, (4, 6)),
             "must hold 2 arrays for the shape (4, 6), got 5",

@@ -3,6 +3,7 @@
 import argparse
 import json
 import math
+import re
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -21,6 +22,9 @@ _DTYPES = (
     "bool_", "uint8", "uint16", "uint32", "uint64", "int8", "int16", "int32", "int64",
     "float16", "bfloat16", "float32",
 )  # fmt: skip
+# As in u8, f16, fp16 and bf16. A width counts bits.
+_SHORT_KINDS = {"u": "uint", "i": "int", "f": "float", "fp": "float", "bf": "bfloat"}
+_OTHER_NAMES = {"bool": "bool_", "half": "float16", "float": "float32", "int": "int32"}
 # A GPU needs this many times the bytes to get well past its cache and the cost of a launch.
 _GPU_SCALE = 4
 
@@ -119,8 +123,26 @@ def _table(results: list[Result]) -> str:
     return "\n".join(lines)
 
 
-def integers(text: str) -> tuple[int, ...]:
-    return tuple(int(part) for part in text.split(","))
+def _integers(options: argparse.Namespace, name: str) -> tuple[int, ...]:
+    """From 16,64 or 16 64 or 16x64, perhaps in brackets. A shell may have split it."""
+    text = " ".join(getattr(options, name) or [])
+    parts = re.split(
+        r"\s*[,xX*\u00d7]\s*|\s+", text.strip().strip("()[]").strip().removesuffix(",")
+    )
+    try:
+        return tuple(map(int, parts)) if getattr(options, name) else ()
+    except ValueError:
+        options.error(f"--{name} must be integers, as in 16,64 or 16x64, got {text!r}")
+        raise
+
+
+def dtype_name(text: str) -> str:
+    name = text.strip().lower().rpartition(".")[2]  # MLX prints mlx.core.float32
+    kind = name.rstrip("0123456789")
+    name = _OTHER_NAMES.get(name, _SHORT_KINDS.get(kind, kind) + name[len(kind) :])
+    if name not in _DTYPES:
+        raise argparse.ArgumentTypeError(f"must be one of {', '.join(_DTYPES)}, got {text!r}")
+    return name
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -128,22 +150,25 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--plot", type=Path, metavar="FILE", help="draw a chart (needs matplotlib)")
     parser.add_argument("--kernel", choices=["rows", "tiles"], help="force this kind of map kernel")
     own = parser.add_argument_group("your own case, abs(x.transpose(axes))")
-    own.add_argument("--shape", type=integers, help="the shape of x, such as 256,256,64")
-    own.add_argument("--axes", type=integers, help="such as 2,0,1 (default: reversed)")
-    own.add_argument("--dtype", choices=_DTYPES, metavar="DTYPE", help="default: float32")
+    own.add_argument("--shape", nargs="+", help="of x, such as 256,256,64 or 256x256x64")
+    own.add_argument("--axes", nargs="+", help="such as 2,0,1 or -1,0,1 (default: reversed)")
+    own.add_argument("--dtype", type=dtype_name, help="such as bfloat16 or bf16 (default: float32)")
+    # Before Python 3.14, argparse takes -1,0 for an option.
+    parser._negative_number_matcher = re.compile(r"-\d")
 
 
 def _chosen_cases(options: argparse.Namespace) -> list[Case]:
-    shape = options.shape
+    shape, given = _integers(options, "shape"), _integers(options, "axes")
     if not shape:
-        if options.axes or options.dtype:
+        if given or options.dtype:
             options.error("--axes and --dtype need --shape")
         return _standard_cases(_GPU_SCALE if machine.on_gpu() else 1)
-    axes = options.axes or tuple(reversed(range(len(shape))))
+    rank = len(shape)
+    axes = tuple(axis + rank * (axis < 0) for axis in given or reversed(range(rank)))
     if min(shape) < 1 or math.prod(shape) >= 2**31 - 2**13:
         options.error(f"--shape must have from 1 to under 2^31 elements, got {shape}")
-    if sorted(axes) != list(range(len(shape))):
-        options.error(f"--axes must be a permutation of 0 to {len(shape) - 1}, got {axes}")
+    if sorted(axes) != list(range(rank)):
+        options.error(f"--axes must be a permutation of 0 to {rank - 1}, got {given}")
     return [
         Case(
             f"abs, {shape} as {axes}",

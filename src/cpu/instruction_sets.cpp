@@ -1,5 +1,6 @@
-#include <cstdlib>
+#include <algorithm>
 #include <stdexcept>
+#include <utility>
 
 #include "cpu/kernel.h"
 #include "cpu/leaves.h"
@@ -36,20 +37,9 @@ std::vector<InstructionSet> detect() {
   return sets;
 }
 
-InstructionSet choose() {
-  const char* wanted = std::getenv("MLX_STRIDED_ISA");
-  std::string names;
-  for (const InstructionSet& set : detect()) {
-    if (wanted == nullptr || *wanted == '\0' || set.name == wanted) return set;
-    names += (names.empty() ? "" : ", ") + set.name;
-  }
-  throw std::invalid_argument("[mlx_strided] MLX_STRIDED_ISA must be one of " + names +
-                              " on this machine, got '" + wanted + "'.");
-}
-
-const InstructionSet& chosen() {
-  static const auto* const set = new InstructionSet(choose());  // leaked: kernels outlive exit()
-  return *set;
+const InstructionSet*& chosen() {
+  static const auto* set = new InstructionSet(detect().front());  // leaked: kernels outlive exit()
+  return set;
 }
 
 }  // namespace
@@ -60,8 +50,18 @@ std::vector<std::string> instruction_sets() {
   return names;
 }
 
-std::string instruction_set() { return chosen().name; }
+std::string instruction_set() { return chosen()->name; }
 
-const Leaves& leaves() { return chosen().leaves; }
+void set_instruction_set(const std::string& name) {
+  const std::vector<InstructionSet> sets = detect();
+  const auto found = std::ranges::find(sets, name, &InstructionSet::name);
+  if (found == sets.end()) {
+    throw std::invalid_argument(
+        "[mlx_strided] the instruction set must be one that this machine has, got '" + name + "'.");
+  }
+  delete std::exchange(chosen(), new InstructionSet(*found));
+}
+
+const Leaves& leaves() { return chosen()->leaves; }
 
 }  // namespace strided::cpu

@@ -38,7 +38,6 @@ struct Kernel {
 };
 
 std::shared_ptr<const Kernel> prepare(const Loop& loop, const Overrides& overrides) {
-  thread_count();  // a bad setting throws here, not in run()
   if (kFirstOperandBase + loop.operand_count() > kMaxBases ||
       std::ssize(loop.body.steps) > kMaxSteps) {
     throw std::logic_error("[mlx_strided] a loop must be within kMaxOperands and kMaxSteps, got " +

@@ -24,14 +24,16 @@ PlanSummary summarize(const Kernel& kernel);
 // offsets count from. They may be negative.
 void run(const Kernel& kernel, std::span<std::byte* const> buffers) noexcept;
 
-// The threads that share one run, the caller among them. The default is MLX_STRIDED_NUM_THREADS,
-// or else the size of the process's affinity mask.
+// The threads that share one run, the caller among them. The default is the size of the process's
+// affinity mask.
+inline constexpr int kMaxThreads = 1024;
 int thread_count();
 void set_thread_count(int count);
 
-// The instruction sets that this build and this machine have, best first, and the one in use: the
-// first, or the one that MLX_STRIDED_ISA names.
+// The instruction sets that this build and this machine have, best first. The first is used, unless
+// another is set before any loop is prepared.
 std::vector<std::string> instruction_sets();
 std::string instruction_set();
+void set_instruction_set(const std::string& name);
 
 }  // namespace strided::cpu

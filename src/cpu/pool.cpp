@@ -5,13 +5,10 @@
 
 #include <algorithm>
 #include <atomic>
-#include <charconv>
 #include <chrono>
 #include <condition_variable>
-#include <cstdlib>
 #include <mutex>
 #include <stdexcept>
-#include <string_view>
 #include <thread>
 
 #include "cpu/kernel.h"
@@ -19,7 +16,6 @@
 namespace strided::cpu {
 namespace {
 
-constexpr int kMaxThreads = 1024;
 // A thread polls for this long before it sleeps. It spans the gap between two evals from Python
 // (permutes benchmark, EPYC), and waking a sleeper takes about as long as a 1 MiB op.
 constexpr int64_t kPollMicroseconds = 200;
@@ -123,22 +119,7 @@ void reset_pool() { new (&pool()) Pool; }
 [[maybe_unused]] const int kForkHandler =
     (reset_pool(), pthread_atfork(nullptr, nullptr, reset_pool));
 
-[[noreturn]] void refuse_thread_count(const std::string& what, const std::string& value) {
-  throw std::invalid_argument("[mlx_strided] " + what + " must be an integer from 1 to " +
-                              std::to_string(kMaxThreads) + ", got " + value + ".");
-}
-
 int default_thread_count() {
-  if (const char* variable = std::getenv("MLX_STRIDED_NUM_THREADS");
-      variable != nullptr && *variable != '\0') {
-    const std::string text = variable;
-    int count = 0;
-    const char* end = text.data() + text.size();
-    if (std::from_chars(text.data(), end, count).ptr != end || count < 1 || count > kMaxThreads) {
-      refuse_thread_count("MLX_STRIDED_NUM_THREADS", "'" + text + "'");
-    }
-    return count;
-  }
 #ifdef __linux__
   if (cpu_set_t mask; sched_getaffinity(0, sizeof(mask), &mask) == 0) return CPU_COUNT(&mask);
 #endif
@@ -162,8 +143,11 @@ int thread_count() {
 }
 
 void set_thread_count(int count) {
-  if (count < 1 || count > kMaxThreads)
-    refuse_thread_count("the thread count", std::to_string(count));
+  if (count < 1 || count > kMaxThreads) {
+    throw std::invalid_argument("[mlx_strided] the thread count must be an integer from 1 to " +
+                                std::to_string(kMaxThreads) + ", got " + std::to_string(count) +
+                                ".");
+  }
   chosen_thread_count = count;
 }
 

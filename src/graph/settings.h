@@ -29,9 +29,6 @@ struct Counters {
 inline constinit Settings settings;
 inline constinit Counters counters;
 
-// Throws std::invalid_argument for a value that makes no sense.
-void read_environment();
-
 // For the calling thread.
 bool lowering_enabled();
 void enable_lowering(bool enabled);

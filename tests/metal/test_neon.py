@@ -1,7 +1,6 @@
 """The Mac's CPU path: tests/native, built by clang for arm64 Linux and run under qemu."""
 
 import importlib.util
-import os
 import re
 
 from shell import ROOT, build, run
@@ -24,5 +23,5 @@ def test_native_tests_pass_on_arm64():
     qemu = ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu", FOLDER / "native_tests"]
     # Not "fork": qemu cannot start a thread in the child of a process that has threads.
     names = ["large", "loops", "ops", "pool", "sums", "ulp"]
-    output = run(*qemu, "--effort", "30", *names, env=os.environ | {"MLX_STRIDED_ISA": "neon"})
+    output = run(*qemu, "--effort", "30", *names)
     assert re.findall(r"neon +(\w+) +ok", output) == names

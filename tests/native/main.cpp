@@ -1,7 +1,6 @@
 // native_tests [--seed N] [--effort PERCENT] [TEST...]
 //
-// Runs the tests, or those named, in a child process for each instruction set that the machine has
-// (or for the one that MLX_STRIDED_ISA names).
+// Runs the tests, or those named, in a child process for each instruction set that the machine has.
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -53,11 +52,11 @@ int run_all(const std::vector<std::string>& arguments) {
       names.push_back(arguments[i]);
     }
   }
-  if (std::getenv("MLX_STRIDED_ISA") != nullptr) return run_tests(names, options) ? 0 : 1;
+  if (cpu::instruction_sets().size() == 1) return run_tests(names, options) ? 0 : 1;
   int failures = 0;
   for (const std::string& set : cpu::instruction_sets()) {
     if (fork() == 0) {
-      setenv("MLX_STRIDED_ISA", set.c_str(), 1);
+      cpu::set_instruction_set(set);
       return run_tests(names, options) ? 0 : 1;
     }
     int status = 1;
