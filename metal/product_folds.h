@@ -73,9 +73,13 @@ INLINE void join_partials(constant Arguments& args, const device uchar* partials
   }
   total = join_lanes(total, 32);
   if (row >= args.rows || id % 32 != 0) return;
-  float value = kNegates ? -total.value : total.value;
-  if (kSumsExps) value = shift_for(value) + precise::log(as_type<float>(total.extra));
-  ((device uint*)out)[row] = kLocates ? total.extra : as_type<uint>(value);
+  const uint value = as_type<uint>(kNegates ? -total.value : total.value);
+  if (kSumsExps) {  // the peak, and the rest of the logsumexp
+    const float rest = precise::log(as_type<float>(total.extra));
+    ((device uint2*)out)[row] = uint2{value, fabs(rest) == -lowest() ? 0u : as_type<uint>(rest)};
+  } else {
+    ((device uint*)out)[row] = kLocates ? total.extra : value;
+  }
 }
 
 struct Terms {

@@ -12,20 +12,21 @@ from . import _reductions as reductions
 from ._accumulate import HALF_TYPES, check_broadcasts
 from ._call import Operand, Stream, call, on_stream
 from ._ext import in_shapeless_trace, lower_call
+from ._logsumexp import Parts, excess_of, joined, shift_for
 from ._panels import Panels, Window, multiply, narrowed, paced, slices
-from ._shapeless import beside, shifted_logsumexp
+from ._shapeless import beside, extremum
 
 __all__ = ["matmul_reduce"]
 
 _Result = TypeVar("_Result")
 
-_JOINS = {"sum": mx.add, "max": mx.maximum, "min": mx.minimum, "logsumexp": mx.logaddexp}
+_JOINS = {"sum": mx.add, "max": mx.maximum, "min": mx.minimum}
 _EXTREMA = {"argmax": "max", "argmin": "min"}
 _IDENTITIES = {"max": -mx.inf, "min": mx.inf, "logsumexp": -mx.inf}
-_OPS = (*_JOINS, *_EXTREMA)
+_OPS = (*_JOINS, "logsumexp", *_EXTREMA)
 
 # From here to `matmul_reduce`, the last axis is reduced and kept, results are float32, and `bias`
-# is a list of none or one.
+# is a list of none or one. A result is a tuple: one array, or the two parts of a logsumexp.
 
 
 def _biased(panel: mx.array, bias: list[mx.array], window: Window) -> mx.array:
@@ -57,11 +58,23 @@ def _fold(op: str, bias: list[mx.array], panel: mx.array, window: Window) -> mx.
     return folded + window[-1][0] if op in _EXTREMA else folded
 
 
-def _forward(op: str, a: mx.array, b: mx.array, *bias: mx.array) -> mx.array:
+def _total_of_exps(bias: list[mx.array], panel: mx.array, window: Window) -> mx.array:
+    values = _biased(panel, bias, window)
+    return mx.exp(values - shift_for(values.max(-1, keepdims=True))).sum(-1, keepdims=True)
+
+
+def _forward(op: str, a: mx.array, b: mx.array, *bias: mx.array) -> tuple[mx.array, ...]:
+    if op == "logsumexp":
+        folds = [partial(_fold, "max", list(bias)), partial(_total_of_exps, list(bias))]
+        peaks, totals = _partials(Panels(a, b), list(folds))
+        peaks = mx.stop_gradient(peaks)
+        peak = reductions.max(peaks, -1, keepdims=True)
+        total = reductions.sum(totals * mx.exp(peaks - shift_for(peak)), -1, keepdims=True)
+        return peak, excess_of(total)
     folds = [partial(_fold, name, list(bias)) for name in (_EXTREMA.get(op), op) if name]
     values, *indices = _partials(Panels(a, b), list(folds))
     best: mx.array = getattr(reductions, op)(values, -1, keepdims=True)
-    return mx.take_along_axis(indices[0], best, -1) if indices else best
+    return (mx.take_along_axis(indices[0], best, -1) if indices else best,)
 
 
 def _summed_to(shape: tuple[int, ...], array: mx.array) -> mx.array:
@@ -71,6 +84,7 @@ def _summed_to(shape: tuple[int, ...], array: mx.array) -> mx.array:
 def _backward(
     op: str, operands: tuple[mx.array, ...], cotangent: mx.array, result: mx.array
 ) -> tuple[mx.array, ...]:
+    """An item x gets `cotangent` times exp(x - result), or its share of it where x == result."""
     a, b, *bias = operands
     panels = Panels(a, b)
     panels.wait_for(cotangent, result)
@@ -118,7 +132,7 @@ def _backward(
 
 def _tangent(
     op: str, operands: tuple[mx.array, ...], tangents: tuple[mx.array | None, ...]
-) -> mx.array:
+) -> tuple[mx.array, ...]:
     """MLX's default rule nests a transform, which loses the gradient of an outer one."""
     a, b, *bias = (x.astype(mx.float32) for x in operands)
     product = sum(bias, a @ b)
@@ -128,9 +142,17 @@ def _tangent(
         if tangent is not None:
             change = change + rule(tangent.astype(mx.float32))
     if op == "logsumexp":
-        return (mx.softmax(product, -1) * change).sum(-1, keepdims=True)
+        peak, excess = _parts(product, -1)
+        weights = mx.exp(product - shift_for(peak) - excess)
+        return mx.zeros_like(peak), (weights * change).sum(-1, keepdims=True)
     best = getattr(mx, f"arg{op}")(mx.stop_gradient(product), -1, keepdims=True)
-    return mx.take_along_axis(change, best, -1)
+    return (mx.take_along_axis(change, best, -1),)
+
+
+def _parts(product: mx.array, axis: int) -> Parts:
+    peak = mx.stop_gradient(extremum(product, axis, True, is_maximum=True))
+    weights = mx.exp(product - beside(shift_for(peak), product))
+    return peak, excess_of(reductions.sum(weights, axis, keepdims=True))
 
 
 def _sum(a: mx.array, b: mx.array, *bias: mx.array) -> mx.array:
@@ -154,31 +176,40 @@ def _on_this_stream(function: Callable[..., _Result]) -> Callable[..., _Result]:
     return pinned
 
 
-def _reduce(op: str, *operands: mx.array) -> mx.array:
+def _reduce(op: str, *operands: mx.array) -> tuple[mx.array, ...]:
     a, b, *bias = operands
     if op == "sum":
-        return call(_sum, "K", *operands)
+        return (call(_sum, "K", *operands),)
     if a.shape[-1] == 0:  # the product is all zeros, as with one inner element that is 0
         operands = (a.sum(-1, keepdims=True), b.sum(-2, keepdims=True), *bias)
     has_kernel = _product.has_kernel(a.shape[-1])
     forward = _on_this_stream(partial(_product.forward if has_kernel else _forward, op))
     if op in _EXTREMA:
         return forward(*map(mx.stop_gradient, operands))
+
+    def backward(
+        operands: tuple[mx.array, ...], cotangents: tuple[mx.array, ...], result: Parts
+    ) -> tuple[mx.array, ...]:
+        cotangent, target = cotangents[-1], result[0]
+        if op == "logsumexp":
+            cotangent, target = cotangent * mx.exp(-result[1]), shift_for(target)
+        return (_product.backward if has_kernel else _backward)(op, operands, cotangent, target)
+
     reduce = mx.custom_function(forward)
-    reduce.vjp(_on_this_stream(partial(_product.backward if has_kernel else _backward, op)))
+    reduce.vjp(_on_this_stream(backward))
     reduce.jvp(_on_this_stream(partial(_tangent, op)))
-    return cast("mx.array", reduce(*operands))
+    return cast("tuple[mx.array, ...]", reduce(*operands))
 
 
-def _reduce_whole(op: str, axis: int, *operands: mx.array) -> mx.array:
+def _reduce_whole(op: str, axis: int, *operands: mx.array) -> tuple[mx.array, ...]:
     """Holds the product, since panels would keep the shapes of a shapeless trace."""
     a, b, *bias = (x.astype(mx.float32) for x in operands)
     product = a @ b
     product = sum((beside(term, product) for term in bias), product)
     if op == "logsumexp":
-        return call(shifted_logsumexp, "K", product, axis, False)
+        return tuple(part.squeeze(axis) for part in lower_call(list(_parts(product, axis)), False))
     start = {"initial": _IDENTITIES[op]} if op in _IDENTITIES else {}
-    return cast("mx.array", getattr(reductions, op)(product, axis, **start))
+    return (getattr(reductions, op)(product, axis, **start),)
 
 
 def _checked_product_shape(a: mx.array, b: mx.array, bias: mx.array | None) -> tuple[int, ...]:
@@ -244,19 +275,22 @@ def matmul_reduce(
     with on_stream(stream):
         operands = [x for x in (a, b, bias) if x is not None]
         if in_shapeless_trace():
-            result = _reduce_whole(op, axis, *operands)
+            results = _reduce_whole(op, axis, *operands)
         elif 0 in shape:
-            result = mx.full(
-                kept, _IDENTITIES.get(op, 0), mx.uint32 if op in _EXTREMA else mx.float32
-            )
+            dtype = mx.uint32 if op in _EXTREMA else mx.float32
+            results = (mx.full(kept, _IDENTITIES.get(op, 0), dtype), mx.array(0.0))
         else:
             operands = [x[(None,) * (rank - x.ndim)] for x in operands]
             if axis % rank == rank - 2:
                 operands = _product.transposed(*operands)
-            result = _reduce(op, *operands).squeeze(-1)
+            results = tuple(part.squeeze(-1) for part in _reduce(op, *operands))
+        result = results[0]
         if op in _EXTREMA:
             return result
+        if op == "logsumexp":
+            result = joined((result, results[1]), initial)
+        elif initial is not None:
+            result = _JOINS[op](result, initial)
         dtype = mx.result_type(*(x for x in (a, b, bias, initial) if isinstance(x, mx.array)))
-        return lower_call(
-            (result if initial is None else _JOINS[op](result, initial)).astype(dtype), False
-        )
+        result, results = result.astype(dtype), ()  # what is still held would be stored
+        return lower_call(result, False)

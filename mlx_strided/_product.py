@@ -23,8 +23,9 @@ def transposed(a: mx.array, b: mx.array, *terms: mx.array) -> list[mx.array]:
     return [x.swapaxes(-1, -2) for x in (b, a, *terms)]
 
 
-def forward(op: str, *operands: mx.array) -> mx.array:
-    return product_node(op, "none", operands)
+def forward(op: str, *operands: mx.array) -> tuple[mx.array, ...]:
+    result = product_node(op, "none", operands)
+    return (result[..., :1], result[..., 1:]) if op == "logsumexp" else (result,)
 
 
 def backward(

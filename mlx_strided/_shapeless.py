@@ -26,19 +26,15 @@ def extremum(a: mx.array, axis: Axes, keepdims: bool, is_maximum: bool) -> mx.ar
     return result if keepdims else result.squeeze(axes)
 
 
-def shifted_logsumexp(a: mx.array, axis: Axes, keepdims: bool) -> mx.array:
-    peak = mx.stop_gradient(extremum(a, axis, True, is_maximum=True))
-    total = mx.log(mx.exp(a - beside(peak, a)).sum(axis, keepdims=True)) + peak
-    result = mx.where(mx.isinf(peak), peak, total)
-    return result if keepdims else result.squeeze(_listed(axis, a.ndim))
-
-
 def logsumexp(a: mx.array, axis: Axes, keepdims: bool, *, stream: Stream) -> mx.array:
     stock = mx.logsumexp(a, axis, keepdims, stream=stream)
     if not in_shapeless_trace() or _listed(axis, a.ndim) == [a.ndim - 1]:
         return stock
     with on_stream(stream):
-        return shifted_logsumexp(a, axis, keepdims)
+        peak = mx.stop_gradient(extremum(a, axis, True, is_maximum=True))
+        total = mx.log(mx.exp(a - beside(peak, a)).sum(axis, keepdims=True)) + peak
+        result = mx.where(mx.isinf(peak), peak, total)
+        return result if keepdims else result.squeeze(_listed(axis, a.ndim))
 
 
 def softmax(a: mx.array, axis: Axes, *, precise: bool, stream: Stream) -> mx.array:

@@ -146,6 +146,42 @@ def test_initial(op, join):
     assert ms.matmul_reduce(*halves, op, -1, initial=1).dtype == mx.float16
 
 
+@pytest.mark.parametrize("initial", [None, 0.0, -1e9, 1e6, -np.inf])
+@pytest.mark.parametrize("axis", [-1, -2])
+@pytest.mark.parametrize("way", ["plain", "vmap", "shapeless"])
+def test_the_logsumexp_gradient_of_large_and_masked_logits(way, axis, initial, small_panels):
+    a, b = operands([(6, 4), (4, 300)])
+    bias = np.repeat([[0], [-1e9], [1e6], [-np.inf], [3e38], [0]], 300, 1).astype(np.float32)
+    bias[-1, :200] = -np.inf
+    logits = (np.array(a) @ np.array(b) + bias).astype(np.float64)
+    start = np.full((6, 1), -np.inf if initial is None else initial)
+    with np.errstate(invalid="ignore"):
+        shares = np.nan_to_num(special.softmax(np.hstack([logits, start]), 1))
+
+    def reduced(a, b, bias):
+        a, b, bias = (a, b, bias) if axis == -1 else (b.T, a.T, bias.T)
+        return ms.matmul_reduce(a, b, "logsumexp", axis, bias=bias, initial=initial)
+
+    def loss(a, b, bias):
+        return (
+            mx.vmap(reduced, (0, None, None))(a[None], b, bias)
+            if way == "vmap"
+            else reduced(a, b, bias)
+        ).sum()
+
+    gradient = mx.grad(loss, (0, 1, 2))
+    got = (mx.compile(gradient, shapeless=True) if way == "shapeless" else gradient)(
+        a, b, to_mlx(bias)
+    )
+    shares = shares[:, :-1]
+    assert_close(got[:2], [shares @ to_numpy(b).T, to_numpy(a).T @ shares], 2e-3)
+    np.testing.assert_allclose(to_numpy(got[2]), shares, 1e-4, 1e-30)
+    want = special.logsumexp(np.hstack([logits, start]), 1)
+    np.testing.assert_allclose(to_numpy(reduced(a, b, to_mlx(bias))), want, 1e-6)
+    (tangent,) = mx.jvp(lambda x: reduced(a, b, x), [to_mlx(bias)], [mx.ones(bias.shape)])[1]
+    assert_close(tangent, shares.sum(1), 1e-4)
+
+
 def test_the_first_nan_or_tie_wins_across_panels(small_panels):
     bias = np.zeros((3, 1000))
     bias[0, [500, 900]], bias[1, [300, 800]], bias[2, :700] = np.nan, 1, -np.inf

@@ -230,7 +230,7 @@ void fold_product(const Product& product, Fold fold, const mx::array& out,
   const Product rows{{1, 1}, 1, {&partials, 0, {0, 0}}};
   const Matrices result{&out, 0, {0, 0}};
   const Built joiner = build_for(rows, fold, result, true, stream);
-  const auto count = static_cast<int64_t>(out.size());
+  const auto count = static_cast<int64_t>(out.size()) / out.shape(-1);
   launch(joiner, rows, result, {count, shape.back(), 0, 0, 0},
          ceil_div(count, joiner.tiling.threads() / kSimdWidth), stream);
   keep_alive(partials, stream);

@@ -40,7 +40,7 @@ struct Product {
 
 void store_product(const Product& product, const Matrices& out, const mx::Stream& stream);
 
-// `out` is dense, with one float32 or uint32 for each row.
+// `out` is dense, with one float32 or uint32 for each row, or two for LogSumExp.
 void fold_product(const Product& product, Fold fold, const mx::array& out,
                   const mx::Stream& stream);
 

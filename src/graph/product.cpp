@@ -52,8 +52,15 @@ mx::Shape product_shape(const Arrays& inputs) {
 mx::Shape result_shape(const Job& job, const Arrays& inputs) {
   if (job.is_gradient) return inputs[0].shape();
   mx::Shape shape = product_shape(inputs);
-  if (job.fold != Fold::None) shape.back() = 1;
+  if (job.fold != Fold::None) shape.back() = job.fold == Fold::LogSumExp ? 2 : 1;
   return shape;
+}
+
+mx::array peak_and_excess(const mx::array& x, const mx::Stream& s) {
+  const mx::array peak = mx::stop_gradient(mx::max(x, -1, true, s), s);
+  // A row of nothing but -inf has no gradient.
+  const mx::array items = mx::where(mx::isneginf(peak, s), mx::array(0.0F), x, s);
+  return mx::concatenate({peak, mx::subtract(mx::logsumexp(items, -1, true, s), peak, s)}, -1, s);
 }
 
 // The same in MLX's ops, which hold the product, for derivatives that have no kernel.
@@ -72,7 +79,7 @@ mx::array spelt_out(const Job& job, const Arrays& inputs, const mx::Stream& s) {
   if (job.fold == Fold::Sum) return mx::sum(x, -1, true, s);
   if (job.fold == Fold::Max) return mx::max(x, -1, true, s);
   if (job.fold == Fold::Min) return mx::min(x, -1, true, s);
-  if (job.fold == Fold::LogSumExp) return mx::logsumexp(x, -1, true, s);
+  if (job.fold == Fold::LogSumExp) return peak_and_excess(x, s);
   if (!job.is_gradient) return x;
   x = mx::matmul(x, mx::swapaxes(b, -1, -2, s), s);
   for (int axis = 0; axis < std::ssize(x.shape()); ++axis) {
