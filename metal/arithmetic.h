@@ -12,12 +12,16 @@ typedef float f32;
 
 INLINE f32 from_bf16(u16 bits) { return as_type<f32>(u32(bits) << 16); }
 
-#ifndef DIALECT_HAS_TO_BF16
-INLINE u16 to_bf16(f32 x) {
+// round_bf16 and round_f16 give the nearest value that the half type holds.
+#ifndef DIALECT_HAS_BF16
+INLINE f32 round_bf16(f32 x) {
   const u32 bits = as_type<u32>(x);
-  return x != x ? u16(0x7fff) : u16((bits + 0x7fffu + (bits >> 16 & 1u)) >> 16);
+  return as_type<f32>(x != x ? 0x7fff0000u : (bits + 0x7fffu + (bits >> 16 & 1u)) & 0xffff0000u);
 }
+INLINE u16 to_bf16(f32 x) { return u16(as_type<u32>(round_bf16(x)) >> 16); }
 #endif
+
+INLINE f32 round_f16(f32 x) { return from_f16(to_f16(x)); }
 
 // A float that the integer cannot hold gives what x86 gives: the lowest signed value.
 INLINE i32 truncate_32(f32 x) { return fabs(x) < 2147483648.0f ? i32(x) : i32(0x80000000u); }

@@ -41,12 +41,15 @@ INLINE ushort to_f16(float x) {
 }
 
 #if __CUDA_ARCH__ >= 800
-#define DIALECT_HAS_TO_BF16
-INLINE ushort to_bf16(float x) {
-  ushort bits;
-  asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(x));
+#define DIALECT_HAS_BF16
+// The conversion of a single value runs on a slower unit than this one of a pair.
+INLINE uint to_bf16_pair(float upper, float lower) {
+  uint bits;
+  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(bits) : "f"(upper), "f"(lower));
   return bits;
 }
+INLINE ushort to_bf16(float x) { return ushort(to_bf16_pair(0.0f, x)); }
+INLINE float round_bf16(float x) { return as_type<float>(to_bf16_pair(x, 0.0f)); }
 #endif
 
 #if __CUDA_ARCH__ >= 800

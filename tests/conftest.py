@@ -1,7 +1,7 @@
 import mlx.core as mx
 import pytest
 from hypothesis import HealthCheck, settings
-from support import ON_GPU
+from support import DEFAULT_RULE, ON_GPU
 
 from mlx_strided import _ext
 
@@ -20,12 +20,23 @@ def pytest_report_header():
 
 
 @pytest.fixture(autouse=True)
-def default_min_bytes():
-    """Makes `fuse` lower the smallest regions too. Its value is the threshold that users have."""
+def users_rule():
+    """Each test starts with the cost rule that users have. A test that sets another is undone."""
     mx.random.seed(0)
-    default = _ext.set_min_bytes(0)
-    yield default
-    _ext.set_min_bytes(default)
+    _ext.set_min_bytes(DEFAULT_RULE)
+
+
+@pytest.fixture
+def any_size(users_rule):
+    """Makes `fuse` take the smallest regions too, for a test of the kernels that they become."""
+    _ext.set_min_bytes(0)
+
+
+@pytest.fixture(params=["default-rule", "any-size"])
+def takes_all(request, users_rule):
+    """Runs a test under both rules."""
+    _ext.set_min_bytes(0 if request.param == "any-size" else DEFAULT_RULE)
+    return request.param == "any-size"
 
 
 @pytest.fixture(params=["rows", "tiles", "rows-64", "tiles-64"])

@@ -2,15 +2,19 @@
 
 import numpy as np
 from scipy import special
+from support import HALVES, to_mlx, to_numpy
 
 
 def _whole(rounding):
     return lambda a: rounding(a) if a.dtype.kind == "f" else a
 
 
-def _floor_divide(a, b, quotient_dtype=np.float32):
+def _floor_divide(a, b, dtype="float32"):
     # For floats MLX takes the floor of the rounded quotient: 1 // 0.1 is 10.
-    return np.floor((a / b).astype(quotient_dtype)) if a.dtype.kind == "f" else a // b
+    if a.dtype.kind != "f":
+        return a // b
+    quotient = a / b if dtype == "float64" else (a / b).astype(np.float32)
+    return np.floor(to_numpy(to_mlx(quotient, dtype)) if dtype in HALVES else quotient)
 
 
 def _remainder(a, b):
@@ -55,7 +59,7 @@ def evaluate(name, operands, operand_dtype, result_dtype):
         operands = [a.astype(np.float32).astype(np.float64) for a in operands]
     operands = [a.astype(np.uint8) if a.dtype == bool else a for a in operands]
     with np.errstate(all="ignore"):
-        if name == "floor_divide" and operand_dtype == "float64":
-            return _floor_divide(*operands, np.float64)
+        if name == "floor_divide" and "float" in operand_dtype:
+            return _floor_divide(*operands, operand_dtype).astype(np.float64)
         result = (UNARY | BINARY)[name](*operands)
     return result.astype(np.float64 if "float" in result_dtype else result_dtype)

@@ -18,9 +18,11 @@ import mlx_strided as ms
 from mlx_strided import _ext
 
 MIB = 2**20
+DEFAULT_RULE = -1  # for _ext.set_min_bytes
 ON_GPU = mx.default_device() == mx.gpu or _ext.backend() == "emulator"
 FLUSHES_SUBNORMALS = ON_GPU and _ext.backend() != "cuda"  # as Apple GPUs do, float16 aside
 cpu_only = pytest.mark.skipif(ON_GPU, reason="needs the CPU as the default device")
+any_size = pytest.mark.usefixtures("any_size")
 gpu_only = pytest.mark.skipif(not ON_GPU, reason="needs a GPU")
 
 PUBLIC_NAMES = [name for name in dir(ms) if not name.startswith("_")]
@@ -168,6 +170,11 @@ def counted():
 def stock_work(*arrays):
     """The pending stock nodes that are more than views."""
     return [n.name for n in ms.explain(arrays).nodes if not n.lowered and n.name not in VIEWS]
+
+
+def replaced(*arrays):
+    """The stock nodes that our pending regions stand for."""
+    return [name for region in ms.explain(arrays).regions for name in region.replaces]
 
 
 def run_ours(*arrays):

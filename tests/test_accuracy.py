@@ -7,6 +7,7 @@ import reference
 from support import (
     FLUSHES_SUBNORMALS,
     HALVES,
+    any_size,
     assert_values,
     name_of,
     ready,
@@ -137,6 +138,7 @@ def test_sine_and_cosine_reach_their_peaks():
     assert ms.cos(to_mlx([0, np.pi, -2 * np.pi])).tolist() == [1, -1, 1]
 
 
+@any_size
 def test_a_multiply_and_an_add_are_not_contracted():
     a = to_mlx([1 + 2.0**-12] * 100)
     rounded_square = to_mlx([1 + 2.0**-11] * 100)

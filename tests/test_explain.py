@@ -1,7 +1,9 @@
 import mlx.core as mx
-from support import counted, distinct, ready
+from support import any_size, counted, distinct, ready
 
 import mlx_strided as ms
+
+pytestmark = any_size
 
 
 def test_a_region_is_described_without_being_evaluated():

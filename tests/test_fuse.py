@@ -11,7 +11,7 @@ import pytest
 from mlx import nn
 from support import (
     MIB,
-    ON_GPU,
+    any_size,
     assert_close,
     assert_equal,
     counted,
@@ -21,6 +21,7 @@ from support import (
     output_of,
     random,
     ready,
+    replaced,
     run_ours,
     stock_work,
     to_mlx,
@@ -28,17 +29,13 @@ from support import (
 )
 
 import mlx_strided as ms
-from mlx_strided import _ext
 
+pytestmark = any_size
 each_block = pytest.mark.parametrize("block", blocks.SHAPES, ids=lambda block: block.__name__)
 
 
 def arguments(block, batch, dtype="float32"):
     return [random(shape, dtype, seed) for seed, shape in enumerate(blocks.SHAPES[block](batch))]
-
-
-def replaced(*arrays):
-    return [name for region in ms.explain(arrays).regions for name in region.replaces]
 
 
 @pytest.mark.kernels
@@ -316,62 +313,6 @@ def test_nested_pads_are_split_into_regions():
     assert_equal(got, f(to_numpy(x), np.pad))
 
 
-def test_a_result_whose_size_wraps_is_refused(default_min_bytes):
-    _ext.set_min_bytes(default_min_bytes)
-    huge = mx.broadcast_to(mx.array(1.0), (2**30,) * 3)
-    for function in (ms.softmax, ms.fuse(lambda x: x + 1)):
-        with pytest.raises(ValueError, match=r"under 2\^63 bytes"):
-            function(huge)
-
-
-def test_tiny_regions_are_left_to_mlx_unless_it_would_go_wrong(default_min_bytes):
-    _ext.set_min_bytes(default_min_bytes)
-    x = to_mlx([-(2**31), 4], "int32")
-    assert not replaced(ms.fuse(lambda x: x + 1)(x))
-    assert replaced(ms.add(x, 1))
-    assert replaced(ms.fuse(mx.sum)(x))
-    assert ms.fuse(lambda x: x // -1)(x).tolist() == [-(2**31), -4]
-
-
-@pytest.mark.parametrize(
-    ("function", "taken"),
-    [
-        (lambda x: mx.tanh(nn.silu(x * 2 + 1) * x), True),
-        (lambda x: x * 2 + 1, not ON_GPU),
-        (lambda x: mx.concatenate([x, -x]), not ON_GPU),
-        (lambda x: mx.softmax(x, -1), not ON_GPU),
-        (lambda x: (x * x).sum(-1), not ON_GPU),
-        (lambda x: (x * x).sum(), True),
-        (lambda x: x.sum(-1), True),
-        (nn.silu, False),
-        (lambda x: x.T.reshape(-1) + 1, False),
-        (lambda x: mx.concatenate([x, x[:1]]), False),
-        (lambda x: mx.pad(x, 1) + 1, False),
-        (lambda x: mx.add(*mx.split((x @ x.T).reshape(-1), 2)), False),
-    ],
-)
-def test_a_tiny_region_is_taken_if_that_saves_launches(default_min_bytes, function, taken):
-    _ext.set_min_bytes(default_min_bytes)
-    x = random((4, 5))
-    got, want = ms.fuse(function)(x), function(x)
-    names = [[node.name for node in ms.explain(each).nodes] for each in (got, want)]
-    assert names[0] == (["Strided"] if taken else names[1])
-    assert_close(got, want)
-
-
-def test_a_large_lone_op_is_taken(default_min_bytes):
-    _ext.set_min_bytes(default_min_bytes)
-    assert replaced(ms.fuse(lambda x: x + 1)(ready(mx.ones((MIB,))))) == ["Broadcast", "Add"]
-
-
-def test_a_tiny_compiled_integer_division_is_taken(default_min_bytes):
-    _ext.set_min_bytes(default_min_bytes)
-    f = ms.fuse(mx.compile(lambda x, y: x % y + 1))
-    got = f(to_mlx([-(2**31), 7], "int32"), to_mlx([-1, 4], "int32"))
-    assert run_ours(got)["kernels"] == 1
-    assert got.tolist() == [1, 4]
-
-
 def test_a_compiled_callee_may_broadcast_its_operands():
     f = mx.compile(lambda a, b: (a * 2 + b).astype(mx.float16), shapeless=True)
     for first, second in [((3, 1), (4,)), ((1, 5), (2, 1)), ((2, 6), (6,))]:
@@ -379,13 +320,6 @@ def test_a_compiled_callee_may_broadcast_its_operands():
         got = ms.fuse(f)(a, b)
         assert not stock_work(got)
         assert_equal(got, to_numpy(a) * 2 + to_numpy(b))
-
-
-def test_a_tree_that_holds_itself_raises():
-    tree = [distinct((2,))]
-    tree.append(tree)
-    with pytest.raises(RecursionError):
-        ms.eval(tree)
 
 
 def test_another_stream_is_a_boundary():
@@ -463,14 +397,6 @@ def test_threads_call_one_fused_function_at_once():
 
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(work, range(4)))
-
-
-def test_half_values_are_rounded_only_where_it_shows():
-    big = to_mlx([300.0], "float16")
-    assert ms.fuse(lambda x: x * x / x)(big).item() == 300  # 90,000 is past float16
-    assert ms.fuse(lambda x: (x * x).astype(mx.float32))(big).item() == np.inf
-    third, one = to_mlx([1 / 3], "float16"), to_mlx([1], "float16")
-    assert ms.fuse(lambda x, y: x / 3 == y)(one, third).item()
 
 
 @pytest.mark.parametrize("axis", [0, 1])
@@ -557,39 +483,3 @@ def test_many_pieces_are_lowered_in_few_attempts(build):
         assert mx.allclose(result, {build})
     """
     assert int(output_of(source, MLX_STRIDED_MIN_BYTES="0")) < 10
-
-
-def test_other_work_in_a_graph_changes_nothing_about_tiny_regions(default_min_bytes):
-    """A graph that seems to hold nothing worth taking is only glanced at."""
-    _ext.set_min_bytes(default_min_bytes)
-    steps = [mx.add, mx.multiply, mx.maximum, lambda a, _: -a, lambda a, _: a.T, mx.matmul]
-
-    def build(x, seed):
-        rng, values = np.random.default_rng(seed), [x]
-        for _ in range(rng.integers(2, 9)):
-            a, b = (values[-rng.integers(1, min(3, len(values)) + 1)] for _ in range(2))
-            values.append(steps[rng.integers(len(steps))](a, b))
-        return values[-1], values[rng.integers(len(values))]
-
-    x, taken = random((3, 3)), 0
-    for seed in range(300):
-        alone = ms.fuse(build)(x, seed)
-        beside, _ = ms.fuse(lambda x, seed: (build(x, seed), x.sum()))(x, seed)
-        assert sorted(replaced(alone)) == sorted(replaced(beside))
-        taken += bool(replaced(alone))
-    assert 0 < taken < 300
-
-
-def test_lazy_state_with_nothing_to_fuse_is_not_entered_again(default_min_bytes):
-    _ext.set_min_bytes(default_min_bytes)
-    state = [distinct((4,))]
-
-    @ms.fuse
-    def step():
-        state[0] = state[0] + 1
-        return state[0]
-
-    for _ in range(20):
-        step()
-    assert not replaced(state)
-    assert state[0].tolist() == [20, 21, 22, 23]

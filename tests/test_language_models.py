@@ -23,7 +23,7 @@ def make_model(name):
 
 
 @each_model
-def test_prefill_and_decoding(name):
+def test_prefill_and_decoding(name, takes_all):
     model, tokens = make_model(name), mx.array(TOKENS)
 
     def logits(forward):
@@ -32,12 +32,14 @@ def test_prefill_and_decoding(name):
 
     with counted() as counts:
         got = logits(ms.fuse(model))
-    assert counts["kernels"] >= 8
+    assert counts["kernels"] >= 8 or (
+        ON_GPU and not takes_all
+    )  # a GPU leaves so small a model to MLX
     assert_close(got, logits(model), TOLERANCE)
 
 
 @each_model
-def test_gradients(name):
+def test_gradients(name, takes_all):
     model, tokens = make_model(name), mx.array(TOKENS)
 
     def gradients(forward):
@@ -48,12 +50,12 @@ def test_gradients(name):
 
     with counted() as counts:
         got = ready(gradients(ms.fuse(model)))
-    assert counts["kernels"] >= 4
+    assert counts["kernels"] >= (4 if takes_all else 1)
     assert_close(got, gradients(model), TOLERANCE)
 
 
 @pytest.mark.skipif(not ON_GPU, reason="only a GPU compiles kernels")
-def test_decoding_stops_compiling():
+def test_decoding_stops_compiling(takes_all):
     model = make_model("llama")
     generation = benchmark["Generation"](model, ms.fuse(model), mx.array(TOKENS))
     generation.run(6)

@@ -1,16 +1,25 @@
 """No temporaries, reuse of inputs, and release of parents."""
 
+import sys
+
 import mlx.core as mx
 import numpy as np
 import pytest
 from support import (
     MIB,
+    ON_GPU,
     active_bytes,
+    any_size,
+    assert_close,
     assert_equal,
     counted,
     distinct,
     extra_bytes,
+    is_row_major,
+    output_of,
+    random,
     ready,
+    run_ours,
     to_numpy,
 )
 
@@ -64,6 +73,7 @@ def test_a_chain_reuses_one_buffer(transposed):
     assert np.all(to_numpy(x) == 1)
 
 
+@any_size
 def test_a_buffer_is_not_reused_while_it_is_still_read():
     x = to_numpy(distinct((300, 300)))
     fresh = lambda: ms.add(distinct((300, 300)), 0)  # noqa: E731
@@ -82,3 +92,84 @@ def test_contiguous_frees_the_parent_of_a_small_slice(allow_col_major):
     small = ready(ms.contiguous(mx.ones((4096, 1024))[5:7], allow_col_major))
     assert active_bytes() - before < MIB
     assert small.shape == (2, 1024)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: mx.broadcast_to(x * mx.ones(x.shape), (99, *x.shape)).astype(mx.float16),
+        lambda x: mx.broadcast_to(mx.tril(mx.ones(x.shape)), (99, *x.shape)) * 2,
+        lambda x: -mx.broadcast_to(mx.concatenate([x[1:], -x[:1]]), (99, *x.shape)),
+        lambda x: -mx.broadcast_to(mx.pad(x[1:-1, 1:-1], 1)[:, None], (512, 99, 512)),
+        lambda x: mx.broadcast_to(x.sum(1, keepdims=True), x.shape) * 2,
+        lambda x: mx.broadcast_to(mx.softmax(x, 1), (99, *x.shape)) + 1,
+        lambda x: (mx.broadcast_to(x, (99, *x.shape)) + 1).reshape(9, 11, -1),
+        lambda x: mx.broadcast_to(x + 1, (99, *x.shape))[None],
+    ],
+)
+def test_a_broadcast_is_not_written_out(function, takes_all):
+    x = random((512, 512))
+    before = active_bytes()
+    want = ready(function(x))
+    stock = active_bytes() - before
+    got = ms.fuse(function)(x)
+    assert ms.explain(got).regions
+    mx.eval(got)
+    assert active_bytes() - before - stock <= stock + 2**14
+    assert mx.allclose(got, want, 1e-4, 1e-4)
+
+
+@any_size
+def test_what_mlx_fills_is_written_out():
+    got = ms.fuse(lambda x: mx.ones((4, 3)) * x)(distinct((3,)))
+    assert run_ours(got)["kernels"] == 1
+    assert is_row_major(got)
+
+
+@pytest.mark.parametrize(
+    ("shared", "name"),
+    [
+        (lambda x: x.sum(), "reduce_add"),
+        (lambda x: x.max(1) * 2, "reduce_maximum"),
+        (lambda x: mx.softmax(x, 1), "reduce_add"),
+        (lambda x: mx.exp(x[:9]), "exp"),
+    ],
+)
+@pytest.mark.parametrize(
+    "uses",
+    [
+        lambda y: mx.stack([y * k for k in range(40)]),
+        lambda y: mx.concatenate([y.reshape(1, -1)] * 40),
+        lambda y: sum(y.flatten()[k:][: y.size - 5] for k in range(6)) if y.ndim else y,
+    ],
+    ids=["stack", "concatenate", "shifts"],
+)
+@any_size
+def test_costly_work_is_done_once(shared, name, uses):
+    def f(x):
+        return uses(shared(x))
+
+    x = random((64, 100))
+    got = ms.fuse(f)(x)
+    steps = [step for kernel in ms.explain(got).kernels for step in kernel.steps]
+    assert sum(f"= {name}." in step for step in steps) == 1
+    assert_close(got, f(x), 1e-4)
+
+
+@pytest.mark.skipif(ON_GPU or sys.platform != "linux", reason="needs a cap on the address space")
+@pytest.mark.parametrize("rows", [2**9, 2**14, 2**17])
+def test_a_failed_allocation_is_not_counted(rows):
+    source = f"""
+        import resource, mlx.core as mx, mlx_strided as ms
+        row, column = mx.ones((1, 2**13)), mx.ones(({rows}, 1))
+        mx.eval(ms.add(row, column[:64]), column)
+        mx.synchronize()
+        before = mx.get_active_memory()
+        size = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+        resource.setrlimit(resource.RLIMIT_AS, (size + 2**22,) * 2)
+        try:
+            mx.eval(ms.add(row, column))
+        except RuntimeError:
+            print(mx.get_active_memory() - before, mx.get_peak_memory() < 2**23)
+    """
+    assert output_of(source, MALLOC_ARENA_MAX="1") == "0 True"

@@ -4,7 +4,7 @@ import mlx.core as mx
 import numpy as np
 import pytest
 import reference
-from support import assert_close, counted, random, ready, to_mlx
+from support import any_size, assert_close, counted, random, ready, stock_work, to_mlx
 
 import mlx_strided as ms
 
@@ -78,10 +78,24 @@ def test_derivatives(name):
 
     def derive(xp):
         f = lambda a, b: OPS[name](xp, a, b)  # noqa: E731
-        # `positive` builds no node, so the product is what shows our kernels.
-        return [xp.multiply(f(a, b), 2), *first_and_second_derivatives(f, a, b)]
+        return [f(a, b), *first_and_second_derivatives(f, a, b)]
 
-    check_like_stock(derive, 2e-3 if name == "astype" else 1e-4)
+    assert_close(derive(ms), derive(mx), 2e-3 if name == "astype" else 1e-4)
+
+
+@pytest.mark.parametrize("name", OPS)
+def test_derivatives_run_our_kernels(name):
+    def f(a, b):
+        return OPS[name](ms, a, b)
+
+    a, b = inputs()
+    derived = mx.vjp(f, [a, b], [random(f(a, b).shape)])[1] + mx.jvp(f, [a, b], [b, a])[1]
+    left = set(stock_work(derived)) - {"CumProd", "GatherAxis"}  # ops that we do not run
+    # MLX itself makes the zeros for an unused operand, and derives what is outside our nodes.
+    outside = {"where": {"SliceUpdate", "Add"}, "roll": {"Concatenate"}, "any": {"Greater"}}
+    outside |= {"arccosh": {"Add"}, "concatenate": {"Add"}}
+    outside |= {name: {"SliceUpdate"} for name in SMOOTH_BINARY}
+    assert left <= {"Full", *outside.get(name, ())}
 
 
 @pytest.mark.parametrize("name", [name for name in OPS if name != "positive"])
@@ -189,6 +203,7 @@ def test_compile_keeps_apart_regions_that_differ():
     check_like_stock(pairs)
 
 
+@any_size
 @pytest.mark.parametrize("name", ["vjp", "jvp"])
 def test_our_vjp_and_jvp_lower_both_graphs(name):
     def f(a, b):

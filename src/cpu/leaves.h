@@ -40,6 +40,7 @@ enum class FoldAxis : uint8_t {
 struct Term {
   Type type;
   bool is_product = false;
+  bool is_rounded = false;  // the product is rounded to `type`, a half type
 };
 
 // The types of a float32 map that also does the steps before it, or narrows its result.

@@ -25,7 +25,7 @@ class SweepCompiler {
     count_uses(reached);
     for (int step = 0; step < std::ssize(reached); ++step) {
       if (!reached[step]) continue;
-      if (!widens(step) && !may_merge(step)) value_of(step);
+      if (!widens(step) && !may_merge(step) && !is_in_rounded_product(step)) value_of(step);
       for (const auto& output : request_.outputs) {
         if (output.step == step) write(value_of(step), output.place);
       }
@@ -95,6 +95,29 @@ class SweepCompiler {
            is_pending(index, Op::Negative);
   }
 
+  // The product of half-type nodes that `index` widens for its one user; negative if it is none.
+  [[nodiscard]] int rounded_product(int index) const {
+    const auto is_unshared = [&](int step) {
+      return !request_.inputs[step] && steps_[step].uses == 1 && steps_[step].value == 0;
+    };
+    if (!widens(index) || !is_unshared(index)) return -1;
+    const int narrowing = body_.steps[index].args[0];
+    if (!is_unshared(narrowing) || !is_half(body_.steps[narrowing].type) ||
+        body_.steps[narrowing].kind != StepKind::Cast)
+      return -1;
+    const int product = body_.steps[narrowing].args[0];
+    const Step& step = body_.steps[product];
+    const bool multiplies = step.op == Op::Multiply || step.op == Op::Square;
+    return is_unshared(product) && step.kind == StepKind::Map && multiplies ? product : -1;
+  }
+
+  // Such a product, and its narrowing, wait for that user as well.
+  [[nodiscard]] bool is_in_rounded_product(int index) const {
+    const int narrowing = is_narrowed(index) ? steps_[index].last_user : index;
+    const int widening = steps_[narrowing].last_user;
+    return widening >= 0 && rounded_product(widening) >= 0;
+  }
+
   [[nodiscard]] int unwidened(int step) const {
     return widens(step) && steps_[step].value == 0 ? body_.steps[step].args[0] : step;
   }
@@ -103,7 +126,10 @@ class SweepCompiler {
     uint16_t& value = steps_[step].value;
     if (value != 0) return value;
     if (request_.inputs[step]) return value = read(*request_.inputs[step]);
-    if (!compute_merged(step)) value = compute(body_.steps[step]);
+    // The map under a narrowing may do both.
+    const int operand = body_.steps[step].args[0];
+    if (body_.steps[step].kind == StepKind::Cast && is_narrowed(operand)) value_of(operand);
+    if (value == 0 && !compute_merged(step)) value = compute(body_.steps[step]);
     return value;
   }
 
@@ -115,7 +141,9 @@ class SweepCompiler {
   };
 
   Value shape_of(int step) {
-    if (!may_merge(step)) return values_[value_of(unwidened(step))];
+    const int product = rounded_product(step);
+    if (product < 0 && !may_merge(step)) return values_[value_of(unwidened(step))];
+    if (product >= 0) step = product;
     Value shape;
     for (int arg = 0; arg < body_.steps[step].arity(); ++arg)
       cover(shape, shape_of(body_.steps[step].args[arg]));
@@ -129,8 +157,10 @@ class SweepCompiler {
   }
 
   Reading read_term(int index, const Value& shape) {
-    const Step& step = body_.steps[index];
-    const bool multiplies = is_pending(index, Op::Multiply) || is_pending(index, Op::Square);
+    const int rounded = rounded_product(index);
+    const Step& step = body_.steps[rounded < 0 ? index : rounded];
+    const bool multiplies =
+        rounded >= 0 || is_pending(index, Op::Multiply) || is_pending(index, Op::Square);
     if (!multiplies || !has_extent_of(shape_of(index), shape)) return read_plain(index, shape);
     Reading reading{.sources = {step.args[0], step.args[step.arity() - 1]}};
     for (int& source : reading.sources) {
@@ -140,8 +170,10 @@ class SweepCompiler {
       }
       if (widens(source)) source = body_.steps[source].args[0];
     }
-    reading.term = {body_.steps[reading.sources[0]].type, true};
-    const bool types_agree = reading.term.type == body_.steps[reading.sources[1]].type;
+    const Type type = body_.steps[reading.sources[0]].type;
+    reading.term = {type, true, rounded >= 0};
+    const bool types_agree = type == body_.steps[reading.sources[1]].type &&
+                             (rounded < 0 || type == body_.steps[unwidened(index)].type);
     return types_agree ? reading : read_plain(index, shape);
   }
 
@@ -152,20 +184,27 @@ class SweepCompiler {
     const std::array args{step.args[0], step.args[step.arity() - 1]};
     Value shape;
     for (const int arg : args) cover(shape, shape_of(arg));
-    Op op = step.op;
-    std::array readings{read_plain(args[0], shape), read_plain(args[1], shape)};
-    if (op == Op::Add || op == Op::Subtract) {
-      std::array terms{read_term(args[0], shape), read_term(args[1], shape)};
-      terms[1].is_negated ^= op == Op::Subtract;
-      if (!terms[0].is_negated || !terms[1].is_negated) {
-        op = terms[0].is_negated || terms[1].is_negated ? Op::Subtract : Op::Add;
-        const bool swaps = op == Op::Add ? terms[1].term.is_product : terms[0].is_negated;
-        readings = {terms[swaps ? 1 : 0], terms[swaps ? 0 : 1]};
-      }
-    }
     const int result = is_narrowed(index) ? steps_[index].last_user : index;
     const Type type = body_.steps[result].type;
-    const StepLeaf leaf = leaves_.merged_map(op, {type, {readings[0].term, readings[1].term}});
+    std::array<Reading, 2> readings{};
+    const auto leaf_for = [&](Op op) {
+      return leaves_.merged_map(op, {type, {readings[0].term, readings[1].term}});
+    };
+    StepLeaf leaf = nullptr;
+    if (step.op == Op::Add || step.op == Op::Subtract) {
+      std::array terms{read_term(args[0], shape), read_term(args[1], shape)};
+      terms[1].is_negated ^= step.op == Op::Subtract;
+      if (!terms[0].is_negated || !terms[1].is_negated) {
+        const Op op = terms[0].is_negated || terms[1].is_negated ? Op::Subtract : Op::Add;
+        const bool swaps = op == Op::Add ? terms[1].term.is_product : terms[0].is_negated;
+        readings = {terms[swaps ? 1 : 0], terms[swaps ? 0 : 1]};
+        leaf = leaf_for(op);
+      }
+    }
+    if (leaf == nullptr) {
+      readings = {read_plain(args[0], shape), read_plain(args[1], shape)};
+      leaf = leaf_for(step.op);
+    }
     if (leaf == nullptr) return false;
     std::array<uint16_t, 4> in{};
     for (int i = 0; i < 4; ++i) in[i] = value_of(readings[i % 2].sources[i / 2]);

@@ -132,10 +132,12 @@ std::string expression(const GpuLaunch& launch, int number, int fold) {
     case StepKind::Bitcast:
       return "as_type<" + type + ">(" + first + ")";
     case StepKind::Cast: {
-      const Type from = body.steps[step.args[0]].type;
+      const Step& source = body.steps[step.args[0]];
+      const std::string from(type_name(source.type));
       if (is_half(step.type)) return "to_" + std::string(type_name(step.type)) + "(" + first + ")";
-      if (is_half(from)) return "from_" + std::string(type_name(from)) + "(" + first + ")";
-      return "convert<" + type + ">(" + first + ")";
+      if (!is_half(source.type)) return "convert<" + type + ">(" + first + ")";
+      if (source.kind == StepKind::Cast) return "round_" + from + "(" + value(source.args[0]) + ")";
+      return "from_" + from + "(" + first + ")";
     }
     case StepKind::Map:
       break;

@@ -14,6 +14,7 @@
 #include "graph/nodes.h"
 #include "graph/settings.h"
 #include "mlx/backend/cpu/encoder.h"
+#include "mlx/memory.h"
 #include "mlx/utils.h"
 #include "plan/cpu_units.h"
 
@@ -33,8 +34,6 @@ namespace {
 
 // As in MLX: a buffer is shared or donated only if it is at most this much too large.
 constexpr size_t kSpareBytes = 16384;
-// A failed allocation leaves MLX's count of active memory wrong, so large ones are tried first.
-constexpr size_t kProbedBytes = size_t{1} << 30;
 constexpr size_t kHugePageBytes = size_t{2} << 20;
 constexpr size_t kBuffersCompared = 64;
 // A smaller result gains too little from starting on a cache line.
@@ -113,11 +112,23 @@ std::shared_ptr<const Launch> plan_launch(const CompiledRegion& compiled, const 
   return launch;
 }
 
-void allocate_on_cpu(mx::array& array, size_t alignment) {
-  void* volatile probe = array.nbytes() < kProbedBytes ? nullptr : std::malloc(array.nbytes());
-  const bool possible = array.nbytes() < kProbedBytes || probe != nullptr;
+// MLX counts a failed allocation as active memory for good, so it is asked only for what there is.
+bool has_room_for(size_t bytes) {
+  constexpr size_t kHeaderBytes = 16;
+  void* volatile probe = std::malloc(bytes + kHeaderBytes);
+  const bool found = probe != nullptr;
   std::free(probe);
-  if (possible) array.set_data(mx::allocator::malloc(array.nbytes() + alignment - 1));
+  return found;
+}
+
+void allocate_on_cpu(mx::array& array, size_t alignment) {
+  const size_t bytes = array.nbytes() + alignment - 1;
+  bool possible = has_room_for(bytes);
+  if (!possible) {
+    mx::clear_cache();
+    possible = has_room_for(bytes);
+  }
+  if (possible) array.set_data(mx::allocator::malloc(bytes));
   if (!possible || (array.nbytes() != 0 && array.buffer().ptr() == nullptr)) {
     throw std::runtime_error("[mlx_strided] a result must fit in memory, got " +
                              std::to_string(array.nbytes()) + " bytes.");
@@ -170,7 +181,7 @@ void place_output(const Launch& launch, const std::vector<mx::array>& inputs, mx
 
 }  // namespace
 
-void check_bounds(const mx::array& array, size_t buffer_bytes) {
+bool stays_inside(const mx::array& array, size_t buffer_bytes) {
   __int128 begin = array.offset();
   __int128 end = begin + array.itemsize();
   for (size_t axis = 0; axis < array.ndim(); ++axis) {
@@ -178,7 +189,11 @@ void check_bounds(const mx::array& array, size_t buffer_bytes) {
         __int128{array.strides()[axis]} * (array.shape()[axis] - 1) * array.itemsize();
     (reach < 0 ? begin : end) += reach;
   }
-  if (begin >= 0 && end <= buffer_bytes) return;
+  return begin >= 0 && end <= buffer_bytes;
+}
+
+void check_bounds(const mx::array& array, size_t buffer_bytes) {
+  if (stays_inside(array, buffer_bytes)) return;
   using mx::operator<<;
   std::ostringstream message;
   message << "[mlx_strided] a view must stay inside its buffer of " << buffer_bytes

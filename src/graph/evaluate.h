@@ -25,6 +25,7 @@ bool may_share(const Region& region, size_t buffer_bytes);
 bool is_own_stream(const mx::Stream& stream);
 
 // as_strided checks nothing. Reaching past a slice is allowed, as in MLX; past the buffer is not.
+bool stays_inside(const mx::array& array, size_t buffer_bytes);
 void check_bounds(const mx::array& array, size_t buffer_bytes);
 
 }  // namespace strided

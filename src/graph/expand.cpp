@@ -1,5 +1,7 @@
 #include "graph/expand.h"
 
+#include <unordered_map>
+
 #include "graph/divmod.h"
 #include "graph/internals.h"
 #include "graph/nodes.h"
@@ -9,22 +11,8 @@
 namespace strided {
 namespace {
 
-// An mx::array is a handle, so every holder of `array` sees the change.
-void become(mx::array array, const mx::array& fresh) {
-  array.set_siblings({}, 0);
-  array.primitive_ptr() = fresh.primitive_ptr();
-  array.inputs() = fresh.inputs();
-}
-
-// A transform's tape lists one output of a node, and reaches the rest as its siblings. It unmarks
-// the nodes that it lists, and may then call user code: a custom vjp, say.
-bool may_be_on_a_tape(const mx::array& array) {
-  mx::array probe(mx::Shape{}, mx::float32, nullptr, {});
-  probe.set_tracer(true);
-  return probe.is_tracer() && !is_marked_as_tracer(array);
-}
-
 void separate_divmod(const mx::array& array) {
+  // A tape lists one output of a node, and reaches the rest as its siblings.
   if (may_be_on_a_tape(array)) {
     if (is_integer(to_dtype(array.dtype()).type)) guard_divmod(array);
     return;
@@ -58,6 +46,45 @@ void separate_split(const mx::array& array, const CostRule& cost) {
 }
 
 }  // namespace
+
+void become(mx::array array, const mx::array& fresh) {
+  array.set_siblings({}, 0);
+  array.primitive_ptr() = fresh.primitive_ptr();
+  array.inputs() = fresh.inputs();
+}
+
+// A transform unmarks the nodes that its tape lists, and may then call user code: a custom vjp,
+// say.
+bool may_be_on_a_tape(const mx::array& array) {
+  mx::array probe(mx::Shape{}, mx::float32, nullptr, {});
+  probe.set_tracer(true);
+  return probe.is_tracer() && !is_marked_as_tracer(array);
+}
+
+bool spell_out_compiled(const mx::array& array) {
+  const mx::Compiled& compiled = *as_compiled(array.primitive());
+  const mx::Stream stream = array.primitive().stream();
+  std::unordered_map<std::uintptr_t, mx::array> values;
+  for (size_t i = 0; i < array.inputs().size(); ++i)
+    values.emplace(inputs_of(compiled)[i].id(), array.inputs()[i]);
+  for (const mx::array& entry : tape_of(compiled)) {
+    const std::optional<Meaning> meaning = meaning_on_tape(entry);
+    if (!meaning) return false;
+    std::vector<mx::array> args;
+    for (const mx::array& input : entry.inputs()) args.push_back(values.at(input.id()));
+    const bool follows_operands =
+        meaning->kind == NodeKind::Broadcast && !has_fixed_shape(entry, meaning->kind);
+    values.emplace(entry.id(), follows_operands ? mx::broadcast_arrays(args, stream)[0]
+                                                : remake(entry, args, stream));
+  }
+  const std::vector<mx::array> outputs = array.outputs();
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    // Other steps may read the value, so the output stands for it and does not copy its node.
+    const mx::array& value = values.at(outputs_of(compiled)[i].id());
+    become(outputs[i], mx::squeeze(mx::expand_dims(value, 0, stream), 0, stream));
+  }
+  return true;
+}
 
 void separate_siblings(const mx::array& array, const CostRule& cost) {
   const std::string_view name = stock_name(array.primitive());

@@ -22,7 +22,7 @@ constexpr std::array kBoundaryTexts{
     "a reshape mixes the axes that the kernel runs along",
     "a reduction would be repeated, or runs along other axes",
     "its pieces cross a reduced axis, or are too many",
-    "a costly step would be recomputed under a broadcast",
+    "a costly step would be computed several times over",
     "the region is at its size limit",
     "already evaluated",
     "an argument of the call",

@@ -6,6 +6,7 @@
 #include "graph/expand.h"
 #include "graph/glance.h"
 #include "graph/internals.h"
+#include "graph/means.h"
 #include "graph/nodes.h"
 #include "graph/regions.h"
 #include "graph/settings.h"
@@ -127,7 +128,9 @@ std::vector<mx::array> lower_graph(Arrays roots, Arrays arguments, int64_t since
     return finish(roots, nullptr, cost, false);
   }
   Walk& walk = reused_walk;
-  walk.run(roots, rules);
+  do {
+    walk.run(roots, rules);
+  } while (widen_float16_means(walk));
   if (since != 0) {
     for (const Walk::Vertex& vertex : walk.vertices) {
       if (vertex.entered() && vertex.uses > vertex.references) past.record(*vertex.array);

@@ -6,6 +6,7 @@
 #include "graph/evaluate.h"
 #include "graph/internals.h"
 #include "graph/primitive.h"
+#include "graph/summary.h"
 #include "mlx/ops.h"
 
 namespace strided {
@@ -190,6 +191,14 @@ mx::array apply(Op op, const std::vector<mx::array>& args, const mx::Stream& str
     default:
       return Strided::single_op(op, args, stream);
   }
+}
+
+mx::array remake(const mx::array& array, const std::vector<mx::array>& args,
+                 const mx::Stream& stream) {
+  const auto [kind, op] = meaning_of(array).value();
+  std::vector<int32_t> params;
+  read_params(array, kind, params);
+  return rebuild({kind, op, to_dtype(array.dtype()), {}, shape_of(array), params}, args, stream);
 }
 
 mx::array replay(const Region& region, const std::vector<mx::array>& inputs,

@@ -34,6 +34,10 @@ mx::Shape start_of_piece(const mx::array& piece);
 
 mx::array apply(Op op, const std::vector<mx::array>& args, const mx::Stream& stream);
 
+// A fresh node with the meaning of `array`, which has one, over other operands.
+mx::array remake(const mx::array& array, const std::vector<mx::array>& args,
+                 const mx::Stream& stream);
+
 // The region as stock nodes over `inputs`. They are always fresh, because some of MLX's
 // primitives change their own state under vmap.
 mx::array replay(const Region& region, const std::vector<mx::array>& inputs,

@@ -92,15 +92,56 @@ bool is_made_afresh(const mx::array& array) {
     return array.dtype() == mx::float32 || as<mx::Softmax>(array).state();
   }
   const mx::array& operand = array.inputs()[0];
+  if (array.dtype() == mx::float16) return false;  // it may be a mean
   return reduction == NodeKind::Reduce && operand.size() != 0 &&
          operand.size() <= kLongestShortRow * array.size() && is_made_afresh(operand);
 }
 
+// Whether it is vmap's work, or may yet be.
+[[gnu::noinline]] bool may_be_batched(const mx::array& array) {
+  const auto differs = [&](const mx::array& input) { return input.shape() != array.shape(); };
+  return is_marked_as_tracer(array) || std::ranges::any_of(array.inputs(), differs);
+}
+
+// Whether docs/numerics.md promises more for this node than MLX gives.
 bool is_unsafe_in_mlx(const Meaning& meaning, const mx::array& array) {
-  if (reduces(meaning.kind)) {
-    return !uses_gpu(array.primitive().stream()) || !is_sound_on_gpu(meaning.kind, array);
+  const mx::Stream& stream = array.primitive().stream();
+  if (reduces(meaning.kind)) return !uses_gpu(stream) || !is_sound_on_gpu(meaning.kind, array);
+  if (meaning.kind != NodeKind::Map) return false;
+  const OpInfo& op = info(meaning.op);
+  if (op.has(kBitwise)) return may_be_batched(array);
+  if (is_integer(to_dtype(array.dtype()).type)) return op.has(kDivides);
+  return op.has(kApproximate) && stream.device.type == mx::Device::cpu;
+}
+
+// Whether its bytes may be other than 0 and 1, as after a view of uint8 items.
+[[gnu::noinline]] bool may_hold_odd_bools(const mx::array* array) {
+  for (; is_pending(*array); array = array->inputs().data()) {
+    const Meaning* const meaning = look_up(array->primitive());
+    if (meaning == nullptr) return true;
+    if (writes_memory(meaning->kind) && meaning->kind != NodeKind::Full)
+      return meaning->kind == NodeKind::Contiguous || is_piecewise(meaning->kind);
   }
-  return info(meaning.op).has(kDivides) && is_integer(to_dtype(array.dtype()).type);
+  return true;
+}
+
+bool may_leave_its_buffer(const mx::array& array) {
+  if (is_pending(array)) {
+    const char* const name = array.primitive().name();
+    return name[0] == 'A' && std::string_view(name) == "AsStrided";
+  }
+  return array.data_shared_ptr() != nullptr && array.size() != 0 &&
+         !stays_inside(array, array.buffer_size());
+}
+
+// The same for what the node reads.
+bool has_unsafe_input(const Meaning& meaning, const mx::array& array) {
+  const bool computes = meaning.kind == NodeKind::Map || meaning.kind == NodeKind::Cast;
+  return std::ranges::any_of(array.inputs(), [&](const mx::array& input) {
+    const bool is_condition = meaning.op == Op::Select && &input == array.inputs().data();
+    return may_leave_its_buffer(input) ||
+           (computes && input.dtype() == mx::bool_ && !is_condition && may_hold_odd_bools(&input));
+  });
 }
 
 bool broadcasts_to(const mx::Shape& shape, const mx::Shape& whole) {
@@ -182,13 +223,15 @@ std::optional<Meaning> meaning_on_tape(const mx::array& entry) {
     if (meaning->kind == NodeKind::SliceUpdate && !is_pending(array.inputs()[0])) return summary;
     summary.form = Summary::Stock;
     summary.meaning = *meaning;
-    summary.unsafe_in_mlx = is_unsafe_in_mlx(*meaning, array);
+    summary.unsafe_in_mlx = is_unsafe_in_mlx(*meaning, array) || has_unsafe_input(*meaning, array);
     if (reduces(meaning->kind)) summary.bytes = std::max(summary.bytes, array.inputs()[0].nbytes());
   } else if (const Strided* own = Strided::of(array)) {
     summary.form = Summary::Lowered;
     summary.meaning = {own->region().root().kind};
   } else if (const mx::Compiled* compiled = as_compiled(primitive)) {
     summarize_compiled(*compiled, array.shape(), summary);
+    if (summary.form == Summary::Compiled && has_unsafe_input(summary.meaning, array))
+      summary.unsafe_in_mlx = true;
   }
   return summary;
 }

@@ -168,8 +168,16 @@ std::pair<std::vector<mx::array>, std::vector<int>> replay_vmap(
     batched.emplace(node.id(), std::pair(results[0], result_axes[0]));
   }
   const auto found = batched.find(root.id());
-  if (found == batched.end()) return {{root}, {-1}};
-  return {{found->second.first}, {found->second.second}};
+  if (found != batched.end() && found->second.second >= 0)
+    return {{found->second.first}, {found->second.second}};
+  // MLX's ops drop what cannot matter, such as the base of an update that covers it, and mx::vmap
+  // does not give an unbatched result its axis.
+  const mx::array& same = found == batched.end() ? root : found->second.first;
+  const auto first = std::ranges::find_if(axes, [](int axis) { return axis >= 0; });
+  if (first == axes.end()) return {{same}, {-1}};
+  mx::Shape shape = same.shape();
+  shape.insert(shape.begin(), inputs[first - axes.begin()].shape(*first));
+  return {{mx::broadcast_to(same, shape, stream)}, {0}};
 }
 
 }  // namespace strided

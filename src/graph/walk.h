@@ -67,6 +67,7 @@ class Walk {
   std::vector<int> edges;
   std::vector<int> root_vertices;
   std::vector<int> order;  // the entered vertices, each before its inputs
+  bool has_float16_sum = false;
 
  private:
   int meet(const mx::array& array, bool is_root, const Rules& rules);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdlib>
 #include <numeric>
+#include <utility>
 
 #include "plan/simplify.h"
 #include "program/space.h"
@@ -60,41 +61,78 @@ Dims dense_strides(const Dims& shape, const std::vector<int>& order) {
   return strides;
 }
 
-// Orders the result's axes as the largest load has them. An axis that it does not move along keeps
-// its position, and may be left out if no load moves along it.
-std::vector<int> follow_loads(const Program& program, const std::vector<Loop>& loops,
-                              bool keep_broadcast) {
-  const int rank = static_cast<int>(program.store_shape.size());
-  Dims distance(rank);
-  std::vector<bool> varies(rank, !keep_broadcast);
+// Along which of a part's axes its results differ.
+std::vector<bool> moving_axes(const Part& part, const Loop& loop) {
+  const std::vector<bool> outside_folds = loop.body.needed_by(loop.body.results, false);
+  std::vector<bool> moving(loop.rank());
+  for (size_t i = 0; i < outside_folds.size(); ++i) {
+    const Step& step = loop.body.steps[i];
+    for (int axis = 0; step.kind == StepKind::Load && axis < loop.rank(); ++axis) {
+      if (loop.loads[step.args[0]].strides_bytes[axis] == 0) continue;
+      if (outside_folds[i] || !part.reduced[axis]) moving[axis] = true;
+    }
+  }
+  return moving;
+}
+
+// The axes that are stored. The result is broadcast along the others, as MLX's would be.
+std::vector<int> stored_axes(const Program& program, const std::vector<Loop>& loops) {
+  std::vector<bool> stored = program.written_out;
+  // All of a loop's stores move along an axis or none does, and likewise along its reduced axes.
+  std::vector<std::vector<int>> groups;
+  for (size_t i = 0; i < loops.size(); ++i) {
+    const Part& part = program.parts[i];
+    const std::vector<bool> moving = moving_axes(part, loops[i]);
+    const size_t of_reduced = groups.size();
+    groups.emplace_back();
+    for (int axis = 0; axis < loops[i].rank(); ++axis) {
+      std::vector<int>& group = part.reduced[axis] ? groups[of_reduced] : groups.emplace_back();
+      for (const Place& store : part.stores) {
+        if (store.moves[axis].step == 0) continue;
+        group.push_back(store.moves[axis].axis);
+        if (moving[axis]) stored[group.back()] = true;
+      }
+    }
+  }
+  for (bool spreads = true; std::exchange(spreads, false);) {
+    for (const std::vector<int>& group : groups) {
+      const auto count = std::ranges::count_if(group, [&](int axis) { return stored[axis]; });
+      if (count == 0 || count == std::ssize(group)) continue;
+      for (const int axis : group) stored[axis] = true;
+      spreads = true;
+    }
+  }
+  std::vector<int> axes;
+  for (int axis = 0; axis < std::ssize(stored); ++axis) {
+    if (stored[axis] || program.store_shape[axis] == 1) axes.push_back(axis);
+  }
+  return axes;
+}
+
+// Orders the result's axes as the largest load has them. One that it does not move along keeps its
+// position.
+void follow_loads(std::vector<int>& order, const Program& program, const std::vector<Loop>& loops) {
+  Dims distance(program.store_shape.size());
   int64_t most_items = 0;
   for (size_t i = 0; i < loops.size(); ++i) {
     const auto& moves = program.parts[i].stores[0].moves;
     for (const Operand& load : loops[i].loads) {
-      const bool largest = load.buffer != kNoBuffer && loops[i].items(load) > most_items;
-      if (largest) {
-        most_items = loops[i].items(load);
-        distance.assign(rank, 0);
-      }
+      if (load.buffer == kNoBuffer || loops[i].items(load) <= most_items) continue;
+      most_items = loops[i].items(load);
+      std::ranges::fill(distance, 0);
       for (int axis = 0; axis < loops[i].rank(); ++axis) {
         if (moves[axis].step == 0 || load.strides_bytes[axis] == 0) continue;
-        varies[moves[axis].axis] = true;
-        if (largest) distance[moves[axis].axis] = std::abs(load.strides_bytes[axis]);
+        distance[moves[axis].axis] = std::abs(load.strides_bytes[axis]);
       }
     }
   }
-  std::vector<int> order;
-  std::vector<int> known;
-  for (int axis = 0; axis < rank; ++axis) {
-    if (varies[axis] || program.store_shape[axis] == 1) order.push_back(axis);
-    if (distance[axis] != 0) known.push_back(axis);
-  }
+  std::vector<int> known = order;
+  std::erase_if(known, [&](int axis) { return distance[axis] == 0; });
   std::ranges::stable_sort(known, std::greater{}, [&](int axis) { return distance[axis]; });
   auto next = known.begin();
   for (int& axis : order) {
     if (distance[axis] != 0) axis = *next++;
   }
-  return order;
 }
 
 // The strides under which `shape` names what a copy with row-major stores would write.
@@ -114,6 +152,16 @@ std::optional<Layout> as_view(const Loop& copy, Words shape) {
     }
   }
   return view;
+}
+
+// The same for a reshape of an array with these strides.
+std::optional<Layout> reshaped(const Dims& extents, const Layout& layout, Words shape) {
+  Loop copy{.extents = extents,
+            .kept_rank = static_cast<int>(extents.size()),
+            .loads = {{layout.buffer, Type::U8, 0, layout.strides}}};
+  drop_unit_axes(copy);
+  merge_axes(copy);
+  return as_view(copy, shape);
 }
 
 // The Contiguous node that fixes the result's layout, if any. MLX keeps it through a reshape.
@@ -195,15 +243,23 @@ Binding bind_program(const Region& region, const Program& program,
   const Node* const request = layout_request(region);
   std::vector<int> order(program.store_shape.size());
   std::iota(order.begin(), order.end(), 0);
-  if (!program.reshaped && !copies && request == nullptr) {
-    const bool keep_broadcast = program.parts.size() == 1 && program.parts[0].stores.size() == 1 &&
-                                !program.parts[0].body.reduces() && !region.has(NodeKind::Full);
-    order = follow_loads(program, binding.loops, keep_broadcast);
-    binding.stored_items = 1;
-    for (const int axis : order) binding.stored_items *= program.store_shape[axis];
+  Layout stored{binding.result.buffer, 0, dense_strides(program.store_shape, order)};
+  if (!copies && request == nullptr) {
+    order = stored_axes(program, binding.loops);
+    if (!program.reshaped) follow_loads(order, program, binding.loops);
+    const Layout cheapest{stored.buffer, 0, dense_strides(program.store_shape, order)};
+    std::optional<Layout> result = cheapest;
+    if (program.reshaped) {
+      const bool broadcasts = order.size() < program.store_shape.size();
+      result = broadcasts ? reshaped(program.store_shape, cheapest, root.shape) : std::nullopt;
+    }
+    if (result) {
+      stored = cheapest;
+      binding.result = *result;
+      binding.stored_items = 1;
+      for (const int axis : order) binding.stored_items *= program.store_shape[axis];
+    }
   }
-  const Layout stored{binding.result.buffer, 0, dense_strides(program.store_shape, order)};
-  if (!program.reshaped) binding.result = stored;
   for (size_t i = 0; i < program.parts.size(); ++i) {
     bind_stores(binding.loops[i], program.parts[i], stored, root.dtype.type);
   }

@@ -46,16 +46,7 @@ std::optional<Shiftable> find_shiftable(const Loop& loop) {
   if (!is_map(difference, Op::Subtract)) return std::nullopt;
   const auto [item, centre, unused] = steps[difference].args;
   if (item != first.args[0] || schedule(loop).per_element[centre]) return std::nullopt;
-  // The maximum of half-type items is one of them, so rounding it changes nothing.
-  int peak = centre;
-  if (steps[item].kind == StepKind::Cast && steps[peak].kind == StepKind::Cast) {
-    const Step& rounding = steps[steps[peak].args[0]];
-    if (rounding.kind == StepKind::Cast && is_half(rounding.type) &&
-        rounding.type == steps[steps[item].args[0]].type) {
-      peak = rounding.args[0];
-    }
-  }
-  if (term == Op::Exp && peak != folds[0]) return std::nullopt;
+  if (term == Op::Exp && centre != folds[0]) return std::nullopt;
   return Shiftable{folds[0], folds[1], item, centre, term};
 }
 

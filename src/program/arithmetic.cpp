@@ -49,9 +49,10 @@ int Arithmetic::usable(int value, Dtype dtype) {
 int Arithmetic::rounded(int value, Dtype dtype) { return convert(value, dtype.type); }
 
 int Arithmetic::cast(int value, Dtype from, Dtype to) {
-  value = usable(rounded(value, from), from);
-  if (to.meaning != Dtype::Bool) return convert(value, to.type);
-  return from.meaning == Dtype::Bool ? value : is_nonzero(value);
+  value = usable(value, from);
+  if (to.meaning == Dtype::Bool) return from.meaning == Dtype::Bool ? value : is_nonzero(value);
+  const bool is_exact = item_bytes(from.type) == 1;  // a half type holds every byte
+  return convert(value, is_exact ? computing_type(to) : to.type);
 }
 
 int Arithmetic::map(Op op, std::span<const int> values, Dtype operand_dtype) {
@@ -61,14 +62,20 @@ int Arithmetic::map(Op op, std::span<const int> values, Dtype operand_dtype) {
     args[i] = condition ? values[i] : usable(values[i], operand_dtype);
   }
   if (!info(op).accepts(computing_type(operand_dtype))) return args[0];
-  if (op == Op::Divide && is_softmax_total(args[1])) return share_of(args[0], args[1]);
+  if (op == Op::FloorDivide && is_half(operand_dtype.type)) {  // MLX rounds the quotient first
+    const int quotient = rounded(apply(Op::Divide, args[0], args[1]), operand_dtype);
+    return apply(Op::Floor, usable(quotient, operand_dtype));
+  }
   const int result = apply(op, args[0], args[1], args[2]);
+  if (info(op).has(kExact) || info(op).has(kCompares)) return result;
   const bool leaves_zero_and_one = op == Op::Add || op == Op::Subtract;
-  return operand_dtype.meaning == Dtype::Bool && leaves_zero_and_one ? is_nonzero(result) : result;
+  if (operand_dtype.meaning == Dtype::Bool && leaves_zero_and_one) return is_nonzero(result);
+  return rounded(result, operand_dtype);
 }
 
 int Arithmetic::reduce(Op op, int value, Dtype from, Dtype to) {
-  return fold(op, from == to ? usable(value, from) : cast(value, from, to));
+  const int total = fold(op, from == to ? usable(value, from) : cast(value, from, to));
+  return info(op).has(kExact) ? total : rounded(total, to);
 }
 
 int Arithmetic::reduce_nothing(Op op, Dtype dtype) {
@@ -121,27 +128,9 @@ int Arithmetic::softmax(int value, int row_value, Dtype dtype) {
     return apply(Op::Exp, apply(Op::Subtract, usable(x, dtype), peak));
   };
   const int total = fold(Op::Add, weight(row_value));
-  return share_of(weight(value), total);
-}
-
-// MLX spells a softmax out, unless it is over the last axis.
-bool Arithmetic::is_softmax_total(int value) const {
-  const auto is = [&](int step, StepKind kind, Op op) {
-    return body_.steps[step].kind == kind && body_.steps[step].op == op;
-  };
-  const auto first_arg = [&](int step) { return body_.steps[step].args[0]; };
-  if (!is(value, StepKind::Reduce, Op::Add) || !is(first_arg(value), StepKind::Map, Op::Exp))
-    return false;
-  const int difference = first_arg(first_arg(value));
-  if (!is(difference, StepKind::Map, Op::Subtract)) return false;
-  const int peak = body_.steps[difference].args[1];
-  return is(peak, StepKind::Reduce, Op::Maximum) && first_arg(peak) == first_arg(difference);
-}
-
-// A softmax's total lies between 1 and the row's length, so its reciprocal is a normal number.
-int Arithmetic::share_of(int weight, int total) {
+  // The total lies between 1 and the row's length, so its reciprocal is a normal number.
   const int one = body_.add_constant(type_of(total), identity_bits(Op::Multiply, type_of(total)));
-  return apply(Op::Multiply, weight, apply(Op::Divide, one, total));
+  return rounded(apply(Op::Multiply, weight(value), apply(Op::Divide, one, total)), dtype);
 }
 
 int Arithmetic::log_sum_exp(int row_value, Dtype dtype) {
@@ -150,7 +139,8 @@ int Arithmetic::log_sum_exp(int row_value, Dtype dtype) {
   const int total = fold(Op::Add, apply(Op::Exp, apply(Op::Subtract, value, peak)));
   const int infinity = body_.add_constant(type_of(peak), identity_bits(Op::Minimum, type_of(peak)));
   const int unbounded = apply(Op::Equal, apply(Op::Abs, peak), infinity);
-  return apply(Op::Select, unbounded, peak, apply(Op::Add, apply(Op::Log, total), peak));
+  const int shifted_back = apply(Op::Add, apply(Op::Log, total), peak);
+  return rounded(apply(Op::Select, unbounded, peak, shifted_back), dtype);
 }
 
 bool Arithmetic::costly(int value) const {

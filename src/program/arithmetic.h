@@ -9,8 +9,9 @@
 
 namespace strided {
 
-// Methods take and return step numbers. A half-type value is held either as its own bits or as an
-// F32 that is not rounded yet. A loaded bool may be any byte until it is used.
+// Methods take and return step numbers. A node has one value, whoever reads it, so a half-type
+// value is held as its own bits or as an F32 that they could hold. A loaded bool may be any byte
+// until it is used.
 class Arithmetic {
  public:
   explicit Arithmetic(Body& body) : body_(body) { zeros_.fill(-1); }
@@ -41,8 +42,6 @@ class Arithmetic {
   int zero(Type type);
   int is_nonzero(int value);
   int order_key(Op op, int value);
-  [[nodiscard]] bool is_softmax_total(int value) const;
-  int share_of(int weight, int total);
 
   Body& body_;
   std::array<int, kTypeCount> zeros_{};

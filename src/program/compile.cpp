@@ -2,10 +2,13 @@
 
 #include <algorithm>
 #include <optional>
+#include <stdexcept>
+#include <string>
 #include <unordered_map>
 
 #include "program/arithmetic.h"
 #include "program/cuts.h"
+#include "program/repeats.h"
 #include "program/space.h"
 
 namespace strided {
@@ -25,6 +28,13 @@ int add_load(Part& part, const Load& load) {
   return part.body.add({StepKind::Load, load.type, {}, {static_cast<int>(position)}});
 }
 
+// All that was built on such a node has the wrong shape, so it cannot be put right.
+[[noreturn]] void refuse_lost_batch(const Node& node) {
+  throw std::invalid_argument(
+      "[fuse] mx.vmap must keep the batch axis, got a " + std::string(node.name()) +
+      " that lost it. Put ms.fuse inside mx.vmap, or call the ms function.");
+}
+
 bool fits(const Part& part) {
   return part.loads.size() + part.stores.size() <= kMaxOperands &&
          part.body.steps.size() <= kMaxSteps;
@@ -32,15 +42,9 @@ bool fits(const Part& part) {
 
 // What holds for a region in every space.
 struct Facts {
-  explicit Facts(const Region& region) : nodes(region.nodes()), compared(nodes.size()) {
-    for (int i = region.root_number(); i >= 0; --i) {
+  explicit Facts(const Region& region) : nodes(region.nodes()) {
+    for (int i = 0; i < std::ssize(nodes); ++i) {
       const Node& node = nodes[i];
-      const bool has_op = node.kind == NodeKind::Map || node.kind == NodeKind::Reduce ||
-                          node.kind == NodeKind::ArgReduce;
-      const bool moves_data = !has_op && !reduces(node.kind) && node.kind != NodeKind::Cast;
-      if ((has_op && info(node.op).has(kExact)) || (moves_data && compared[i])) {
-        for (const int arg : node.args) compared[arg] = true;
-      }
       if (node.kind != NodeKind::Concatenate) continue;
       Dims& starts = piece_starts[i] = {0};
       for (const int arg : node.args) {
@@ -50,8 +54,6 @@ struct Facts {
   }
 
   const std::vector<Node>& nodes;
-  // Such a value is rounded for all its users: `exp(x - max(x))` overflows if only one x is.
-  std::vector<bool> compared;
   std::unordered_map<int, Dims> piece_starts;
 };
 
@@ -74,30 +76,25 @@ class PartBuilder {
   Part part;
   Navigator navigator;
   Obstacle obstacle{Obstacle::TooLarge, 0};
+  std::vector<Visit> visits;
 
  private:
-  struct Known {
-    int node;
-    Place place;
-    int value;
-  };
-
   std::nullopt_t stop(Obstacle::Reason reason, int node) {
     obstacle = {reason, node};
     return std::nullopt;
   }
 
   Value value_at(int number, const Place& place) {
-    for (const Known& known : known_) {
-      if (known.node == number && known.place == place) return known.value;
+    for (size_t i = 0; i < visits.size(); ++i) {
+      if (visits[i].node == number && visits[i].place == place) return values_[i];
     }
     if (depth_ > kMaxDepth || !fits(part)) return stop(Obstacle::TooLarge, number);
     ++depth_;
-    Value value = compute(number, place);
+    const Value value = compute(number, place);
     --depth_;
     if (!value) return value;
-    if (facts_.compared[number]) value = arithmetic_.rounded(*value, facts_.nodes[number].dtype);
-    known_.push_back({number, place, *value});
+    visits.push_back({number, place});
+    values_.push_back(*value);
     return value;
   }
 
@@ -154,6 +151,7 @@ class PartBuilder {
     for (const int arg : node.args) {
       // MLX's vmap of a bitwise op leaves an unbatched operand without its Broadcast.
       const bool same_shape = std::ranges::equal(facts_.nodes[arg].shape, node.shape);
+      if (facts_.nodes[arg].size() > node.size()) refuse_lost_batch(node);
       const Value value = same_shape ? value_at(arg, place) : broadcast(arg, place);
       if (!value) return value;
       values.push_back(*value);
@@ -235,9 +233,27 @@ class PartBuilder {
   const Facts& facts_;
   const Space& space_;
   Arithmetic arithmetic_;
-  std::vector<Known> known_;
+  std::vector<int> values_;  // of the visits
   int depth_ = 0;
 };
+
+// Marks the axes that the part does not cover from end to end, or that a Full node spans.
+void mark_written_axes(Program& program, const Space& space, const std::vector<Node>& nodes,
+                       const std::vector<Visit>& visits) {
+  Dims covered(program.store_shape.size(), 1);
+  for (int axis = 0; axis < space.rank(); ++axis) {
+    const Place::Move move = space.store.moves[axis];
+    if (move.step == 0) continue;
+    covered[move.axis] *= space.extents[axis];
+    const auto fills = [&](const Visit& visit) {
+      return nodes[visit.node].kind == NodeKind::Full && visit.place.moves[axis].step != 0;
+    };
+    if (std::ranges::any_of(visits, fills)) program.written_out[move.axis] = true;
+  }
+  for (size_t axis = 0; axis < covered.size(); ++axis) {
+    if (covered[axis] != program.store_shape[axis]) program.written_out[axis] = true;
+  }
+}
 
 // Adds `other` to `part`, if they are alike and the result fits.
 bool join(Part& part, const Part& other) {
@@ -283,11 +299,13 @@ std::variant<Program, Obstacles> compile(const Region& region) {
     }
   }
   program.store_shape.assign(facts.nodes[root].shape.begin(), facts.nodes[root].shape.end());
+  program.written_out.resize(program.store_shape.size());
   if (region.root().size() == 0) return program;
 
   size_t edges = 0;
   for (const Node& node : facts.nodes) edges += node.args.size();
   Obstacles obstacles;
+  Repeats repeats(region);
   std::vector<Space> pending{Space::over(program.store_shape)};
   for (size_t parts = 1; !pending.empty();) {
     const Space space = std::move(pending.back());
@@ -295,9 +313,10 @@ std::variant<Program, Obstacles> compile(const Region& region) {
     PartBuilder builder(facts, space);
     if (builder.build(root)) {
       check(builder.part.body);
-      if (program.parts.empty() || !join(program.parts.back(), builder.part)) {
-        program.parts.push_back(std::move(builder.part));
-      }
+      mark_written_axes(program, space, facts.nodes, builder.visits);
+      const bool joins = !program.parts.empty() && join(program.parts.back(), builder.part);
+      if (!joins) program.parts.push_back(std::move(builder.part));
+      repeats.add_part(space.extents, std::move(builder.visits), joins);
       continue;
     }
     const std::vector<Space>& others = builder.navigator.replacements;
@@ -312,6 +331,7 @@ std::variant<Program, Obstacles> compile(const Region& region) {
     parts += others.size() - 1;
     pending.insert(pending.end(), others.rbegin(), others.rend());
   }
+  for (const int node : repeats.worth_storing()) obstacles.push_back({Obstacle::Costly, node});
   if (!obstacles.empty()) return obstacles;
   return program;
 }

@@ -16,7 +16,7 @@ struct Obstacle {
     Reshape,    // it mixes the axes that the loop runs along
     Reduction,  // it would be repeated, or runs along other axes than another one
     Pieces,     // they cross a reduced axis, or are too many
-    Costly,     // it would be recomputed under a broadcast
+    Costly,     // it would be recomputed: under a broadcast, or for several pieces or places
     TooLarge,   // past kMaxOperands or kMaxSteps; no one node is at fault
   };
   Reason reason;

@@ -49,7 +49,9 @@ struct Part {
 struct Program {
   // What the stores address: the result's shape or, under a final reshape, its operand's.
   Dims store_shape;
-  bool reshaped = false;    // the result is then row-major
+  // The axes that the result may not be broadcast along, even if no load moves along them.
+  std::vector<bool> written_out;
+  bool reshaped = false;    // the stores are then row-major
   std::vector<Part> parts;  // none if the result is empty
 };
 

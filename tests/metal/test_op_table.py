@@ -5,11 +5,13 @@ import mlx.core as mx
 import numpy as np
 import pytest
 import reference
-from support import DTYPES, assert_values, name_of, run_ours, to_mlx, to_numpy
+from support import DTYPES, any_size, assert_values, name_of, run_ours, to_mlx, to_numpy
 from test_elementwise import operands
 
 import mlx_strided as ms
 from mlx_strided import _ext
+
+pytestmark = any_size
 
 # `where` is in every kernel here, and multiply_high is not one of MLX's functions.
 ROWS = {name: arity for name, arity in _ext.op_table() if name not in ("where", "multiply_high")}

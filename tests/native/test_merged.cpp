@@ -16,9 +16,12 @@ enum class Form : uint8_t {
   Square,
   BroadcastFactor,
   BroadcastProduct,
-  WideFactor
+  WideFactor,
+  RoundedProduct,
+  RoundedNegatedProduct,
+  RoundedSquare,
 };
-constexpr int kForms = 7;
+constexpr int kForms = 10;
 
 class TermMaker {
  public:
@@ -26,6 +29,9 @@ class TermMaker {
       : random_(random), type_(type), are_exact_(are_exact) {}
 
   int term(Form form) {
+    if (form == Form::RoundedProduct) return rounded(term(Form::Product));
+    if (form == Form::RoundedNegatedProduct) return rounded(term(Form::NegatedProduct));
+    if (form == Form::RoundedSquare) return rounded(term(Form::Square));
     const int a = load(type_, form != Form::BroadcastProduct);
     if (form == Form::Plain) return a;
     if (form == Form::Square) return body_.add_map(Op::Square, a);
@@ -52,6 +58,12 @@ class TermMaker {
   }
 
  private:
+  int rounded(int step) {
+    if (type_ == Type::F32) return step;
+    const int narrowed = body_.add({StepKind::Cast, type_, {}, {step}});
+    return body_.add({StepKind::Cast, Type::F32, {}, {narrowed}});
+  }
+
   int load(Type type, bool has_columns) {
     const int64_t size = item_bytes(type);
     const auto number = static_cast<int>(test_.buffers.size());
@@ -59,7 +71,7 @@ class TermMaker {
     for (size_t at = 0; at < buffer.size(); at += size) {
       const auto draw = static_cast<double>(random_() % 1000);
       const Bits bits =
-          from_double(are_exact_ ? static_cast<int>(draw) % 9 + 1 : draw / 77 - 6, type);
+          from_double(are_exact_ ? static_cast<int>(draw) % 61 + 1 : draw / 77 - 6, type);
       std::memcpy(&buffer[at], &bits, size);
     }
     test_.loop.loads.push_back({number, type, 0, {kWidth * size, has_columns ? size : 0}});

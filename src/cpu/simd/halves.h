@@ -69,6 +69,12 @@ struct BFloat16 {
     return x != x ? Words{} + 0x7fc00000 : bits + 0x7fff + ((bits >> 16) & 1);
   }
 
+  // Of a product of two items, whose NaN has nothing in its lower half.
+  static STRIDED_INLINE Singles round_product(Singles x) {
+    const auto bits = Words(x);
+    return Singles((bits + 0x7fff + ((bits >> 16) & 1)) & 0xffff0000);
+  }
+
   // Each word holds an item of `first`, and above it one of `second`. The lower half of a NaN must
   // be 0, or rounding could carry out of it.
   static STRIDED_INLINE Words rounded_pairs(Singles first, Singles second) {
@@ -119,6 +125,7 @@ struct PairedBFloat16 {
 #endif
     return Singles(i % 2 == 0 ? pairs << 16 : pairs & 0xffff0000);
   }
+  static STRIDED_INLINE Singles round_product(Singles x) { return BFloat16::round_product(x); }
   static STRIDED_INLINE void write(std::byte* items, int i, Singles first, Singles second) {
     store(items, i / 2, BFloat16::rounded_pairs(first, second));
   }
@@ -163,6 +170,11 @@ struct Float16 {
     const Words sign = (Words(x) >> 16) & 0x8000;
     return __builtin_convertvector((magnitude >= 0x47800000 ? special : finite) | sign, Halves);
 #endif
+  }
+
+  static STRIDED_INLINE Singles round_product(Singles x) {
+    const Halves items = narrow(x);
+    return read(reinterpret_cast<const std::byte*>(&items), 0);
   }
 
   static STRIDED_INLINE void write(std::byte* items, int i, Singles first, Singles second) {

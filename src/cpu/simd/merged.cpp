@@ -38,6 +38,9 @@ void sign_block(const View* views, const Args& args, int64_t lines, int64_t widt
                                    });
 }
 
+template <typename Wanted, typename... Terms>
+constexpr int kCountOf = (int{std::is_same_v<Wanted, Terms>} + ...);
+
 template <typename Arithmetic, typename Half>
 StepLeaf find_merged_of(const MergedTypes& types) {
   return with_format<Half>(types.result, [&]<typename Out>(Out) {
@@ -47,9 +50,13 @@ StepLeaf find_merged_of(const MergedTypes& types) {
         constexpr bool kIsNeeded = std::is_same_v<Arithmetic, ops::Subtract> ||
                                    (std::is_same_v<Arithmetic, ops::Add> && kIsProduct<A>) ||
                                    !(kIsProduct<A> || kIsProduct<B>);
+        // Rounded products meet other nodes of their own dtype.
+        constexpr auto kRounded = kCountOf<RoundedProduct<Half>, A, B>;
+        constexpr bool kTypesAgree = kRounded == 0 || (std::is_same_v<Out, Half> &&
+                                                       kRounded + kCountOf<Plain<Half>, A, B> == 2);
         using PairedA = Paired<A>;
         using PairedB = Paired<B>;
-        if constexpr (!kIsNeeded) {
+        if constexpr (!kIsNeeded || !kTypesAgree) {
           return nullptr;
         } else if constexpr (std::is_same_v<Out, BFloat16> && !std::is_void_v<PairedA> &&
                              !std::is_void_v<PairedB>) {

@@ -18,16 +18,26 @@ struct Product {
   }
 };
 
+// The product of two half-type nodes.
+template <typename Half>
+struct RoundedProduct {
+  static STRIDED_INLINE Singles read(In first, In second, int i) {
+    return Half::round_product(Product<Half>::read(first, second, i));
+  }
+};
+
 // A term of bfloat16 items, read in pairs. Other terms have no such form.
 template <typename Term>
-using Paired = std::conditional_t<
-    std::is_same_v<Term, Plain<BFloat16>>, Plain<PairedBFloat16>,
-    std::conditional_t<std::is_same_v<Term, Product<BFloat16>>, Product<PairedBFloat16>, void>>;
+struct PairedForm : std::type_identity<void> {};
+template <template <typename> typename Term>
+struct PairedForm<Term<BFloat16>> : std::type_identity<Term<PairedBFloat16>> {};
+template <typename Term>
+using Paired = typename PairedForm<Term>::type;
 
 template <typename Term>
-inline constexpr bool kIsProduct = false;
+inline constexpr bool kIsProduct = true;
 template <typename Format>
-inline constexpr bool kIsProduct<Product<Format>> = true;
+inline constexpr bool kIsProduct<Plain<Format>> = false;
 
 // Calls `visit` with Half if `type` is a half type, and else with Float32.
 template <typename Half, typename Visit>
@@ -37,6 +47,7 @@ auto with_format(Type type, Visit visit) {
 
 template <typename Half, typename Visit>
 auto with_term(Term term, Visit visit) {
+  if (term.is_rounded) return visit(RoundedProduct<Half>{});
   return with_format<Half>(term.type, [&]<typename Format>(Format) {
     return term.is_product ? visit(Product<Format>{}) : visit(Plain<Format>{});
   });
