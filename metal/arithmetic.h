@@ -72,6 +72,16 @@ INLINE T times(T a, T b) {
   return T(wrapping(a) * wrapping(b));
 }
 
+// The same on a half type's bits, as in times_bf16. float32 has so many more that rounding twice
+// gives what rounding once does.
+#ifndef DIALECT_HAS_HALF_OPS
+#define HALF_OP(NAME, INSTRUCTION, HALF) \
+  INLINE u16 NAME##_##HALF(u16 a, u16 b) { return to_##HALF(NAME(from_##HALF(a), from_##HALF(b))); }
+#endif
+#define HALF_OPS(HALF) HALF_OP(plus, add, HALF) HALF_OP(minus, sub, HALF) HALF_OP(times, mul, HALF)
+HALF_OPS(f16)
+HALF_OPS(bf16)
+
 template <typename T>
 INLINE T negate(T a) {
   return T(-wrapping(a));

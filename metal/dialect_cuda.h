@@ -52,6 +52,16 @@ INLINE ushort to_bf16(float x) { return ushort(to_bf16_pair(0.0f, x)); }
 INLINE float round_bf16(float x) { return as_type<float>(to_bf16_pair(x, 0.0f)); }
 #endif
 
+#if __CUDA_ARCH__ >= 900
+#define DIALECT_HAS_HALF_OPS
+#define HALF_OP(NAME, INSTRUCTION, HALF)                                         \
+  INLINE ushort NAME##_##HALF(ushort a, ushort b) {                              \
+    ushort bits;                                                                 \
+    asm(#INSTRUCTION ".rn." #HALF " %0, %1, %2;" : "=h"(bits) : "h"(a), "h"(b)); \
+    return bits;                                                                 \
+  }
+#endif
+
 #if __CUDA_ARCH__ >= 800
 #define DIALECT_HAS_TF32
 INLINE uint to_tf32(float x) {

@@ -115,6 +115,46 @@ void write_op(Text& text, const Body& body, int number, bool is_shared) {
   text << ") { return " << msl_type(step.type) << "(" << code << "); }\n";
 }
 
+// The bits that a step widens, or negates and widens; empty if it does something else.
+std::string half_bits(const Body& body, int number, Type half) {
+  const Step& step = body.steps[number];
+  if (step.kind == StepKind::Map && step.op == Op::Negative) {
+    const std::string bits = half_bits(body, step.args[0], half);
+    return bits.empty() ? bits : "u16(" + bits + " ^ 0x8000u)";
+  }
+  const bool widens = step.kind == StepKind::Cast && body.steps[step.args[0]].type == half;
+  return widens ? value(step.args[0]) : "";
+}
+
+// A rounding together with the op that it rounds, where that needs no conversion; else empty.
+std::string half_op(const Body& body, const Step& rounding) {
+  const Step& step = body.steps[rounding.args[0]];
+  const bool multiplies = step.op == Op::Multiply || step.op == Op::Square;
+  if (step.kind != StepKind::Map || (!multiplies && step.op != Op::Add && step.op != Op::Subtract))
+    return "";
+  const std::string a = half_bits(body, step.args[0], rounding.type);
+  const std::string b = half_bits(body, step.args[step.arity() - 1], rounding.type);
+  if (a.empty() || b.empty()) return "";
+  const std::string name = multiplies ? "times_" : step.op == Op::Add ? "plus_" : "minus_";
+  return name + std::string(type_name(rounding.type)) + "(" + a + ", " + b + ")";
+}
+
+std::string cast(const Body& body, const Step& step) {
+  const Step& source = body.steps[step.args[0]];
+  const auto call = [](const char* prefix, Type half, int operand) {
+    return prefix + std::string(type_name(half)) + "(" + value(operand) + ")";
+  };
+  if (is_half(step.type)) {
+    const std::string both = half_op(body, step);
+    return both.empty() ? call("to_", step.type, step.args[0]) : both;
+  }
+  if (!is_half(source.type))
+    return "convert<" + std::string(type_name(step.type)) + ">(" + value(step.args[0]) + ")";
+  const bool rounds = source.kind == StepKind::Cast && half_op(body, source).empty();
+  return rounds ? call("round_", source.type, source.args[0])
+                : call("from_", source.type, step.args[0]);
+}
+
 std::string expression(const GpuLaunch& launch, int number, int fold) {
   const Body& body = launch.loop.body;
   const Step& step = body.steps[number];
@@ -131,14 +171,8 @@ std::string expression(const GpuLaunch& launch, int number, int fold) {
       return from_bits(step.type, "folded.of[" + std::to_string(fold) + "]");
     case StepKind::Bitcast:
       return "as_type<" + type + ">(" + first + ")";
-    case StepKind::Cast: {
-      const Step& source = body.steps[step.args[0]];
-      const std::string from(type_name(source.type));
-      if (is_half(step.type)) return "to_" + std::string(type_name(step.type)) + "(" + first + ")";
-      if (!is_half(source.type)) return "convert<" + type + ">(" + first + ")";
-      if (source.kind == StepKind::Cast) return "round_" + from + "(" + value(source.args[0]) + ")";
-      return "from_" + from + "(" + first + ")";
-    }
+    case StepKind::Cast:
+      return cast(body, step);
     case StepKind::Map:
       break;
   }
