@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 from functools import partial, wraps
-from typing import Any, ParamSpec, TypeVar, overload
+from typing import Any, ParamSpec, TypeVar, cast, overload
 
 import mlx.core as mx
 
 from ._call import Order, is_row_major
 from ._ext import clock, lower_graph, node_ids
-from ._modules import FusedModule
+from ._modules import fused_module
 from ._trees import arrays_in, with_arrays
 
 __all__ = ["async_eval", "eval", "fuse", "jvp", "vjp"]
@@ -38,6 +38,8 @@ def fuse(fn: Callable[..., Any] | None = None, *, order: Order = "K") -> Callabl
         return partial(fuse, order=order)
     if not callable(fn):
         raise TypeError(f"[fuse] fn must be callable, got {type(fn).__name__}.")
+    if isinstance(fn, dict):
+        return cast("Callable[..., Any]", fused_module(fn, fuse, order))
 
     @wraps(fn, updated=())
     def fused(*args: Any, **kwargs: Any) -> Any:
@@ -53,9 +55,10 @@ def fuse(fn: Callable[..., Any] | None = None, *, order: Order = "K") -> Callabl
             return result
         return with_arrays(result, arrays, outputs)
 
-    if isinstance(fn, dict):
-        return FusedModule(fn, fused, partial(fuse, order=order))
     return fused
+
+
+fuse.__module__ = "mlx_strided"  # a pickled module names it, and must open in later releases
 
 
 def _lower_pending(trees: tuple[Any, ...]) -> list[mx.array]:

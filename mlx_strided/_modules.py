@@ -1,60 +1,55 @@
 """What `fuse` returns for an `nn.Module`."""
 
-from collections.abc import Callable
-from functools import wraps
-from types import MethodType
+import copy
+from collections.abc import Callable, Hashable
+from functools import cache, partial
 from typing import Any
 
 _KEY = "_fused_module"
-_OWN_ATTRIBUTES = frozenset({"__call__", "__reduce_ex__"})
+_ON_THE_MODULE = (
+    "__delitem__", "__eq__", "__iter__", "__len__", "__ne__", "__repr__", "__reversed__",
+    "clear", "copy", "get", "items", "keys", "pop", "popitem", "setdefault", "values",
+)  # fmt: skip
 
 
-def _module_of(fused: "FusedModule") -> Any:
+def _module_of(fused: Any) -> Any:
     return dict.__getitem__(fused, _KEY)
 
 
-def _forwarded(name: str) -> Any:
-    return lambda self, *args: getattr(_module_of(self), name)(*args)
+def _forwarded(name: str) -> Callable[..., Any]:
+    return lambda self, *args, **kwargs: getattr(_module_of(self), name)(*args, **kwargs)
 
 
-class FusedModule(dict[str, Any]):
-    """Calls a module fused, and is that module in all else, so both see the same weights.
+def _set_item(self: Any, key: str, value: Any) -> None:
+    if key != _KEY:  # MLX puts back each item that it finds
+        _module_of(self)[key] = value
 
-    A module is a dict, which MLX's C++ reads directly. This dict really holds the module, so that
-    `mx.eval` and `mx.compile` find its arrays. Python sees the module's own items and class.
+
+@cache
+def _fused_class(base: type, fuse: Callable[..., Any], order: str) -> type:
+    call = fuse(lambda module, /, *args, **kwargs: module(*args, **kwargs), order=order)
+    members = {name: _forwarded(name) for name in _ON_THE_MODULE} | {
+        "__call__": lambda self, /, *args, **kwargs: call(_module_of(self), *args, **kwargs),
+        # A tree that MLX's C++ made from this one, such as its gradient, has the key.
+        "__getitem__": lambda self, key: _module_of(self) if key == _KEY else _module_of(self)[key],
+        "__contains__": lambda self, key: key == _KEY or key in _module_of(self),
+        "__setitem__": _set_item,
+        "__hash__": _forwarded("__hash__") if issubclass(base, Hashable) else None,
+        "__copy__": lambda self: fused_module(copy.copy(_module_of(self)), fuse, order),
+        "__reduce_ex__": lambda self, _: (partial(fuse, order=order), (_module_of(self),)),
+        "__module__": base.__module__,
+    }
+    return type(base.__name__, (base,), members)
+
+
+def fused_module(module: Any, fuse: Callable[..., Any], order: str) -> Any:
+    """An instance of a subclass, which is called fused and shares all of the module's state.
+
+    A module is a dict, which two objects cannot share, and which MLX's C++ reads directly. So this
+    dict holds the module, where `mx.eval` and `mx.compile` find its arrays, and shows Python the
+    module's own items.
     """
-
-    def __init__(self, module: Any, fused: Callable[..., Any], fuse: Callable[[Any], Any]) -> None:
-        dict.__init__(self, {_KEY: module})
-        object.__setattr__(self, "_functions", (fused, fuse))
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return object.__getattribute__(self, "_functions")[0](*args, **kwargs)
-
-    def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
-        return object.__getattribute__(self, "_functions")[1], (_module_of(self),)
-
-    def __getattribute__(self, name: str) -> Any:
-        if name in _OWN_ATTRIBUTES:
-            return object.__getattribute__(self, name)
-        module = _module_of(self)
-        attribute = getattr(module, name)
-        if not isinstance(attribute, MethodType):
-            return attribute
-
-        @wraps(attribute)
-        def method(*args: Any, **kwargs: Any) -> Any:  # `fuse(model).eval()` is still fused
-            result = attribute(*args, **kwargs)
-            return self if result is module else result
-
-        return method
-
-    def __setitem__(self, key: str, value: Any) -> None:
-        if key != _KEY:  # mx.compile puts back each item that it finds
-            _module_of(self)[key] = value
-
-    __setattr__, __delattr__, __dir__ = map(_forwarded, ["__setattr__", "__delattr__", "__dir__"])
-    __getitem__, __delitem__ = map(_forwarded, ["__getitem__", "__delitem__"])
-    __contains__, __len__ = map(_forwarded, ["__contains__", "__len__"])
-    __iter__, __reversed__ = map(_forwarded, ["__iter__", "__reversed__"])
-    __eq__, __ne__, __repr__ = map(_forwarded, ["__eq__", "__ne__", "__repr__"])
+    fused: Any = dict.__new__(_fused_class(module.__class__, fuse, order))
+    dict.__setitem__(fused, _KEY, module)
+    object.__setattr__(fused, "__dict__", module.__dict__)
+    return fused

@@ -56,7 +56,10 @@ def _checked_indices(op: str, indices: object) -> mx.array:
 def _from_numpy(op: str, indices: object) -> mx.array:
     import numpy as np  # late: it would double the time of our import
 
-    values = np.asarray(indices)
+    try:
+        values = np.asarray(indices)
+    except ValueError:
+        raise ValueError(f"[{op}] indices must form an array, got {indices!r:.80}.") from None
     if values.size == 0 and not isinstance(indices, np.ndarray):  # NumPy makes [] floats
         values = values.astype(np.int64)
     if values.dtype.kind not in "biufc":
@@ -93,7 +96,12 @@ def _solved(op: str, shape: tuple[int, ...], new_shape: Shape) -> tuple[int, ...
 
 def _entries(op: str, indices: Indices, shape: tuple[int, ...]) -> list[mx.array]:
     """Arrays of (entries, some axes), which side by side have a column for each axis."""
-    if not isinstance(indices, tuple) or not any(hasattr(each, "shape") for each in indices):
+    if isinstance(indices, list) and any(getattr(each, "ndim", 0) for each in indices):
+        raise ValueError(
+            f"[{op}] indices must be one array of entries, or a tuple with one for each axis, "
+            "got a list of arrays, which could be either."
+        )
+    if not isinstance(indices, tuple):
         whole = _checked_indices(op, indices)
         if whole.shape[1:] != (len(shape),):
             raise ValueError(

@@ -144,7 +144,7 @@ def test_a_tiny_bool_of_any_byte_is_true(function, want, evaluated):
 @pytest.mark.parametrize("evaluated", [False, True])
 @pytest.mark.parametrize("function", [lambda x: x + 1, lambda x: -x.T, nn.relu])
 def test_a_tiny_view_that_leaves_its_buffer_raises(function, evaluated):
-    view = mx.as_strided(distinct((4,)), (2, 2), (2**28, 1))
+    view = mx.as_strided(distinct((4,)), (2, 2), (2**28, 1))[None]
     with pytest.raises(RuntimeError, match="must stay inside its buffer"):
         mx.eval(ms.fuse(function)(ready(view) if evaluated else view))
 

@@ -79,6 +79,27 @@ def test_under_transforms(wrap):
     assert_close(wrap(standardized)(x), to_numpy(standardized(x.astype(mx.float32))), 4e-3)
 
 
+@pytest.mark.parametrize(
+    "compile", [lambda f: f, mx.compile, lambda f: mx.compile(f, shapeless=True)]
+)
+@pytest.mark.parametrize(("centre", "spread"), [(1000.25, 0.3), (0, 300), (0, 1e-4)])
+@pytest.mark.parametrize("ddof", [0, 1])
+def test_a_deviation_whose_steps_float16_cannot_hold(compile, centre, spread, ddof):
+    x = samples((100_000,), centre, spread)
+    got = ms.fuse(compile(lambda x: x.std(ddof=ddof)))(x)
+    assert_values(got, to_numpy(x).std(ddof=ddof), ulps=0.6)
+
+
+def test_a_gradient_whose_count_float16_cannot_hold():
+    def loss(x):
+        return x.var(ddof=1) * 1000
+
+    x = samples((100_000,), 1, 1)
+    assert mx.array_equal(ms.fuse(mx.grad(loss))(x), mx.grad(loss)(x), equal_nan=True)
+    want = to_numpy(mx.grad(loss)(x.astype(mx.float32))) * 100
+    assert_close(mx.grad(ms.fuse(loss))(x) * 100, want, 4e-3)
+
+
 def test_gradients():
     x, weights = samples((3, 4000), 64, 8), random((3,))
 

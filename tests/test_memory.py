@@ -105,6 +105,8 @@ def test_contiguous_frees_the_parent_of_a_small_slice(allow_col_major):
         lambda x: mx.broadcast_to(mx.softmax(x, 1), (99, *x.shape)) + 1,
         lambda x: (mx.broadcast_to(x, (99, *x.shape)) + 1).reshape(9, 11, -1),
         lambda x: mx.broadcast_to(x + 1, (99, *x.shape))[None],
+        lambda x: mx.broadcast_to(mx.repeat(x[:256], 2, 0), (99, *x.shape))[None],
+        lambda x: mx.full((99, *x.shape), x * 2),
     ],
 )
 def test_a_broadcast_is_not_written_out(function, takes_all):
@@ -154,6 +156,18 @@ def test_costly_work_is_done_once(shared, name, uses):
     steps = [step for kernel in ms.explain(got).kernels for step in kernel.steps]
     assert sum(f"= {name}." in step for step in steps) == 1
     assert_close(got, f(x), 1e-4)
+
+
+@any_size
+def test_a_softmax_is_not_done_again_for_each_of_its_columns():
+    def f(x):
+        weights = mx.softmax(x, -1)
+        return mx.concatenate([weights[:, k : k + 1] for k in range(50)], 1)
+
+    x = random((64, 100))
+    got = ms.fuse(f)(x)
+    assert sum(region.bytes_moved for region in ms.explain(got).regions) <= 3 * x.nbytes
+    assert_close(got, f(x))
 
 
 @pytest.mark.skipif(ON_GPU or sys.platform != "linux", reason="needs a cap on the address space")

@@ -97,7 +97,9 @@ def test_the_module_itself_stays_unfused():
     assert not is_fused(plain)
 
 
-@pytest.mark.parametrize("clone", [copy.deepcopy, lambda m: pickle.loads(pickle.dumps(m))])
+@pytest.mark.parametrize(
+    "clone", [copy.copy, copy.deepcopy, lambda m: pickle.loads(pickle.dumps(m))]
+)
 def test_a_copy_is_fused_and_has_its_own_weights(clone):
     fused = ms.fuse(Block())
     other = clone(fused)
@@ -110,3 +112,23 @@ def test_quantizing_reaches_the_layers_inside():
     model = nn.Sequential(ms.fuse(nn.Sequential(nn.Linear(64, 64))), ms.fuse(nn.Linear(64, 64)))
     nn.quantize(model)
     assert sum("scales" in name for name in weights(model)) == 2
+
+
+def test_a_gradient_by_the_module_itself_updates_it():
+    def stepped(model):
+        _, gradient = mx.value_and_grad(lambda model, x: model(x).sum())(model, random((5, 4)))
+        mlx.optimizers.SGD(0.1).update(model, gradient)
+        return list(weights(model).values())
+
+    want = stepped(model_of(lambda m: m))
+    assert_close(stepped(model_of(ms.fuse)), want, 1e-2)
+    assert_close(stepped(ms.fuse(model_of(lambda m: m))), want, 1e-2)
+
+
+@pytest.mark.parametrize(
+    "wrap", [lambda m: mx.compile(ms.fuse(m)), lambda m: ms.fuse(mx.compile(m))]
+)
+def test_a_compiled_layer_keeps_its_names(wrap):
+    model, plain, x = model_of(wrap), model_of(lambda m: m), random((5, 4))
+    assert list(weights(model)) == list(weights(plain))
+    assert_close(model(x), plain(x), 1e-2)

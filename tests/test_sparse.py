@@ -154,7 +154,7 @@ def test_coordinates_from_scipy_numpy_and_python():
         table,
         backwards,
         table.tolist(),
-        tuple(map(tuple, table.tolist())),
+        tuple(table.T.tolist()),
     ]:
         assert_equal(ms.sparse_reshape(indices, matrix.shape, (3, 8))[0], np.stack(moved, 1))
     for indices in [matrix.coords, table.T, table.T.tolist(), (mx.array(matrix.row), matrix.col)]:
@@ -210,6 +210,11 @@ def test_many_axes():
         ),
         (lambda i: ms.sparse_reshape(i[0], (4, 6), 24), "got (2,)"),
         (lambda i: ms.sparse_reshape((i[0], i[:, 0]), (4, 6), 24), "got shapes [(2,), (5,)]"),
+        (lambda i: ms.sparse_reshape([i[0], i[1]], (4, 6), 24), "which could be either"),
+        (
+            lambda i: ms.sparse_reshape([[1, 3], 2], (4, 6), 24),
+            "must form an array, got [[1, 3], 2]",
+        ),
         (lambda i: ms.unravel_index(np.ones(3), (4, 6)), "must be integers, got float64"),
         (
             lambda i: ms.ravel_multi_index(i, (4, 6)),

@@ -62,26 +62,30 @@ bool may_be_on_a_tape(const mx::array& array) {
 }
 
 bool spell_out_compiled(const mx::array& array) {
-  const mx::Compiled& compiled = *as_compiled(array.primitive());
-  const mx::Stream stream = array.primitive().stream();
+  const std::shared_ptr<mx::Primitive> primitive = array.primitive_ptr();  // it outlives the node
+  const mx::Compiled& compiled = *as_compiled(*primitive);
+  if (!std::ranges::all_of(tape_of(compiled), [](auto& step) { return !!meaning_on_tape(step); }))
+    return false;
+  const mx::Stream stream = primitive->stream();
+  const std::vector<mx::array> outputs = array.outputs();
   std::unordered_map<std::uintptr_t, mx::array> values;
   for (size_t i = 0; i < array.inputs().size(); ++i)
     values.emplace(inputs_of(compiled)[i].id(), array.inputs()[i]);
   for (const mx::array& entry : tape_of(compiled)) {
-    const std::optional<Meaning> meaning = meaning_on_tape(entry);
-    if (!meaning) return false;
     std::vector<mx::array> args;
     for (const mx::array& input : entry.inputs()) args.push_back(values.at(input.id()));
-    const bool follows_operands =
-        meaning->kind == NodeKind::Broadcast && !has_fixed_shape(entry, meaning->kind);
-    values.emplace(entry.id(), follows_operands ? mx::broadcast_arrays(args, stream)[0]
-                                                : remake(entry, args, stream));
-  }
-  const std::vector<mx::array> outputs = array.outputs();
-  for (size_t i = 0; i < outputs.size(); ++i) {
-    // Other steps may read the value, so the output stands for it and does not copy its node.
-    const mx::array& value = values.at(outputs_of(compiled)[i].id());
-    become(outputs[i], mx::squeeze(mx::expand_dims(value, 0, stream), 0, stream));
+    const bool follows_operands = args.size() > 1 && !meaning_of(entry);  // a shapeless Broadcast
+    mx::array value =
+        follows_operands ? mx::broadcast_arrays(args, stream)[0] : remake(entry, args, stream);
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      if (outputs_of(compiled)[i].id() != entry.id()) continue;
+      // An op with nothing to do returns its operand, which has no node to give.
+      if (value.id() == args[0].id())
+        value = mx::squeeze(mx::expand_dims(value, 0, stream), 0, stream);
+      become(outputs[i], value);
+      value = outputs[i];
+    }
+    values.emplace(entry.id(), value);
   }
   return true;
 }

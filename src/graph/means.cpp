@@ -45,14 +45,20 @@ mx::array viewed_like(const mx::array& top, mx::array array) {
   return array;
 }
 
+double in_float16(double value) {
+  return static_cast<float>(mx::float16_t(static_cast<float>(value)));
+}
+
 std::optional<double> constant(const mx::array& array) {
+  if (is_pending(array) && stock_name(array.primitive()) == "NumberOfElements") {  // shapeless
+    const auto [axes, inverted, dtype] = as<mx::NumberOfElements>(array).state();
+    double count = 1;
+    for (const int axis : axes) count *= array.inputs()[0].shape(axis);
+    return in_float16(inverted ? 1 / count : count);
+  }
   if (array.size() != 1 || array.has_primitive() || array.status() != mx::array::available)
     return std::nullopt;
   return static_cast<float>(*array.data<mx::float16_t>());
-}
-
-double in_float16(double value) {
-  return static_cast<float>(mx::float16_t(static_cast<float>(value)));
 }
 
 // A sum of `count` items, over `divisor`.
@@ -127,6 +133,17 @@ class Widener {
   std::unordered_map<std::uintptr_t, mx::array> known_;
 };
 
+bool is_variance(const mx::array& array) {
+  const std::optional<Average> average = as_average(array);
+  return average && deviations_of(*average) != nullptr;
+}
+
+// As the gradient of a variance with ddof does, if float16 cannot hold its count.
+bool divides_by_lost_count(const mx::array& array) {
+  return array.dtype() == mx::float16 && is(array, NodeKind::Map, Op::Divide) &&
+         reduced_count(operand(array, 1), INFINITY) && !is_variance(array);
+}
+
 bool reads_a_sum(const mx::array& array) {
   return std::ranges::any_of(array.inputs(), [](const mx::array& input) {
     return input.dtype() == mx::float16 && is(below_views(input), NodeKind::Reduce, Op::Add);
@@ -141,17 +158,25 @@ bool widen_float16_means(Walk& walk) {
   std::vector<std::pair<mx::array, mx::array>> rewrites;
   IdMap uncertain;
   Widener widener;
+  // That gradient is 0 about a right mean. About MLX's own it is what MLX gives, often NaN.
+  const bool has_lost_count = std::ranges::any_of(
+      walk.order, [&](int vertex) { return divides_by_lost_count(*walk.vertices[vertex].array); });
   // Inputs first, so that a chain of variances needs no recursion.
   for (auto vertex = walk.order.rbegin(); vertex != walk.order.rend(); ++vertex) {
     const mx::array& array = *walk.vertices[*vertex].array;
     if (as_compiled(array.primitive()) != nullptr && reads_a_sum(array)) compiled.push_back(array);
-    const std::optional<Average> average =
-        array.dtype() == mx::float16 ? as_average(array) : std::nullopt;
+    if (array.dtype() != mx::float16) continue;
+    const bool is_deviation = is(array, NodeKind::Map, Op::Sqrt) && is_variance(array.inputs()[0]);
+    const mx::array& node = is_deviation ? array.inputs()[0] : array;
+    const std::optional<Average> average = as_average(node);
     if (!average) continue;
     const bool is_being_derived = may_be_on_a_tape(array) && use_count(*average->sum) > 1;
-    if (!is_being_derived && (average->is_certain || deviations_of(*average) != nullptr)) {
-      rewrites.emplace_back(
-          array, mx::astype(widener.widened(array), mx::float16, array.primitive().stream()));
+    const bool is_mean =
+        average->is_certain && !(has_lost_count && std::isinf(in_float16(average->count)));
+    if (!is_being_derived && (is_mean || is_variance(node))) {
+      const mx::array wide = widener.widened(node);
+      rewrites.emplace_back(array,
+                            is_deviation ? mx::sqrt(wide, array.primitive().stream()) : wide);
     } else {
       uncertain.insert(array.id(), 0);
       uncertain.insert(average->sum->id(), 0);
@@ -162,7 +187,8 @@ bool widen_float16_means(Walk& walk) {
     if (as_compiled(array.primitive()) != nullptr && spell_out_compiled(array)) spelt_out = true;
   }
   if (spelt_out) return true;  // a variance may only now be whole
-  for (const auto& [array, fresh] : rewrites) become(array, fresh);
+  for (const auto& [array, wide] : rewrites)
+    become(array, mx::astype(wide, mx::float16, array.primitive().stream()));
   if (!rewrites.empty()) return true;
   for (Walk::Vertex& vertex : walk.vertices) {
     if (uncertain.find(vertex.id) != IdMap::kAbsent) vertex.summary.form = Summary::Opaque;

@@ -125,21 +125,23 @@ bool is_unsafe_in_mlx(const Meaning& meaning, const mx::array& array) {
   return true;
 }
 
-bool may_leave_its_buffer(const mx::array& array) {
-  if (is_pending(array)) {
-    const char* const name = array.primitive().name();
-    return name[0] == 'A' && std::string_view(name) == "AsStrided";
+bool may_leave_its_buffer(const mx::array* array) {
+  for (; is_pending(*array); array = array->inputs().data()) {
+    const Meaning* const meaning = look_up(array->primitive());
+    if (meaning == nullptr) return std::string_view(array->primitive().name()) == "AsStrided";
+    if (meaning->kind >= NodeKind::Reshape) return false;  // which is asked in its turn
   }
-  return array.data_shared_ptr() != nullptr && array.size() != 0 &&
-         !stays_inside(array, array.buffer_size());
+  return array->data_shared_ptr() != nullptr && array->size() != 0 &&
+         !stays_inside(*array, array->buffer_size());
 }
 
 // The same for what the node reads.
 bool has_unsafe_input(const Meaning& meaning, const mx::array& array) {
+  if (meaning.kind < NodeKind::Reshape) return false;  // a view reads nothing
   const bool computes = meaning.kind == NodeKind::Map || meaning.kind == NodeKind::Cast;
   return std::ranges::any_of(array.inputs(), [&](const mx::array& input) {
     const bool is_condition = meaning.op == Op::Select && &input == array.inputs().data();
-    return may_leave_its_buffer(input) ||
+    return may_leave_its_buffer(&input) ||
            (computes && input.dtype() == mx::bool_ && !is_condition && may_hold_odd_bools(&input));
   });
 }

@@ -244,9 +244,20 @@ Binding bind_program(const Region& region, const Program& program,
   std::vector<int> order(program.store_shape.size());
   std::iota(order.begin(), order.end(), 0);
   Layout stored{binding.result.buffer, 0, dense_strides(program.store_shape, order)};
-  if (!copies && request == nullptr) {
+  if (copies && may_share) {
+    Loop copy = binding.loops[0];
+    bind_stores(copy, program.parts[0], stored, root.dtype.type);
+    std::optional<Layout> view = as_view(copy, root.shape);
+    if (view && accepts_view(request, root.shape, *view)) {
+      // MLX's own ops look at the strides of unit axes too.
+      if (is_row_major(root.shape, view->strides)) view->strides = row_major_strides(root.shape);
+      const Span span = span_of(copy.loads[0], copy.extents);
+      return {*view, {}, (span.end - span.begin) / item_bytes(root.dtype.type)};
+    }
+  }
+  if (request == nullptr) {
     order = stored_axes(program, binding.loops);
-    if (!program.reshaped) follow_loads(order, program, binding.loops);
+    if (!program.reshaped && !copies) follow_loads(order, program, binding.loops);
     const Layout cheapest{stored.buffer, 0, dense_strides(program.store_shape, order)};
     std::optional<Layout> result = cheapest;
     if (program.reshaped) {
@@ -262,16 +273,6 @@ Binding bind_program(const Region& region, const Program& program,
   }
   for (size_t i = 0; i < program.parts.size(); ++i) {
     bind_stores(binding.loops[i], program.parts[i], stored, root.dtype.type);
-  }
-
-  if (copies && may_share) {
-    std::optional<Layout> view = as_view(binding.loops[0], root.shape);
-    if (view && accepts_view(request, root.shape, *view)) {
-      // MLX's own ops look at the strides of unit axes too.
-      if (is_row_major(root.shape, view->strides)) view->strides = row_major_strides(root.shape);
-      const Span span = span_of(binding.loops[0].loads[0], binding.loops[0].extents);
-      return {*view, {}, (span.end - span.begin) / item_bytes(root.dtype.type)};
-    }
   }
   take_donation(binding, inputs);
   return binding;

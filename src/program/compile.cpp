@@ -237,7 +237,16 @@ class PartBuilder {
   int depth_ = 0;
 };
 
-// Marks the axes that the part does not cover from end to end, or that a Full node spans.
+// MLX writes that out, as for mx.zeros. A Full of a larger array stays a broadcast.
+bool fills_with_scalar(const std::vector<Node>& nodes, int node) {
+  if (nodes[node].kind != NodeKind::Full) return false;
+  do {
+    node = nodes[node].args[0];
+  } while (nodes[node].kind == NodeKind::Broadcast || nodes[node].kind == NodeKind::Cast);
+  return nodes[node].size() == 1;
+}
+
+// Marks the axes that the part does not cover from end to end, or that are filled with a scalar.
 void mark_written_axes(Program& program, const Space& space, const std::vector<Node>& nodes,
                        const std::vector<Visit>& visits) {
   Dims covered(program.store_shape.size(), 1);
@@ -246,7 +255,7 @@ void mark_written_axes(Program& program, const Space& space, const std::vector<N
     if (move.step == 0) continue;
     covered[move.axis] *= space.extents[axis];
     const auto fills = [&](const Visit& visit) {
-      return nodes[visit.node].kind == NodeKind::Full && visit.place.moves[axis].step != 0;
+      return visit.place.moves[axis].step != 0 && fills_with_scalar(nodes, visit.node);
     };
     if (std::ranges::any_of(visits, fills)) program.written_out[move.axis] = true;
   }
@@ -316,7 +325,7 @@ std::variant<Program, Obstacles> compile(const Region& region) {
       mark_written_axes(program, space, facts.nodes, builder.visits);
       const bool joins = !program.parts.empty() && join(program.parts.back(), builder.part);
       if (!joins) program.parts.push_back(std::move(builder.part));
-      repeats.add_part(space.extents, std::move(builder.visits), joins);
+      repeats.add_part(space, std::move(builder.visits), joins);
       continue;
     }
     const std::vector<Space>& others = builder.navigator.replacements;

@@ -18,13 +18,16 @@ double own_work(const Node& node) {
 
 }  // namespace
 
-void Repeats::add_part(const Dims& extents, std::vector<Visit> visits, bool joins) {
+void Repeats::add_part(const Space& space, std::vector<Visit> visits, bool joins) {
   if (!joins) last_visits_.clear();
   for (Visit& visit : visits) {
     if (joins && std::ranges::count(last_visits_, visit) > 0) continue;
     double items = 1;
-    for (size_t axis = 0; axis < extents.size(); ++axis) {
-      if (visit.place.moves[axis].step != 0) items *= static_cast<double>(extents[axis]);
+    // A softmax works through its whole row, however few of its items are wanted.
+    const bool takes_rows = nodes_[visit.node].kind == NodeKind::Softmax;
+    for (int axis = 0; axis < space.rank(); ++axis) {
+      if (visit.place.moves[axis].step != 0 || (takes_rows && space.reduced[axis]))
+        items *= static_cast<double>(space.extents[axis]);
     }
     computed_[visit.node] += items;
     last_visits_.push_back(std::move(visit));

@@ -5,6 +5,7 @@
 
 #include "program/program.h"
 #include "program/region.h"
+#include "program/space.h"
 
 namespace strided {
 
@@ -21,7 +22,7 @@ class Repeats {
   explicit Repeats(const Region& region) : nodes_(region.nodes()), computed_(nodes_.size()) {}
 
   // A part that `joins` the one before it shares the steps of the visits that both make.
-  void add_part(const Dims& extents, std::vector<Visit> visits, bool joins);
+  void add_part(const Space& space, std::vector<Visit> visits, bool joins);
 
   // The nodes nearest the root that are cheaper to store than to compute so often.
   [[nodiscard]] std::vector<int> worth_storing() const;
