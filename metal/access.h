@@ -2,9 +2,6 @@
 //
 // The generated text before this file gives Index (uint or ulong), Bits (wide enough for any
 // item), the enum of sizes (kLoads, kStores, ...), and Operand<I> for each operand, loads first.
-// Offsets are in bytes. They wrap around, which is how negative strides work.
-
-enum { kOperands = kLoads + kStores };
 
 // One item of each operand.
 struct Element {
@@ -20,31 +17,6 @@ struct Buffers {
   device uchar* stores[kStores];
 };
 
-// 32 bits in each half.
-struct Literal {
-  Index lower;
-  Index upper;
-};
-
-// The host passes a scalar's value if it has it: on CUDA, its memory is across the bus.
-struct Scalar {
-  Index is_given;
-  Literal value;
-};
-
-struct Common {
-  Index origin[kOperands];
-  Scalar scalars[kScalars + (kScalars == 0)];
-  Literal constants[kConstants + (kConstants == 0)];
-};
-
-// Division by multiply and shift, exact for numerators whose top bit is clear.
-struct Divisor {
-  Index value;
-  Index multiplier;
-  Index shift;
-};
-
 // Returns the remainder, and leaves the quotient in `n`.
 INLINE Index take_digit(thread Index& n, constant Divisor& divisor) {
   const Index quotient = (multiply_high(n, divisor.multiplier) + n) >> divisor.shift;
@@ -52,11 +24,6 @@ INLINE Index take_digit(thread Index& n, constant Divisor& divisor) {
   n = quotient;
   return digit;
 }
-
-struct Axis {
-  Divisor extent;
-  Index stride[kOperands];
-};
 
 // The offsets of position `flat` among `kRank` axes, the innermost first.
 template <int kRank>

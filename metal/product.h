@@ -3,7 +3,7 @@
 // A SIMD group holds kWarpRows by 64 sums. Of each 8 by 8 block, lane 4g + t has row g and columns
 // 2t and 2t + 1, as NVIDIA's matrix instructions do.
 
-enum { kA, kB, kBias, kTarget, kScale, kOut, kOperands };
+enum { kA, kB, kBias, kTarget, kScale, kOut };
 enum { kWarpColumns = 64, kLaneRows = kWarpRows / 8, kLaneColumns = kWarpColumns / 4 };
 enum { kTileRows = kWarpsDown * kWarpRows, kTileColumns = kWarpsAcross * kWarpColumns };
 // A quad is 4 items along the inner axis, and a step multiplies 4 quads of each line.
@@ -17,11 +17,7 @@ enum { kInterleavesRows = 1 };
 enum { kInterleavesRows = 0 };
 #endif
 
-struct Arguments {
-  long rows, columns, inner, tiles_per_group, splits;
-  long batch[1 + kBatchAxes];               // the first is unused
-  long strides[kOperands][kBatchAxes + 2];  // in bytes
-};
+typedef ProductArguments Arguments;
 
 struct Sums {
   float of[kLaneRows][kLaneColumns];
@@ -31,7 +27,7 @@ template <int I>
 INLINE long batch_offset(constant Arguments& args, uint matrix) {
   long offset = 0;
   UNROLL for (int axis = kBatchAxes - 1; axis >= 0; --axis) {
-    offset += long(matrix % uint(args.batch[1 + axis])) * args.strides[I][axis];
+    offset += long(matrix % uint(args.batch[1 + axis])) * args.strides[I].of[axis];
     matrix /= uint(args.batch[1 + axis]);
   }
   return offset;
@@ -39,8 +35,8 @@ INLINE long batch_offset(constant Arguments& args, uint matrix) {
 
 template <int I>
 INLINE long item_offset(constant Arguments& args, uint row, uint column) {
-  return (Operand<I>::kHasRows ? long(row) * args.strides[I][kBatchAxes] : 0) +
-         (Operand<I>::kHasColumns ? long(column) * args.strides[I][kBatchAxes + 1] : 0);
+  return (Operand<I>::kHasRows ? long(row) * args.strides[I].of[kBatchAxes] : 0) +
+         (Operand<I>::kHasColumns ? long(column) * args.strides[I].of[kBatchAxes + 1] : 0);
 }
 
 template <int I>
@@ -104,7 +100,7 @@ struct Feed {
            4;
   }
   INLINE long inner_stride(constant Arguments& args) const thread {
-    return args.strides[I][kBatchAxes + (I == kA ? 1 : 0)];
+    return args.strides[I].of[kBatchAxes + (I == kA ? 1 : 0)];
   }
 
   // Lines past the edge repeat the last one.
@@ -113,7 +109,7 @@ struct Feed {
     UNROLL for (int pass = 0; pass < kPasses; ++pass) {
       next[pass] = matrix +
                    long(min(first + line(id, pass), lines - 1)) *
-                       args.strides[I][kBatchAxes + (I == kA ? 0 : 1)] +
+                       args.strides[I].of[kBatchAxes + (I == kA ? 0 : 1)] +
                    long(4 * quarter_of(id, pass)) * inner_stride(args);
     }
   }

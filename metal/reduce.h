@@ -7,22 +7,9 @@
 // batch for each lane stays in registers between passes; if the kernel is built for that
 // (kOneBatch), so do the steps that two passes share.
 //
-// The grid's y splits long rows into shares, which a later kernel joins.
+// The grid's y splits long rows into segments, which a later kernel joins.
 
-struct Arguments {
-  Common common;
-  Index along_step[kOperands];   // between the items of a run
-  Index across_step[kOperands];  // between neighbouring rows
-  Index share_step[kOperands];
-  Axis kept[kKeptRank];
-  Axis reduced[kReducedRank];  // the first counts runs
-  Index rows;
-  Index runs;
-  Index runs_in_share;
-  Index lane_shift;
-  Index lane_bits;
-  Index row_threads;  // in a threadgroup
-};
+typedef ReduceArguments Arguments;
 
 struct Lane {
   Uniforms uniforms;
@@ -220,13 +207,13 @@ INLINE void store_elements(thread const Buffers& buffers, constant Arguments& ar
 }
 
 INLINE void store_rows(thread const Buffers& buffers, constant Arguments& args, thread Lane& lane,
-                       Index share) {
+                       Index segment) {
   Folds unused;
   UNROLL for (int r = 0; r < kRows; ++r)
       compute(lane.uniforms, lane.once[r], lane.folded[r], unused);
-  Offsets share_at;
-  UNROLL for (int i = 0; i < kOperands; ++i) share_at.of[i] = share * args.share_step[i];
-#define STORE_ROWS(I) store_block<I, 1>(buffers, args, lane, share_at, lane.once);
+  Offsets segment_at;
+  UNROLL for (int i = 0; i < kOperands; ++i) segment_at.of[i] = segment * args.segment_step[i];
+#define STORE_ROWS(I) store_block<I, 1>(buffers, args, lane, segment_at, lane.once);
   EACH_STORE(STORE_ROWS)
 }
 
@@ -237,8 +224,8 @@ INLINE void run_kernel(thread const Buffers& buffers, constant Arguments& args, 
   lane.uniforms = load_uniforms(buffers, args.common);
   lane.thread_index = place.x;
   lane.number = place.x >> shift & ((1u << uint(args.lane_bits)) - 1);
-  lane.first_run = group.y * args.runs_in_share;
-  lane.end_run = min(lane.first_run + args.runs_in_share, args.runs);
+  lane.first_run = group.y * args.runs_in_segment;
+  lane.end_run = min(lane.first_run + args.runs_in_segment, args.runs);
 
   // A thread's rows are neighbours if some operand is read across them, and else spread out.
   const uint row_thread =

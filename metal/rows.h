@@ -2,16 +2,7 @@
 // items, and its y (continued by z) along all the others. A thread takes kAcross runs in each of
 // kDown rows, and issues all its loads before it uses any.
 
-struct Arguments {
-  Common common;
-  Index step[kOperands];  // along the inner axis
-  Axis outer[kOuterRank];
-  Index runs;
-  Index rows;
-  Index threads_x;
-  Index threads_y;
-  Index groups_y;
-};
+typedef RowsArguments Arguments;
 
 INLINE Offsets offsets_of(constant Arguments& args, Index run, Index row) {
   Offsets at = locate<kOuterRank>(args.outer, row);

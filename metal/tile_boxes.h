@@ -2,11 +2,6 @@
 // last tile on an axis may be shorter. Threads number the places in a box and divide to find each,
 // so they are all busy whatever its lengths are.
 
-struct Length {
-  Index value;
-  Index reciprocal;  // (2^32 - 1) / value
-};
-
 // Returns the remainder, and leaves the quotient in `n`. Exact while n * length is under 2^32.
 INLINE uint take_small_digit(thread uint& n, uint length, uint reciprocal) {
   const uint quotient = mulhi(n + 1, reciprocal);
@@ -14,13 +9,6 @@ INLINE uint take_small_digit(thread uint& n, uint length, uint reciprocal) {
   n = quotient;
   return digit;
 }
-
-template <int kColumns>
-struct BoxAxis {
-  Index edge;        // the bit of Tile::edges that says which length applies
-  Length length[2];  // in most tiles, and in the last
-  Index stride[kColumns];
-};
 
 template <int kRank>
 struct Box {
@@ -31,8 +19,9 @@ struct Box {
 
 INLINE int side(uint edges, Index edge) { return (edges & uint(edge)) != 0 ? 1 : 0; }
 
-template <int kRank, int kColumns>
-INLINE Box<kRank> box_of(constant BoxAxis<kColumns>* axes, uint edges) {
+// A BoxAxis is a LineAxis or a CopyAxis.
+template <int kRank, typename BoxAxis>
+INLINE Box<kRank> box_of(constant BoxAxis* axes, uint edges) {
   Box<kRank> box;
   box.size = 1;
   UNROLL for (int axis = 0; axis < kRank; ++axis) {
@@ -46,9 +35,10 @@ INLINE Box<kRank> box_of(constant BoxAxis<kColumns>* axes, uint edges) {
 
 // Adds the offsets of place `flat`, whose first axis changes fastest. With kRepeats, the numbering
 // goes round the box again and again, and the round is returned. Otherwise the last digit is.
-template <bool kRepeats, int kRank, int kColumns>
-INLINE uint add_place(constant BoxAxis<kColumns>* axes, thread const Box<kRank>& box, uint flat,
+template <bool kRepeats, int kRank, typename BoxAxis>
+INLINE uint add_place(constant BoxAxis* axes, thread const Box<kRank>& box, uint flat,
                       thread Index* at) {
+  enum { kColumns = sizeof(axes->stride) / sizeof(Index) };
   UNROLL for (int axis = 0; axis < kRank; ++axis) {
     const uint digit = kRepeats || axis + 1 < kRank
                            ? take_small_digit(flat, box.length[axis], box.reciprocal[axis])
@@ -57,23 +47,6 @@ INLINE uint add_place(constant BoxAxis<kColumns>* axes, thread const Box<kRank>&
   }
   return flat;
 }
-
-// Tiles are numbered in blocks, so that neighbours on every axis run while the sectors that they
-// share are in the cache.
-struct GridAxis {
-  Divisor in_block;
-  Divisor blocks;
-  Index tiles;
-  Index first_edge;
-  Index last_edge;
-  Index stride[kOperands];
-};
-
-struct Grid {
-  Index rank;
-  Divisor block;  // its tiles
-  GridAxis axes[kMaxGridRank];
-};
 
 struct Tile {
   Index origin[kOperands];
@@ -102,15 +75,3 @@ INLINE bool move_to(constant Grid& grid, Index number, thread Tile& tile) {
   }
   return number == 0;
 }
-
-// Threads compute along lines. One axis is dealt out among `parts` lines, so a line takes every
-// parts-th item of it. The last column counts the part.
-enum { kPart = kOperands, kLineColumns };
-
-struct Lines {
-  Index edge;
-  Index length[2];
-  Index parts;
-  Index step[kOperands];
-  BoxAxis<kLineColumns> starts[kLineRank];
-};

@@ -1,23 +1,11 @@
 // For one-pass reductions whose operands disagree on their order or their alignment. A threadgroup
-// takes one tile of the kept axes, and every shares-th tile along the reduced ones.
+// takes one tile of the kept axes, and every segments-th tile along the reduced ones.
 //
 // A row's lines are dealt out among `lanes` slots. Threads take the slots in turn, and keep their
 // totals at the start of threadgroup memory. With kWholeRows, a row is one slot in one tile, and is
 // stored at once.
 
-struct Arguments {
-  Common common;
-  Index groups_x;
-  Divisor shares;
-  Index share_step[kOperands];
-  Index reduced_tiles;
-  Index lanes;
-  Grid kept;
-  Grid reduced;
-  BoxAxis<kLineColumns> rows[kRowRank];
-  Lines lines;
-  Copy copies[kStages + (kStages == 0)];
-};
+typedef TileFoldsArguments Arguments;
 
 // Each fold has a value for every slot, and a float sum has what it lost after that.
 INLINE threadgroup Bits* totals_of(threadgroup uchar* memory, uint slots, int f) {
@@ -46,7 +34,7 @@ INLINE void suspend(threadgroup uchar* memory, uint slots, uint slot, thread con
 
 template <int kCount>
 INLINE void fold_steps(thread const Buffers& buffers, constant Lines& lines, Storage storage,
-                       thread const Uniforms& uniforms, thread const Place& place, bool is_first,
+                       thread const Uniforms& uniforms, thread const Point& place, bool is_first,
                        thread Folds& batch) {
   Element elements[kCount];
   read_steps<kCount>(buffers, lines, storage, place, elements);
@@ -59,7 +47,7 @@ INLINE void fold_steps(thread const Buffers& buffers, constant Lines& lines, Sto
 }
 
 INLINE void fold_line(thread const Buffers& buffers, constant Lines& lines, Storage storage,
-                      thread const Uniforms& uniforms, uint edges, Place place,
+                      thread const Uniforms& uniforms, uint edges, Point place,
                       thread Total& total) {
   Folds batch;
   ROLLED for (; has_steps<kBatch>(lines, edges, place); advance<kBatch>(lines, place)) {
@@ -75,7 +63,7 @@ INLINE void fold_line(thread const Buffers& buffers, constant Lines& lines, Stor
 
 // The steps after the folds need only the loads that have one item for each row. None is staged.
 INLINE void store_row(thread const Buffers& buffers, constant Arguments& args,
-                      thread const Uniforms& uniforms, thread const Place& row, Index share,
+                      thread const Uniforms& uniforms, thread const Point& row, Index segment,
                       thread const Folds& folded) {
   Element element = {};
 #define LOAD_FOR_ROW(I) \
@@ -83,7 +71,7 @@ INLINE void store_row(thread const Buffers& buffers, constant Arguments& args,
   EACH_LOAD(LOAD_FOR_ROW)
   Folds unused;
   compute(uniforms, element, folded, unused);
-#define STORE(I) store_item<I>(buffers, row.of[I] + share * args.share_step[I], element.of[I]);
+#define STORE(I) store_item<I>(buffers, row.of[I] + segment * args.segment_step[I], element.of[I]);
   EACH_STORE(STORE)
 }
 
@@ -103,7 +91,7 @@ INLINE void join_lanes(threadgroup uchar* memory, uint rows, uint all_lanes, uin
 INLINE void run_kernel(thread const Buffers& buffers, constant Arguments& args, uint3 group,
                        uint3 in_group, threadgroup uchar* memory) {
   Index kept_tile = Index(group.z) * args.groups_x + group.x;
-  const Index share = take_digit(kept_tile, args.shares);
+  const Index segment = take_digit(kept_tile, args.segments);
   Tile kept = first_tile(args.common);
   if (!move_to(args.kept, kept_tile, kept)) return;
   const Uniforms uniforms = load_uniforms(buffers, args.common);
@@ -116,25 +104,26 @@ INLINE void run_kernel(thread const Buffers& buffers, constant Arguments& args, 
     suspend(memory, slots, slot, nothing);
   }
 
-  ROLLED for (Index number = share; number < args.reduced_tiles; number += args.shares.value) {
+  ROLLED for (Index number = segment; number < args.reduced_tiles; number += args.segments.value) {
     Tile tile = kept;
     if (!kWholeRows) move_to(args.reduced, number, tile);
-    if (number != share) threadgroup_barrier(mem_flags::mem_threadgroup);  // the last tile is read
+    if (number != segment)
+      threadgroup_barrier(mem_flags::mem_threadgroup);  // the last tile is read
     stage_tile(buffers, storage, tile, in_group.x);
     const Box<kLineRank> starts = box_of<kLineRank>(args.lines.starts, tile.edges);
     ROLLED for (uint slot = in_group.x; slot < slots; slot += kThreads) {
-      Place row = first_place(storage, tile);
+      Point row = first_place(storage, tile);
       const uint lap = add_place<!kWholeRows>(args.rows, rows, slot, row.of);
       const uint lane = kWholeRows ? 0 : lap;
       Total total = nothing;
       if (!kWholeRows) resume(memory, slots, slot, total);
       ROLLED for (uint line = lane; line < starts.size; line += lanes) {
-        Place place = row;
+        Point place = row;
         add_place<false>(args.lines.starts, starts, line, place.of);
         fold_line(buffers, args.lines, storage, uniforms, tile.edges, place, total);
       }
       if (kWholeRows) {
-        store_row(buffers, args, uniforms, row, share, total.value);
+        store_row(buffers, args, uniforms, row, segment, total.value);
       } else {
         suspend(memory, slots, slot, total);
       }
@@ -144,10 +133,10 @@ INLINE void run_kernel(thread const Buffers& buffers, constant Arguments& args, 
 
   join_lanes(memory, rows.size, lanes, in_group.x);
   ROLLED for (uint slot = in_group.x; slot < rows.size; slot += kThreads) {
-    Place row = first_place(storage, kept);
+    Point row = first_place(storage, kept);
     add_place<false>(args.rows, rows, slot, row.of);
     Total total;
     resume(memory, slots, slot, total);
-    store_row(buffers, args, uniforms, row, share, total.value);
+    store_row(buffers, args, uniforms, row, segment, total.value);
   }
 }

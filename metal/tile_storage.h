@@ -2,31 +2,8 @@
 // the space between its runs closed up. Each byte's two addresses are equal modulo kChunk, so both
 // sides move in whole aligned chunks, however odd the extents and offsets are.
 
-enum { kInMemory, kInTile, kCopyColumns };
+enum { kInMemory, kInTile };
 enum { kSectorBytes = 32 };
-
-struct Run {
-  Index lowest;  // its lowest byte is this far below its first item
-  Index bytes;
-  Length chunks;  // the most that it takes
-};
-
-// How threads share the runs along a copy's last axis.
-struct Dealing {
-  Index parts;
-  Index step[kCopyColumns];
-};
-
-struct Copy {
-  Index start;       // in threadgroup memory: of the chunk that holds the tile's first item
-  Index end;         // in device memory: of the operand
-  Index first_edge;  // of the axis on which a store's tiles overlap; else 0
-  Index last_edge;
-  Run run[2];  // in most tiles, and at the last edge
-  Dealing chunks;
-  Dealing ends;  // of a store's runs, which fill no sector
-  BoxAxis<kCopyColumns> runs[kMaxCopyRank];
-};
 
 struct Storage {
   threadgroup uchar* memory;
@@ -171,12 +148,13 @@ INLINE void stage_tile(thread const Buffers& buffers, Storage storage, thread co
 }
 
 // A place in a tile: an offset for each operand, and the part.
-struct Place {
+enum { kPart = kOperands };
+struct Point {
   Index of[kLineColumns];
 };
 
-INLINE Place first_place(Storage storage, thread const Tile& tile) {
-  Place place = {};
+INLINE Point first_place(Storage storage, thread const Tile& tile) {
+  Point place = {};
 #define START(I) place.of[I] = start_of<I>(storage, tile);
   EACH_LOAD(START)
   EACH_STORE(START)
@@ -206,7 +184,7 @@ INLINE void write_item(thread const Buffers& buffers, Storage storage, Index off
 // Reads the next kCount elements of a line, and leaves `place` where it is.
 template <int kCount>
 INLINE void read_steps(thread const Buffers& buffers, constant Lines& lines, Storage storage,
-                       thread const Place& place, thread Element* elements) {
+                       thread const Point& place, thread Element* elements) {
   UNROLL for (int k = 0; k < kCount; ++k) {
 #define READ(I) elements[k].of[I] = read_item<I>(buffers, storage, place.of[I] + k * lines.step[I]);
     EACH_LOAD(READ)
@@ -214,13 +192,13 @@ INLINE void read_steps(thread const Buffers& buffers, constant Lines& lines, Sto
 }
 
 template <int kCount>
-INLINE void advance(constant Lines& lines, thread Place& place) {
+INLINE void advance(constant Lines& lines, thread Point& place) {
   UNROLL for (int i = 0; i < kOperands; ++i) place.of[i] += kCount * lines.step[i];
   place.of[kPart] += kCount * lines.parts;
 }
 
 template <int kCount>
-INLINE bool has_steps(constant Lines& lines, uint edges, thread const Place& place) {
+INLINE bool has_steps(constant Lines& lines, uint edges, thread const Point& place) {
   const uint length = uint(lines.length[side(edges, lines.edge)]);
   return int(uint(place.of[kPart])) < int(length - (kCount - 1) * uint(lines.parts));
 }

@@ -1,17 +1,11 @@
 // For maps whose operands disagree on their order or their alignment. A threadgroup copies one tile
 // of the staged loads in, computes, and copies a staged store out.
 
-struct Arguments {
-  Common common;
-  Index groups_x;
-  Grid grid;
-  Lines lines;
-  Copy copies[kStages + (kStages == 0)];
-};
+typedef TilesArguments Arguments;
 
 template <int kCount>
 INLINE void map_steps(thread const Buffers& buffers, constant Lines& lines, Storage storage,
-                      thread const Uniforms& uniforms, uint edges, thread Place& place) {
+                      thread const Uniforms& uniforms, uint edges, thread Point& place) {
   ROLLED for (; has_steps<kCount>(lines, edges, place); advance<kCount>(lines, place)) {
     Element elements[kCount];
     read_steps<kCount>(buffers, lines, storage, place, elements);
@@ -34,7 +28,7 @@ INLINE void run_kernel(thread const Buffers& buffers, constant Arguments& args, 
 
   const Box<kLineRank> starts = box_of<kLineRank>(args.lines.starts, tile.edges);
   ROLLED for (uint line = in_group.x; line < starts.size; line += kThreads) {
-    Place place = first_place(storage, tile);
+    Point place = first_place(storage, tile);
     add_place<false>(args.lines.starts, starts, line, place.of);
     map_steps<kBatch>(buffers, args.lines, storage, uniforms, tile.edges, place);
     if (kBatch > 1) map_steps<1>(buffers, args.lines, storage, uniforms, tile.edges, place);

@@ -12,8 +12,7 @@ import mlx_strided as ms
 pytestmark = cpu_only
 
 OPERAND_BYTES = 13 * 2**20
-# Enough for each of seven plans, and each kind of prefetching, to take its turn in a race.
-RUNS_OF_A_ROUND = 28
+LATER_RUNS = 3  # the first of them tries every candidate plan
 
 
 def permuted(rng, shape, dtype):
@@ -28,11 +27,11 @@ def check(build, views, wanted):
     fused = ms.fuse(build, order="C")
     got = fused(*views)
     (kernel,) = ms.explain(got).kernels
-    assert "raced" in kernel.detail
+    assert "autotuned" in kernel.detail
     assert run_ours(got)["kernels"] == 1
     assert_equal(got, wanted)
     first = np.array(got, copy=False)
-    for _ in range(RUNS_OF_A_ROUND):
+    for _ in range(LATER_RUNS):
         again = np.array(fused(*views), copy=False)
         assert np.array_equal(again.view(np.uint8), first.view(np.uint8))
         again.fill(1)  # the next run may be given this buffer
@@ -70,14 +69,14 @@ def test_very_short_rows_run_as_a_map(axis, count):
     check(lambda x: x - x.max(axis, keepdims=True), [x], values - values.max(axis, keepdims=True))
 
 
-def test_threads_that_share_a_race():
+def test_threads_that_share_a_loop_while_it_is_tuned():
     x, values = permuted(np.random.default_rng(3), (2048, 2048), np.int32)
     mx.eval(x)
 
     def work(_):
         with mx.stream(mx.new_stream(mx.cpu)):
             return all(
-                np.array_equal(ms.negative(x, order="C"), -values) for _ in range(RUNS_OF_A_ROUND)
+                np.array_equal(ms.negative(x, order="C"), -values) for _ in range(LATER_RUNS)
             )
 
     with ThreadPoolExecutor(3) as pool:

@@ -7,12 +7,10 @@ import mlx.core as mx
 import numpy as np
 import pytest
 from support import (
-    MIB,
     ONE_OF_EACH_SIZE,
     assert_equal,
     counted,
     distinct,
-    extra_bytes,
     gpu_only,
     ready,
     run_ours,
@@ -70,53 +68,15 @@ def test_each_operand_in_its_own_order(dtype):
     assert_equal(got, to_numpy(a) - to_numpy(b))
 
 
-def in_own_orders(count, dtype):
-    """Views that are just large enough to be relayed on this device."""
-    shape = (79, 75, 77, 81) if mx.cuda.is_available() else (47, 43, 45, 49)
+@pytest.mark.parametrize("dtype", ["uint8", "int16", "float32"])
+def test_operands_that_each_have_their_own_order(dtype):
     orders = [(1, 2, 3, 0), (2, 3, 0, 1), (3, 0, 1, 2)]
-    return [permuted(shape, order, dtype) for order in orders[:count]]
-
-
-@pytest.mark.parametrize(
-    ("count", "dtype", "function", "relays", "arrays_moved"),
-    [
-        (2, "uint8", lambda a, b: a - b, 1, 5),
-        (3, "uint8", lambda a, b, c: a * b - c, 2, 8),
-        (3, "int16", lambda a, b, c: (a - b) * (c - a), 1, 6),
-        (2, "float32", lambda a, b: a - b, 0, 3),
-    ],
-    ids=["a load", "a product", "a load used twice", "wide items"],
-)
-def test_too_many_orders_are_relayed_through_the_result(
-    count, dtype, function, relays, arrays_moved
-):
-    views = in_own_orders(count, dtype)
-    fused = ms.fuse(function, order="C")
-    got = fused(*views)
-    assert ms.explain(got).nodes[-1].bytes_moved == arrays_moved * got.nbytes
-    assert run_tiled(got).count("relayed") == relays
-    assert_equal(got, function(*map(to_numpy, views)))
-    assert extra_bytes(lambda: fused(*views)) < MIB
-
-
-def test_a_donated_input_is_not_overwritten_by_a_relay():
-    a, b = in_own_orders(2, "uint8")
-    fresh = ready(ms.add(distinct(a.shape, "uint8"), 1))
-    want = to_numpy(a) * to_numpy(b) - to_numpy(fresh)
-    got = ms.fuse(lambda a, b, c: a * b - c, order="C")(a, b, fresh)
-    del fresh
-    with counted() as counts:
-        mx.eval(got)
-    assert counts["donations"] == 1
-    assert_equal(got, want)
-
-
-def test_a_part_of_a_result_is_relayed():
-    views = in_own_orders(3, "uint8")
-    got = ms.fuse(lambda a, b, c: mx.pad(a * b - c, 1, constant_values=7), order="C")(*views)
-    assert "relayed" in str(ms.explain(got))
+    views = [permuted((47, 43, 45, 49), order, dtype) for order in orders]
+    got = ms.fuse(lambda a, b, c: mx.maximum(a - b, c), order="C")(*views)
+    assert ms.explain(got).nodes[-1].bytes_moved == 4 * got.nbytes
+    run_tiled(got)
     a, b, c = map(to_numpy, views)
-    assert_equal(got, np.pad(a * b - c, 1, constant_values=7))
+    assert_equal(got, np.maximum(a - b, c))
 
 
 def tile_items(result):

@@ -1,4 +1,4 @@
-#include "cpu/caches.h"
+#include "cpu/machine.h"
 
 #include <unistd.h>
 

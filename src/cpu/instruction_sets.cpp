@@ -2,15 +2,15 @@
 #include <stdexcept>
 #include <utility>
 
-#include "cpu/kernel.h"
-#include "cpu/leaves.h"
+#include "cpu/machine.h"
+#include "cpu/plan/microkernels.h"
 
 namespace strided::cpu {
 namespace {
 
 struct InstructionSet {
   std::string name;
-  Leaves leaves;
+  Microkernels microkernels;
 };
 
 std::vector<InstructionSet> detect() {
@@ -19,20 +19,20 @@ std::vector<InstructionSet> detect() {
   if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512cd") &&
       __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw") &&
       __builtin_cpu_supports("avx512vl")) {
-    sets.push_back({"avx512", avx512::kLeaves});
+    sets.push_back({"avx512", avx512::kMicrokernels});
   }
 #endif
 #ifdef STRIDED_HAS_AVX2
   // Every processor with both of these has F16C too.
   if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
-    sets.push_back({"avx2", avx2::kLeaves});
+    sets.push_back({"avx2", avx2::kMicrokernels});
   }
 #endif
 #ifdef STRIDED_HAS_BASELINE
-  sets.push_back({"baseline", baseline::kLeaves});
+  sets.push_back({"baseline", baseline::kMicrokernels});
 #endif
 #ifdef STRIDED_HAS_NEON
-  sets.push_back({"neon", neon::kLeaves});
+  sets.push_back({"neon", neon::kMicrokernels});
 #endif
   return sets;
 }
@@ -62,6 +62,6 @@ void set_instruction_set(const std::string& name) {
   delete std::exchange(chosen(), new InstructionSet(*found));
 }
 
-const Leaves& leaves() { return chosen()->leaves; }
+const Microkernels& microkernels() { return chosen()->microkernels; }
 
 }  // namespace strided::cpu

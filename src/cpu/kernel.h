@@ -7,8 +7,10 @@
 #include <string>
 #include <vector>
 
-#include "plan/kernel_kind.h"
-#include "plan/loop.h"
+#include "cpu/machine.h"
+#include "cpu/run/pool.h"
+#include "loop/kernel_kind.h"
+#include "loop/loop.h"
 
 namespace strided::cpu {
 
@@ -23,17 +25,5 @@ PlanSummary summarize(const Kernel& kernel);
 // Returns when all stores are done. `buffers` gives the address that each Operand::buffer's
 // offsets count from. They may be negative.
 void run(const Kernel& kernel, std::span<std::byte* const> buffers) noexcept;
-
-// The threads that share one run, the caller among them. The default is the size of the process's
-// affinity mask.
-inline constexpr int kMaxThreads = 1024;
-int thread_count();
-void set_thread_count(int count);
-
-// The instruction sets that this build and this machine have, best first. The first is used, unless
-// another is set before any loop is prepared.
-std::vector<std::string> instruction_sets();
-std::string instruction_set();
-void set_instruction_set(const std::string& name);
 
 }  // namespace strided::cpu

@@ -1,59 +1,61 @@
-// What a GPU must do. metal_device.cpp and cuda_device.cpp each define it; a build links one.
+// A GPU, as this folder sees one. src/host has the two that there are.
 #pragma once
 
-#include <array>
-#include <cstddef>
-#include <cstdint>
-#include <memory>
+#include <functional>
 #include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "mlx/array.h"
-#include "mlx/stream.h"
-#include "plan/device_limits.h"
+#include "gpu/plan/device_limits.h"
 
 namespace strided::gpu {
 
-namespace mx = mlx::core;
+// How an entry point is spelled. The writer fills in each {}.
+struct Dialect {
+  std::string_view prelude;    // the file of metal/ that gives both dialects the same names
+  std::string_view kernel;     // {}: the threads of a group, and the groups that should be resident
+  std::string_view slot;       // after a buffer's name
+  std::string_view arguments;  // in the last slot; it also names `group` and `place`
+  std::string_view threadgroup;
+  bool reads_ahead = false;         // a load can ask the cache for the bytes around it
+  bool has_many_registers = false;  // a thread may have 255
+};
 
-enum class Dialect : uint8_t { Metal, Cuda };
+inline constexpr Dialect kMetal{.prelude = "dialect_metal.h",
+                                .kernel = "[[kernel]] void",
+                                .slot = " [[buffer({})]]",
+                                .arguments =
+                                    "constant Arguments& args [[buffer({})]],\n"
+                                    "    uint3 group [[threadgroup_position_in_grid]],\n"
+                                    "    uint3 place [[thread_position_in_threadgroup]]) {",
+                                .threadgroup = "threadgroup"};
 
-inline constexpr const char* kEntryPoint = "strided_kernel";
+inline constexpr Dialect kCuda{.prelude = "dialect_cuda.h",
+                               .kernel = "extern \"C\" __global__ void __launch_bounds__({})",
+                               .arguments =
+                                   "const __grid_constant__ Arguments args) {\n"
+                                   "  const uint3 group = blockIdx, place = threadIdx;",
+                               .threadgroup = "__shared__",
+                               .reads_ahead = true,
+                               .has_many_registers = true};
+
+struct Source {
+  std::string name;  // of the entry point, which a profile shows
+  std::string text;
+};
 
 struct Pipeline {
   void* handle;     // lives as long as the process
   int max_threads;  // in one threadgroup
 };
 
-struct Binding {
-  const mx::array* array;
-  int64_t offset_bytes;  // from the start of the array's buffer
-  bool written;
+struct Device {
+  int index;
+  Dialect dialect;
+  DeviceLimits limits;
+  // One for each source. Throws std::runtime_error with the compiler's log.
+  std::function<std::vector<Pipeline>(std::span<const Source>)> build;
 };
-
-// The kernel takes the bindings in slots 0, 1, ... and the arguments in the slot after them.
-struct Dispatch {
-  Pipeline pipeline;
-  std::span<const Binding> bindings;
-  std::span<const std::byte> arguments;
-  std::array<uint32_t, 3> groups;
-  std::array<uint32_t, 2> threads;
-};
-
-Dialect dialect();
-DeviceLimits limits(const mx::Stream& stream);
-
-// One for each source. Throws std::runtime_error with the compiler's log.
-std::vector<Pipeline> build(std::span<const std::string> sources, const mx::Stream& stream);
-
-// Gives an array a dense row-major buffer on the stream's device.
-void allocate(mx::array& array, const mx::Stream& stream);
-
-// Keeps a buffer that the graph does not know until the work encoded so far is done.
-void keep_alive(const mx::array& array, const mx::Stream& stream);
-
-void encode(const Dispatch& dispatch, const mx::Stream& stream);
 
 }  // namespace strided::gpu

@@ -1,49 +1,49 @@
-// The GPU back end: plans a loop, builds its kernels once, and encodes them on MLX's stream.
+// The GPU back end: a loop, planned and built. It holds no buffers, so it can be remembered.
 #pragma once
 
+#include <array>
+#include <cstddef>
 #include <cstdint>
-#include <functional>
-#include <memory>
 #include <span>
-#include <stdexcept>
-#include <string>
 #include <vector>
 
 #include "gpu/device.h"
-#include "mlx/array.h"
-#include "mlx/stream.h"
-#include "plan/kernel_kind.h"
-#include "plan/loop.h"
+#include "gpu/plan/planner.h"
 
 namespace strided::gpu {
 
-namespace mx = mlx::core;
+struct BuiltLaunch {
+  struct Slot {
+    int buffer;
+    int64_t offset_bytes;
+    bool written;
+  };
+  // A load of one item, whose value the host may put in the arguments.
+  struct Scalar {
+    int buffer;
+    int64_t offset_bytes;
+    int bytes;
+    size_t first_word;
+  };
 
-// A planned and built loop. It holds no buffers, so it can be cached.
-struct Kernel;
+  Pipeline pipeline;
+  std::vector<Slot> slots;
+  std::vector<Scalar> scalars;
+  std::vector<std::byte> arguments;
+  size_t word_bytes;
+  std::array<uint32_t, 3> groups;
+  std::array<uint32_t, 2> threads;
 
-// `loop` is simplified. Throws, with the compiler's log, if the device rejects a kernel.
-std::shared_ptr<const Kernel> prepare(const Loop& loop, const Overrides& overrides,
-                                      const mx::Stream& stream);
-KernelKind kind(const Kernel& kernel);
-
-// Plans, but builds nothing.
-PlanSummary summarize(const Loop& loop, const Overrides& overrides, const mx::Stream& stream);
-
-// Buffers are numbered as the inputs, then the output.
-void run(std::span<const std::shared_ptr<const Kernel>> kernels,
-         const std::vector<mx::array>& inputs, const mx::array& output, const mx::Stream& stream);
-
-struct Recipe {
-  std::string identity;
-  std::function<std::string()> source;
+  void give(const Scalar& scalar, uint64_t bits, std::span<std::byte> copy_of_arguments) const;
 };
 
-// One for each recipe. Those with an identity that it has not met are built together.
-std::vector<Pipeline> cached_pipelines(const std::vector<Recipe>& recipes,
-                                       const mx::Stream& stream);
-std::runtime_error too_few_threads();
+struct Kernel {
+  KernelKind kind;
+  int64_t scratch_bytes;
+  std::vector<BuiltLaunch> launches;
+};
 
-int64_t pipelines_built();
+// `loop` is simplified.
+Kernel prepare(const Loop& loop, const Overrides& overrides, const Device& device);
 
 }  // namespace strided::gpu

@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <sstream>
 
-#include "metal_text.h"
-
 namespace strided::gpu {
 namespace {
 
@@ -47,17 +45,18 @@ void write_each(Text& text, std::string_view name, int begin, int end, Wanted wa
   text << "\n";
 }
 
-std::string declarations(const GpuLaunch& launch, Dialect dialect) {
+std::string declarations(const Launch& launch, const Dialect& dialect) {
   const Loop& loop = launch.loop;
   const int loads = static_cast<int>(loop.loads.size());
   Text text;
   text << "typedef " << (launch.wide ? "ulong" : "uint") << " Index;\n"
        << "typedef " << (carrier_bytes(loop) == 8 ? "ulong" : "uint") << " Bits;\n"
        << "enum { kLoads = " << loads << ", kStores = " << loop.stores.size()
-       << ", kScalars = " << launch.scalar_count()
        << ", kConstants = " << loop.body.constants.size()
        << ", kFolds = " << fold_steps(loop.body).size();
-  for (const auto& [name, size] : launch.sizes) text << ", " << name << " = " << size;
+  for (const args::Sizes* sizes : {&launch.sizes, &launch.packed.counts}) {
+    for (const auto& [name, size] : *sizes) text << ", " << name << " = " << size;
+  }
   text << " };\ntemplate <int I> struct Operand;\n";
   for (int i = 0; i < loop.operand_count(); ++i) {
     const Access& access = launch.access[i];
@@ -65,7 +64,7 @@ std::string declarations(const GpuLaunch& launch, Dialect dialect) {
          << "> { enum { kBytes = " << item_bytes(loop.operand(i).type)
          << ", kIsPosition = " << (loop.operand(i).buffer == kNoBuffer)
          << ", kIsMisaligned = " << access.misaligned << ", kIsRepeated = " << access.repeated
-         << ", kReadsAhead = " << (access.reads_ahead && dialect == Dialect::Cuda)
+         << ", kReadsAhead = " << (access.reads_ahead && dialect.reads_ahead)
          << ", kWays = " << access.ways << ", kWay = " << access.way
          << ", kLeader = " << access.leader << ", kStage = " << access.stage
          << ", kChunk = " << access.chunk_bytes << ", kIsRagged = " << access.ragged
@@ -85,28 +84,29 @@ std::string declarations(const GpuLaunch& launch, Dialect dialect) {
 }
 
 // For each step, whether several of a thread's items have the same value of it.
-std::vector<bool> shared_steps(const GpuLaunch& launch) {
+std::vector<bool> repeated_steps(const Launch& launch) {
   const Loop& loop = launch.loop;
-  std::vector<bool> shared;
+  std::vector<bool> repeated;
   for (const Step& step : loop.body.steps) {
     if (step.kind == StepKind::Load) {
       const Access& access = launch.access[step.args[0]];
-      shared.push_back(access.scalar || access.repeated ||
-                       (loop.body.reduces() && !loop.varies_within_row(loop.loads[step.args[0]])));
+      repeated.push_back(
+          access.scalar || access.repeated ||
+          (loop.body.reduces() && !loop.varies_within_row(loop.loads[step.args[0]])));
     } else {
-      shared.push_back(step.kind == StepKind::Reduce ||
-                       std::all_of(step.args.begin(), step.args.begin() + step.arity(),
-                                   [&](int arg) { return shared[arg]; }));
+      repeated.push_back(step.kind == StepKind::Reduce ||
+                         std::all_of(step.args.begin(), step.args.begin() + step.arity(),
+                                     [&](int arg) { return repeated[arg]; }));
     }
   }
-  return shared;
+  return repeated;
 }
 
 // Each op is a function of its own, so that no compiler contracts two of them.
-void write_op(Text& text, const Body& body, int number, bool is_shared) {
+void write_op(Text& text, const Body& body, int number, bool is_repeated) {
   const Step& step = body.steps[number];
   // CUDA's divide() branches, so the compiler would repeat it for each item. The bits are the same.
-  const std::string_view code = is_shared && step.op == Op::Divide ? "a / b" : info(step.op).msl;
+  const std::string_view code = is_repeated && step.op == Op::Divide ? "a / b" : info(step.op).msl;
   text << "INLINE " << msl_type(step.type) << " op" << number << "(";
   for (int arg = 0; arg < info(step.op).arity; ++arg) {
     const Type type = step.kind == StepKind::Reduce ? step.type : body.steps[step.args[arg]].type;
@@ -155,7 +155,7 @@ std::string cast(const Body& body, const Step& step) {
                 : call("from_", source.type, step.args[0]);
 }
 
-std::string expression(const GpuLaunch& launch, int number, int fold) {
+std::string expression(const Launch& launch, int number, int fold) {
   const Body& body = launch.loop.body;
   const Step& step = body.steps[number];
   const std::string first = value(step.args[0]);
@@ -205,14 +205,14 @@ void write_folds(Text& text, const Loop& loop) {
   });
 }
 
-std::string steps(const GpuLaunch& launch) {
+std::string steps(const Launch& launch) {
   const Loop& loop = launch.loop;
   const Body& body = loop.body;
-  const std::vector<bool> shared = shared_steps(launch);
+  const std::vector<bool> repeated = repeated_steps(launch);
   Text text;
   for (int i = 0; i < std::ssize(body.steps); ++i) {
     const StepKind kind = body.steps[i].kind;
-    if (kind == StepKind::Map || kind == StepKind::Reduce) write_op(text, body, i, shared[i]);
+    if (kind == StepKind::Map || kind == StepKind::Reduce) write_op(text, body, i, repeated[i]);
   }
   if (body.reduces()) write_folds(text, loop);
   text << "INLINE void compute(thread const Uniforms& uniforms, thread Element& element, "
@@ -233,71 +233,98 @@ std::string steps(const GpuLaunch& launch) {
   return text.str();
 }
 
-// Asking for 1,024 resident threads lets a thread have 64 registers. The compiler otherwise aims
-// for 32, and gets there by waiting for one load before it issues the next.
-constexpr const char* kCudaQualifiers = "extern \"C\" __global__ void __launch_bounds__(256, 4) ";
-static_assert(DeviceLimits{}.max_threads == 256);
+struct SkeletonText {
+  std::string_view name;
+  std::string_view records;
+  std::string_view files;
+};
 
-std::string entry_point(const GpuLaunch& launch, Dialect dialect) {
+constexpr std::array kSkeletons{
+    SkeletonText{"rows", "ROWS", "#include \"rows.h\"\n"},
+    SkeletonText{"tiles", "TILES",
+                 "#include \"tile_boxes.h\"\n#include \"tile_storage.h\"\n#include \"tiles.h\"\n"},
+    SkeletonText{"reduce", "REDUCE", "#include \"folds.h\"\n#include \"reduce.h\"\n"},
+    SkeletonText{"tile_folds", "TILE_FOLDS",
+                 "#include \"folds.h\"\n#include \"tile_boxes.h\"\n#include "
+                 "\"tile_storage.h\"\n#include \"tile_folds.h\"\n"}};
+
+std::string_view fold_name(Op op) {
+  if (op == Op::Add || op == Op::Multiply) return op == Op::Add ? "sum" : "prod";
+  return op == Op::Maximum ? "max" : "min";
+}
+
+// Up to three of its ops: reductions first, then costly ops, then the rest.
+std::string main_ops(const Body& body) {
+  constexpr size_t kMostOps = 3;
+  std::vector<Step> steps = body.steps;
+  std::ranges::stable_sort(steps, std::greater{}, [](const Step& step) {
+    return std::pair(step.kind == StepKind::Reduce, is_costly(step));
+  });
+  std::vector<std::string_view> names;
+  for (const Step& step : steps) {
+    if (step.kind != StepKind::Map && step.kind != StepKind::Reduce) continue;
+    const std::string_view name =
+        step.kind == StepKind::Map ? info(step.op).name : fold_name(step.op);
+    if (names.size() < kMostOps && std::ranges::count(names, name) == 0) names.push_back(name);
+  }
+  std::string text;
+  for (const std::string_view name : names) (text += "_") += name;
+  return names.empty() ? "_copy" : text;
+}
+
+EntryPoint entry_point(const Launch& launch, std::string name) {
+  // Asking for 1,024 resident threads lets a thread have 64 registers. CUDA's compiler otherwise
+  // aims for 32, and gets there by waiting for one load before it issues the next.
+  static_assert(DeviceLimits{}.max_threads == 256);
+  EntryPoint entry{.name = std::move(name),
+                   .launch_bounds = "256, 4",
+                   .storage_quads = std::to_string(
+                       std::max<int64_t>(1, ceil_div(launch.threadgroup_bytes, 16)))};
   const Loop& loop = launch.loop;
-  const bool metal = dialect == Dialect::Metal;
-  Text text;
-  Text buffers;
-  text << "static_assert(sizeof(Arguments) == " << launch.argument_bytes()
-       << ", \"the planner writes another layout\");\n"
-       << (metal ? "[[kernel]] void " : kCudaQualifiers) << kEntryPoint << "(\n";
-  int slot = 0;
+  Text body;
+  body << "  Buffers buffers = {};\n";
   for (int i = 0; i < loop.operand_count(); ++i) {
     if (loop.operand(i).buffer == kNoBuffer) continue;
     const bool loads = i < std::ssize(loop.loads);
-    text << "    " << (loads ? "const " : "") << "device uchar* b" << slot;
-    if (metal) text << " [[buffer(" << slot << ")]]";
-    text << ",\n";
-    buffers << "  buffers." << (loads ? "loads[" : "stores[") << (loads ? i : i - loop.loads.size())
-            << "] = b" << slot++ << ";\n";
+    const std::string buffer = "b" + std::to_string(entry.buffers.size());
+    entry.buffers.push_back((loads ? "const device uchar* " : "device uchar* ") + buffer);
+    body << "  buffers." << (loads ? "loads[" : "stores[") << (loads ? i : i - loop.loads.size())
+         << "] = " << buffer << ";\n";
   }
-  text << entry_point_middle(slot, dialect) << " uint4 storage["
-       << std::max<int64_t>(1, ceil_div(launch.shared_bytes, 16)) << "];\n"
-       << "  Buffers buffers = {};\n"
-       << buffers.str()
-       << "  run_kernel(buffers, args, group, place, (threadgroup uchar*)storage);\n}\n";
-  return text.str();
+  body << "  run_kernel(buffers, args, group, place, (threadgroup uchar*)storage);\n";
+  entry.body = body.str();
+  return entry;
+}
+
+std::string filled(std::string_view pattern, const std::string& value) {
+  std::string text(pattern);
+  const size_t blank = text.find("{}");
+  return blank == std::string::npos ? text : text.replace(blank, 2, value);
 }
 
 }  // namespace
 
-std::string entry_point_middle(int slot, Dialect dialect) {
+std::string EntryPoint::text(const Dialect& dialect) const {
   Text text;
-  if (dialect == Dialect::Metal) {
-    text << "    constant Arguments& args [[buffer(" << slot << ")]],\n"
-         << "    uint3 group [[threadgroup_position_in_grid]],\n"
-         << "    uint3 place [[thread_position_in_threadgroup]]) {\n  threadgroup";
-  } else {
-    text << "    const __grid_constant__ Arguments args) {\n"
-         << "  const uint3 group = blockIdx, place = threadIdx;\n  __shared__";
-  }
+  text << filled(dialect.kernel, launch_bounds) << " " << name << "(\n    ";
+  for (size_t slot = 0; slot < buffers.size(); ++slot)
+    text << buffers[slot] << filled(dialect.slot, std::to_string(slot)) << ",\n    ";
+  text << filled(dialect.arguments, std::to_string(buffers.size())) << "\n  " << dialect.threadgroup
+       << " uint4 storage[" << storage_quads << "];\n"
+       << body << "}\n";
   return text.str();
 }
 
-Specialisation specialise(const GpuLaunch& launch, Dialect dialect) {
-  return {declarations(launch, dialect), steps(launch), entry_point(launch, dialect)};
-}
-
-std::string kernel_source(const GpuLaunch& launch, const Specialisation& pieces, Dialect dialect) {
-  using namespace metal_text;
-  constexpr std::array<std::array<const char*, 4>, 4> kSkeletons{
-      {{rows, "", "", ""},
-       {tile_boxes, tile_storage, tiles, ""},
-       {folds, reduce, "", ""},
-       {folds, tile_boxes, tile_storage, tile_folds}}};
+Source write_kernel(const Launch& launch, const Dialect& dialect) {
+  const SkeletonText& skeleton = kSkeletons[static_cast<int>(launch.skeleton)];
+  const std::string name = "strided_" + std::string(skeleton.name) + main_ops(launch.loop.body);
   const bool has_functions = std::ranges::any_of(launch.loop.body.steps, is_costly);
   Text text;
-  text << (dialect == Dialect::Metal ? metal_text::dialect_metal : metal_text::dialect_cuda)
-       << metal_text::arithmetic << (has_functions ? metal_text::functions : "")
-       << pieces.declarations << metal_text::access << pieces.steps;
-  for (const char* file : kSkeletons[static_cast<int>(launch.skeleton)]) text << file;
-  text << pieces.entry_point;
-  return text.str();
+  text << (has_functions ? "#include \"functions.h\"\n" : "") << declarations(launch, dialect)
+       << "#define LOOP_RECORDS\n#define " << skeleton.records << "_RECORDS\n"
+       << "#include \"arguments.h\"\n#include \"access.h\"\n"
+       << steps(launch) << skeleton.files << entry_point(launch, name).text(dialect);
+  return {name, text.str()};
 }
 
 }  // namespace strided::gpu

@@ -1,26 +1,24 @@
-// The text of a kernel: the files of metal/, with what a launch's plan adds.
+// The text of a kernel: what a launch's plan decides, between lines that include files of metal/.
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include "gpu/device.h"
-#include "plan/gpu_plan.h"
+#include "gpu/plan/launch.h"
 
 namespace strided::gpu {
 
-// Only the generated pieces, which are short and tell kernels apart.
-struct Specialisation {
-  std::string declarations;
-  std::string steps;
-  std::string entry_point;
+Source write_kernel(const Launch& launch, const Dialect& dialect);
+
+struct EntryPoint {
+  std::string name;
+  std::string launch_bounds;         // see Dialect::kernel
+  std::vector<std::string> buffers;  // their declarations
+  std::string storage_quads;         // `storage` has this many uint4, in threadgroup memory
+  std::string body;
+
+  [[nodiscard]] std::string text(const Dialect& dialect) const;
 };
-
-Specialisation specialise(const GpuLaunch& launch, Dialect dialect);
-
-std::string kernel_source(const GpuLaunch& launch, const Specialisation& pieces, Dialect dialect);
-
-// From an entry point's arguments, in `slot`, to the address space of its threadgroup memory. It
-// names `args`, `group` and `place`.
-std::string entry_point_middle(int slot, Dialect dialect);
 
 }  // namespace strided::gpu

@@ -2,7 +2,7 @@
 // nor the GPU's launches may read outside an input, or leave an item written other than once.
 #include <stdexcept>
 
-#include "program/compile.h"
+#include "ir/compile.h"
 #include "random_region.h"
 #include "replay.h"
 #include "run_on_cpu.h"
@@ -19,18 +19,8 @@ void each_item(const Loop& loop, const Operand& operand, int axis, int64_t addre
   }
 }
 
-void take_back_relayed(const Loop& whole, const Loop& part, Ledger& ledger) {
-  const int result = whole.stores[0].buffer;
-  if (std::ranges::count(whole.loads, result, &Operand::buffer) > 0) return;  // it was donated
-  for (const Operand& load : part.loads) {
-    if (load.buffer != result) continue;
-    each_item(part, load, 0, load.offset_bytes,
-              [&](int64_t address, int bytes) { ledger.take_back(address, bytes); });
-  }
-}
-
-void check_loops(const Binding& binding, Ledger ledger) {
-  for (const Loop& loop : binding.loops) {
+void check_loops(const BoundProgram& bound, Ledger ledger) {
+  for (const Loop& loop : bound.loops) {
     for (const Operand& load : loop.loads) {
       const auto [begin, end] = span_of(load, loop.extents);
       if (load.buffer != kNoBuffer) ledger.touch(load.buffer, begin, end - begin);
@@ -43,10 +33,10 @@ void check_loops(const Binding& binding, Ledger ledger) {
   ledger.finish();
 }
 
-void check_launches(const Binding& binding, const DeviceLimits& limits, const Overrides& overrides,
-                    Ledger ledger) {
-  for (const Loop& loop : binding.loops) {
-    GpuPlan plan;
+void check_launches(const BoundProgram& bound, const DeviceLimits& limits,
+                    const Overrides& overrides, Ledger ledger) {
+  for (const Loop& loop : bound.loops) {
+    Plan plan;
     try {
       plan = plan_for_gpu(loop, limits, overrides);
     } catch (const std::invalid_argument&) {
@@ -56,11 +46,11 @@ void check_launches(const Binding& binding, const DeviceLimits& limits, const Ov
     if (std::getenv("STRIDED_FUZZ_SHOW") != nullptr)
       std::fprintf(stderr, "%s\n", plan.summary().detail.c_str());
     ledger.new_scratch(plan.scratch_bytes);
-    for (const GpuLaunch& launch : plan.launches) {
+    for (const Launch& launch : plan.launches) {
       require(launch.threads[0] * launch.threads[1] <= limits.max_threads,
               "the threads fit a group");
-      require(launch.shared_bytes <= limits.shared_bytes, "threadgroup memory fits the device");
-      take_back_relayed(loop, launch.loop, ledger);
+      require(launch.threadgroup_bytes <= limits.threadgroup_bytes,
+              "threadgroup memory fits the device");
       replay(launch, ledger);
     }
   }
@@ -73,8 +63,7 @@ void check(FuzzedDataProvider& bytes) {
                             .argument_bytes = bytes.PickValueInArray({4096, 4096, 700}),
                             .max_groups_yz = bytes.PickValueInArray({65535, 300}),
                             .busy_groups = bytes.PickValueInArray({1024, 64, 4, 1}),
-                            .min_items_for_own_kernel = bytes.PickValueInArray({0, 1 << 18}),
-                            .min_bytes_to_relay = 0};
+                            .min_items_for_own_kernel = bytes.PickValueInArray({0, 1 << 18})};
   Overrides overrides{.wide_indices = bytes.ConsumeIntegralInRange(0, 7) == 7};
   const int forced = bytes.ConsumeIntegralInRange(0, 3);
   if (forced >= 2) overrides.map_kind = forced == 2 ? KernelKind::Tiles : KernelKind::Rows;
@@ -84,15 +73,15 @@ void check(FuzzedDataProvider& bytes) {
   const auto compiled = compile(region);
   const auto* program = std::get_if<Program>(&compiled);
   if (program == nullptr) return;  // lowering would cut the region at the obstacle
-  const Binding binding = bind_program(region, *program, drawn.inputs, false);
+  const BoundProgram bound = bind_program(region, *program, drawn.inputs, false);
 
-  const int64_t result_bytes = binding.stored_items * item_bytes(region.root().dtype.type);
+  const int64_t result_bytes = bound.stored_items * item_bytes(region.root().dtype.type);
   drawn.buffer_bytes.push_back(result_bytes);
-  const int64_t start = binding.result.offset_bytes;
+  const int64_t start = bound.result.offset_bytes;
   const Ledger ledger(drawn.buffer_bytes, {start, start + result_bytes});
-  check_loops(binding, ledger);
-  check_launches(binding, limits, overrides, ledger);
-  run_on_cpu(binding, drawn.buffer_bytes, overrides);
+  check_loops(bound, ledger);
+  check_launches(bound, limits, overrides, ledger);
+  run_on_cpu(bound, drawn.buffer_bytes, overrides);
 }
 
 }  // namespace

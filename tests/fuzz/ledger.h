@@ -6,9 +6,11 @@
 #include <cstdlib>
 #include <vector>
 
-#include "plan/gpu_plan.h"
+#include "gpu/plan/planner.h"
 
 namespace strided::fuzz {
+
+using namespace gpu;
 
 inline void require(bool holds, const char* rule) {
   if (holds) return;
@@ -41,13 +43,6 @@ class Ledger {
     require(address >= 0 && address + bytes <= std::ssize(written), "a store is inside the result");
     for (int64_t i = address; i < address + bytes; ++i) {
       require(written[i]++ == 0, "no item is written twice");
-    }
-  }
-
-  // A launch may replace what the one before it left in the result.
-  void take_back(int64_t address, int64_t bytes) {
-    for (int64_t i = address - start_; i < address - start_ + bytes; ++i) {
-      require(result_.at(i)-- == 1, "a relayed item is written before use");
     }
   }
 

@@ -214,7 +214,6 @@ class Builder {
     }
     if (axes.empty()) return input(shape, type);
     const NodeKind kind = finds_index ? NodeKind::ArgReduce : NodeKind::Reduce;
-    if (finds_index) axes.push_back(bytes_.ConsumeBool() ? 1 : 0);  // one pass, or two
     return add(kind, type, {draw(source, type, depth + 1)}, shape, axes, Op::Maximum);
   }
 

@@ -5,8 +5,8 @@
 
 #include <vector>
 
-#include "plan/bind.h"
-#include "program/region.h"
+#include "ir/region.h"
+#include "loop/bind.h"
 
 namespace strided::fuzz {
 

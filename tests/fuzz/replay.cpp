@@ -26,13 +26,12 @@ void replay_rows(Machine& m) {
   const int run = m.size("kRun");
   const Index across = m.size("kAcross");
   const Index down = m.size("kDown");
-  const Row step = m.take(m.operands);
-  const Row outer = m.take(m.size("kOuterRank") * (3 + m.operands));
-  const Index runs = m.take(), rows = m.take(), threads_x = m.take(), threads_y = m.take();
-  const Index groups_y = m.take();
+  const auto& given = std::get<args::RowsArguments>(m.launch.arguments);
+  const Dims& step = given.step;
+  const Index runs = given.runs, rows = given.rows;
 
   const auto take_run = [&](Index column, Index row) {
-    Offsets at = m.locate(outer, std::min(row, rows - 1));
+    Offsets at = m.locate(given.outer, std::min(row, rows - 1));
     for (int i = 0; i < m.operands; ++i)
       at[i] += m.origin[i] + std::min(column, runs - 1) * run * step[i];
     for (int v = 0; v < run; ++v) {
@@ -53,9 +52,10 @@ void replay_rows(Machine& m) {
     return all;
   };
   const auto [x, y, z] = m.launch.groups;
-  const auto columns = positions(x, across, threads_x, m.launch.threads[0], 0);
+  const auto columns = positions(x, across, given.threads_x, m.launch.threads[0], 0);
   for (int64_t layer = 0; layer < z; ++layer) {
-    for (const Index row : positions(y, down, threads_y, m.launch.threads[1], layer * groups_y)) {
+    for (const Index row :
+         positions(y, down, given.threads_y, m.launch.threads[1], layer * given.groups_y)) {
       for (const Index column : columns) take_run(column, row);
     }
   }
@@ -67,9 +67,9 @@ class ReduceReplay {
 
   void run() {
     for (int64_t group = 0; group < m.launch.groups[0]; ++group) {
-      for (int64_t share = 0; share < m.launch.groups[1]; ++share) {
+      for (int64_t segment = 0; segment < m.launch.groups[1]; ++segment) {
         for (int thread = 0; thread < m.launch.threads[0]; ++thread)
-          run_thread(group, share, thread);
+          run_thread(group, segment, thread);
       }
     }
   }
@@ -80,9 +80,9 @@ class ReduceReplay {
     const bool across = m.launch.access[i].runs_across;
     Offsets at = row_at[across ? 0 : r];
     for (int k = 0; k < m.operands; ++k) at[k] += run_at[k];
-    if (!across) return m.item_of_run(i, at, along_step[i], count, v);
-    at[i] += v * along_step[i];
-    return m.item_of_run(i, at, across_step[i], thread_rows, r);
+    if (!across) return m.item_of_run(i, at, given.along_step[i], count, v);
+    at[i] += v * given.along_step[i];
+    return m.item_of_run(i, at, given.across_step[i], thread_rows, r);
   }
 
   void store(int i, int r, int64_t address) {
@@ -90,7 +90,7 @@ class ReduceReplay {
   }
 
   void take_run(Index run, Index end) {
-    const Offsets run_at = m.locate(reduced, std::min(run, end - 1));
+    const Offsets run_at = m.locate(given.reduced, std::min(run, end - 1));
     for (int r = 0; r < thread_rows; ++r) {
       for (int v = 0; v < run_items; ++v) {
         Addresses element;
@@ -104,28 +104,29 @@ class ReduceReplay {
     }
   }
 
-  void run_thread(Index group, Index share, Index thread) {
+  void run_thread(Index group, Index segment, Index thread) {
     const Index lane = thread >> lane_shift & ((Index{1} << lane_bits) - 1);
     const Index row_thread = (thread >> (lane_shift + lane_bits) << lane_shift) |
                              (thread & ((Index{1} << lane_shift) - 1));
     for (int r = 0; r < thread_rows; ++r) {
-      const Index row = group * thread_rows * row_threads +
-                        (rows_adjoin ? row_thread * thread_rows + r : r * row_threads + row_thread);
+      const Index row =
+          group * thread_rows * given.row_threads +
+          (rows_adjoin ? row_thread * thread_rows + r : r * given.row_threads + row_thread);
       has_row[r] = row < rows;
-      row_at[r] = m.locate(kept, has_row[r] ? row : 0);
+      row_at[r] = m.locate(given.kept, has_row[r] ? row : 0);
       for (int i = 0; i < m.operands; ++i) row_at[r][i] += m.origin[i];
     }
-    Index start = share * runs_in_share;
-    const Index end = std::min(start + runs_in_share, runs);
+    Index start = segment * given.runs_in_segment;
+    const Index end = std::min(start + given.runs_in_segment, runs);
     do {
       for (Index b = 0; b < batch; ++b) take_run(start + lane + (b << lane_bits), end);
       start += batch << lane_bits;
     } while (!one_batch && start < end);
     if (stores_elements || lane != 0) return;
-    Offsets share_at{};
-    for (int i = 0; i < m.operands; ++i) share_at[i] = share * share_step[i];
+    Offsets segment_at{};
+    for (int i = 0; i < m.operands; ++i) segment_at[i] = segment * given.segment_step[i];
     for (int r = 0; r < thread_rows; ++r) {
-      for (int i = m.loads; i < m.operands; ++i) store(i, r, item(i, share_at, 1, r, 0));
+      for (int i = m.loads; i < m.operands; ++i) store(i, r, item(i, segment_at, 1, r, 0));
     }
   }
 
@@ -134,13 +135,9 @@ class ReduceReplay {
   const Index batch = m.size("kBatch");
   const bool rows_adjoin = m.size("kRowsAdjoin"), one_batch = m.size("kOneBatch");
   const bool stores_elements = m.size("kStoresElements");
-  // In the order of the arguments.
-  const Row along_step = m.take(m.operands), across_step = m.take(m.operands);
-  const Row share_step = m.take(m.operands);
-  const Row kept = m.take(m.size("kKeptRank") * (3 + m.operands));
-  const Row reduced = m.take(m.size("kReducedRank") * (3 + m.operands));
-  const Index rows = m.take(), runs = m.take(), runs_in_share = m.take();
-  const Index lane_shift = m.take(), lane_bits = m.take(), row_threads = m.take();
+  const args::ReduceArguments& given = std::get<args::ReduceArguments>(m.launch.arguments);
+  const Index rows = given.rows, runs = given.runs;
+  const Index lane_shift = given.lane_shift, lane_bits = given.lane_bits;
 
   std::vector<Offsets> row_at = std::vector<Offsets>(thread_rows);
   std::vector<char> has_row = std::vector<char>(thread_rows);
@@ -148,16 +145,12 @@ class ReduceReplay {
 
 }  // namespace
 
-Machine::Machine(const GpuLaunch& launch, Ledger& ledger)
+Machine::Machine(const Launch& launch, Ledger& ledger)
     : launch(launch),
       loads(static_cast<int>(launch.loop.loads.size())),
       operands(launch.loop.operand_count()),
-      ledger_(ledger),
-      rest_(launch.arguments) {
-  origin = take(operands);
-  take(kScalarWords * std::max(launch.scalar_count(), 1));
-  take(2 * std::max<size_t>(launch.loop.body.constants.size(), 1));
-}
+      origin(std::visit([](const auto& given) { return given.common.origin; }, launch.arguments)),
+      ledger_(ledger) {}
 
 int Machine::size(std::string_view name) const {
   const auto found =
@@ -166,27 +159,20 @@ int Machine::size(std::string_view name) const {
   return found->second;
 }
 
-Row Machine::take(size_t count) {
-  require(count <= rest_.size(), "the arguments are as long as the skeleton's struct");
-  const Row taken = rest_.first(count);
-  rest_ = rest_.subspan(count);
-  return taken;
-}
-
-Index Machine::take_digit(Index& n, Row divisor) const {
-  const auto product = static_cast<unsigned __int128>(wrap(n)) * wrap(divisor[1]);
+Index Machine::take_digit(Index& n, const args::Divisor& divisor) const {
+  const auto product = static_cast<unsigned __int128>(wrap(n)) * wrap(divisor.multiplier);
   const Index quotient =
-      wrap(static_cast<Index>(product >> (launch.wide ? 64 : 32)) + n) >> divisor[2];
-  const Index digit = wrap(n - quotient * divisor[0]);
+      wrap(static_cast<Index>(product >> (launch.wide ? 64 : 32)) + n) >> divisor.shift;
+  const Index digit = wrap(n - quotient * divisor.value);
   n = quotient;
   return digit;
 }
 
-Offsets Machine::locate(Row axes, Index flat) const {
+Offsets Machine::locate(const std::vector<args::Axis>& axes, Index flat) const {
   Offsets at{};
-  for (const size_t words = 3 + operands; !axes.empty(); axes = axes.subspan(words)) {
-    const Index digit = axes.size() > words ? take_digit(flat, axes) : flat;
-    for (int i = 0; i < operands; ++i) at[i] += digit * axes[3 + i];
+  for (const args::Axis& axis : axes) {
+    const Index digit = &axis != &axes.back() ? take_digit(flat, axis.extent) : flat;
+    for (int i = 0; i < operands; ++i) at[i] += digit * axis.stride[i];
   }
   return at;
 }
@@ -230,13 +216,12 @@ void Machine::write(int operand, int64_t address) {
 }
 
 void Machine::finish() const {
-  require(rest_.empty(), "the arguments are no longer than the skeleton's struct");
   uint64_t first = 0;
   for (int i = 0; i < operands; ++i) first += weight(i) * launch.loop.operand(i).offset_bytes;
   require(checksum_ == checksum_of(launch.loop, 0, first), "each element is visited once");
 }
 
-void replay(const GpuLaunch& launch, Ledger& ledger) {
+void replay(const Launch& launch, Ledger& ledger) {
   Machine machine(launch, ledger);
   if (launch.skeleton == Skeleton::Rows) {
     replay_rows(machine);

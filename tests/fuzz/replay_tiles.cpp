@@ -8,100 +8,67 @@ namespace strided::fuzz {
 namespace {
 
 constexpr int64_t kUnset = -1;
-constexpr int kLengthWords = 5;  // a BoxAxis before its strides
 enum CopyColumn : uint8_t { kInMemory, kInTile, kCopyColumns };
 constexpr uint32_t kSector = 32;
 
 int side(Index edges, Index edge) { return (edges & edge) != 0 ? 1 : 0; }
 
-uint32_t take_small_digit(uint32_t& n, Row length) {
-  const uint32_t quotient = (n + 1) * length[1] >> 32;
-  const uint32_t digit = n - quotient * length[0];
-  require(digit < length[0], "division by a reciprocal is exact");
+uint32_t take_small_digit(uint32_t& n, const args::Length& length) {
+  const uint32_t quotient = (n + 1) * Index(length.reciprocal) >> 32;
+  const uint32_t digit = n - quotient * length.value;
+  require(digit < length.value, "division by a reciprocal is exact");
   n = quotient;
   return digit;
 }
 
-struct Axes {
-  Axes(Machine& m, int rank, size_t columns)
-      : columns(columns), words(m.take(rank * (kLengthWords + columns))) {}
+const args::Length& length_of(const auto& axis, Index edges) {
+  return axis.length[side(edges, axis.edge)];
+}
 
-  [[nodiscard]] int rank() const { return words.size() / (kLengthWords + columns); }
-  [[nodiscard]] Row axis(int k) const { return words.subspan(k * (kLengthWords + columns)); }
-  [[nodiscard]] Row length(int k, Index edges) const {
-    return axis(k).subspan(1 + 2 * side(edges, axis(k)[0]));
-  }
-  [[nodiscard]] uint32_t size(Index edges, int used) const {
-    uint32_t size = 1;
-    for (int k = 0; k < used; ++k) size *= length(k, edges)[0];
-    return size;
-  }
-  uint32_t add_place(Index edges, int used, bool repeats, uint32_t flat, Offsets& at) const {
-    for (int k = 0; k < used; ++k) {
-      const uint32_t digit =
-          repeats || k + 1 < used ? take_small_digit(flat, length(k, edges)) : flat;
-      for (size_t i = 0; i < columns; ++i) at[i] += digit * axis(k)[kLengthWords + i];
-    }
-    return flat;
-  }
+// Of the first `used` axes.
+uint32_t box_size(const auto& axes, Index edges, size_t used) {
+  uint32_t size = 1;
+  for (size_t k = 0; k < used; ++k) size *= length_of(axes[k], edges).value;
+  return size;
+}
 
-  size_t columns;
-  Row words;
-};
+uint32_t add_place(const auto& axes, Index edges, size_t used, bool repeats, uint32_t flat,
+                   Offsets& at) {
+  for (size_t k = 0; k < used; ++k) {
+    const Index digit =
+        repeats || k + 1 < used ? take_small_digit(flat, length_of(axes[k], edges)) : flat;
+    for (size_t i = 0; i < axes[k].stride.size(); ++i) at[i] += digit * axes[k].stride[i];
+  }
+  return flat;
+}
 
 struct Tile {
   Offsets origin{};
   Index edges = 0;
 };
 
-struct Grid {
-  explicit Grid(Machine& m)
-      : rank(m.take()), block(m.take(3)), axes(m.take(m.size("kMaxGridRank") * (9 + m.operands))) {}
-
-  bool move_to(const Machine& m, Index number, Tile& tile) const {
-    Index in_block = m.take_digit(number, block);
-    for (Index k = 0; k < rank; ++k) {
-      const Row axis = axes.subspan(k * (9 + m.operands));
-      const Index digit =
-          m.take_digit(number, axis.subspan(3)) * axis[0] + m.take_digit(in_block, axis);
-      if (digit >= axis[6]) return false;
-      if (digit == 0) tile.edges |= axis[7];
-      if (digit + 1 == axis[6]) tile.edges |= axis[8];
-      for (int i = 0; i < m.operands; ++i) tile.origin[i] += digit * axis[9 + i];
-    }
-    return number == 0;
+bool move_to(const Machine& m, const args::Grid& grid, Index number, Tile& tile) {
+  Index in_block = m.take_digit(number, grid.block);
+  for (const args::GridAxis& axis : std::span(grid.axes).first(grid.rank)) {
+    const Index digit = m.take_digit(number, axis.blocks) * axis.in_block.value +
+                        m.take_digit(in_block, axis.in_block);
+    if (digit >= Index(axis.tiles)) return false;
+    if (digit == 0) tile.edges |= axis.first_edge;
+    if (digit + 1 == Index(axis.tiles)) tile.edges |= axis.last_edge;
+    for (int i = 0; i < m.operands; ++i) tile.origin[i] += digit * axis.stride[i];
   }
+  return number == 0;
+}
 
-  Index rank;
-  Row block, axes;
-};
+using args::Copy;
 
-struct Copy {
-  explicit Copy(Machine& m)
-      : start(m.take()),
-        end(m.take()),
-        first_edge(m.take()),
-        last_edge(m.take()),
-        runs{m.take(4), m.take(4)},
-        chunks(m.take(1 + kCopyColumns)),
-        ends(m.take(1 + kCopyColumns)),
-        axes(m, m.size("kMaxCopyRank"), kCopyColumns) {}
-
-  Index start, end, first_edge, last_edge;
-  std::array<Row, 2> runs;  // lowest, bytes, and the chunks with their reciprocal
-  Row chunks, ends;         // how each is dealt: the parts, and the steps
-  Axes axes;
-};
-
-// The lines and the copies, with which both skeletons' arguments end.
 class Storage {
  public:
-  explicit Storage(Machine& machine) : m(machine) {
-    for (int stage = 0; stage < std::max(1, m.size("kStages")); ++stage) copies.emplace_back(m);
-  }
+  Storage(Machine& machine, const auto& given)
+      : m(machine), lines(given.lines), copies(given.copies) {}
 
   void stage(const Tile& tile, int64_t reserved_bytes) {
-    bytes.assign(m.launch.shared_bytes, kUnset);
+    bytes.assign(m.launch.threadgroup_bytes, kUnset);
     reserved = reserved_bytes;
     for (int i = 0; i < m.loads; ++i) {
       const Access& access = m.launch.access[i];
@@ -129,15 +96,16 @@ class Storage {
     return place;
   }
 
-  [[nodiscard]] uint32_t lines(const Tile& tile) const {
-    return starts.size(tile.edges, starts.rank());
+  [[nodiscard]] uint32_t line_count(const Tile& tile) const {
+    return box_size(lines.starts, tile.edges, lines.starts.size());
   }
 
   void follow_line(const Tile& tile, Offsets place, uint32_t line) {
-    starts.add_place(tile.edges, starts.rank(), false, line, place);
-    for (; m.wrap(place[m.operands]) < length[side(tile.edges, edge)]; place[m.operands] += parts) {
+    add_place(lines.starts, tile.edges, lines.starts.size(), false, line, place);
+    const Index length = lines.length[side(tile.edges, lines.edge)];
+    for (; m.wrap(place[m.operands]) < length; place[m.operands] += lines.parts) {
       take_element(place);
-      for (int i = 0; i < m.operands; ++i) place[i] += step[i];
+      for (int i = 0; i < m.operands; ++i) place[i] += lines.step[i];
     }
   }
 
@@ -167,7 +135,7 @@ class Storage {
         store(run, head + past_head, access.chunk_bytes);
       }
     });
-    const uint32_t run_bytes = copy.runs[side(tile.edges, copy.last_edge)][1];
+    const uint32_t run_bytes = copy.run[side(tile.edges, copy.last_edge)].bytes;
     for (uint32_t number = 0; access.ragged && number < cursors(i, tile, copy.ends); ++number) {
       follow_cursor(i, tile, copy.ends, number, [&](const Offsets& run) {
         const uint32_t head = std::min<uint32_t>(-run[kInMemory] % kSector, run_bytes);
@@ -198,21 +166,23 @@ class Storage {
     }
   }
 
-  [[nodiscard]] uint32_t cursors(int i, const Tile& tile, Row dealing) const {
+  [[nodiscard]] uint32_t cursors(int i, const Tile& tile, const args::Dealing& dealing) const {
     const Access& access = m.launch.access[i];
-    return copies[access.stage].axes.size(tile.edges, access.copy_rank - 1) * dealing[0];
+    return box_size(copies[access.stage].runs, tile.edges, access.copy_rank - 1) * dealing.parts;
   }
 
   template <typename Move>
-  void follow_cursor(int i, const Tile& tile, Row dealing, uint32_t number, Move move) {
+  void follow_cursor(int i, const Tile& tile, const args::Dealing& dealing, uint32_t number,
+                     Move move) {
     const Access& access = m.launch.access[i];
     const Copy& copy = copies[access.stage];
-    const Index lowest = copy.runs[side(tile.edges, copy.last_edge)][0];
+    const Index lowest = copy.run[side(tile.edges, copy.last_edge)].lowest;
     Offsets place{tile.origin[i] - lowest, first_place(tile)[i] - lowest};
-    uint32_t along = copy.axes.add_place(tile.edges, access.copy_rank, false, number, place);
-    for (; along < copy.axes.length(access.copy_rank - 1, tile.edges)[0]; along += dealing[0]) {
+    uint32_t along = add_place(copy.runs, tile.edges, access.copy_rank, false, number, place);
+    for (; along < length_of(copy.runs[access.copy_rank - 1], tile.edges).value;
+         along += dealing.parts) {
       move(place);
-      for (int column = 0; column < kCopyColumns; ++column) place[column] += dealing[1 + column];
+      for (int column = 0; column < kCopyColumns; ++column) place[column] += dealing.step[column];
     }
   }
 
@@ -221,12 +191,12 @@ class Storage {
     const Access& access = m.launch.access[i];
     if (access.stage < 0) return;
     const Copy& copy = copies[access.stage];
-    const Row run = copy.runs[side(tile.edges, copy.last_edge)];
-    for (uint32_t flat = 0; flat < cursors(i, tile, copy.chunks) * run[2]; ++flat) {
+    const args::Run& run = copy.run[side(tile.edges, copy.last_edge)];
+    for (uint32_t flat = 0; flat < cursors(i, tile, copy.chunks) * run.chunks.value; ++flat) {
       uint32_t number = flat;
-      const uint32_t into_run = take_small_digit(number, run.subspan(2)) * access.chunk_bytes;
+      const uint32_t into_run = take_small_digit(number, run.chunks) * access.chunk_bytes;
       follow_cursor(i, tile, copy.chunks, number,
-                    [&](const Offsets& place) { move(place, run[1], into_run); });
+                    [&](const Offsets& place) { move(place, run.bytes, into_run); });
     }
   }
 
@@ -255,13 +225,8 @@ class Storage {
   }
 
   Machine& m;
-  // In the order of the arguments.
-  const Index edge = m.take();
-  const Row length = m.take(2);
-  const Index parts = m.take();
-  const Row step = m.take(m.operands);
-  const Axes starts{m, m.size("kLineRank"), static_cast<size_t>(m.operands) + 1};
-  std::vector<Copy> copies;
+  const args::Lines& lines;
+  const std::vector<Copy>& copies;
 
   std::vector<int64_t> bytes;
   int64_t reserved = 0;
@@ -278,57 +243,55 @@ void each_group(const Machine& m, Index groups_x, Run run) {
 }
 
 void replay_maps(Machine& m) {
-  const Index groups_x = m.take();
-  const Grid grid(m);
-  Storage storage(m);
-  each_group(m, groups_x, [&](Index number, Tile tile) {
-    if (!grid.move_to(m, number, tile)) return;
+  const auto& given = std::get<args::TilesArguments>(m.launch.arguments);
+  Storage storage(m, given);
+  each_group(m, given.groups_x, [&](Index number, Tile tile) {
+    if (!move_to(m, given.grid, number, tile)) return;
     storage.stage(tile, 0);
-    for (uint32_t line = 0; line < storage.lines(tile); ++line)
+    for (uint32_t line = 0; line < storage.line_count(tile); ++line)
       storage.follow_line(tile, storage.first_place(tile), line);
     storage.copy_out(tile);
   });
 }
 
 void replay_folds(Machine& m) {
-  const Index groups_x = m.take();
-  const Row shares = m.take(3), share_step = m.take(m.operands);
-  const Index reduced_tiles = m.take(), all_lanes = m.take();
-  const Grid kept_grid(m), reduced_grid(m);
-  const Axes rows(m, m.size("kRowRank"), m.operands + 1);
-  Storage storage(m);
+  const auto& given = std::get<args::TileFoldsArguments>(m.launch.arguments);
+  const auto& rows = given.rows;
+  const Index reduced_tiles = given.reduced_tiles;
+  Storage storage(m, given);
   const bool whole_rows = m.size("kWholeRows") != 0;
-  const Index lanes = whole_rows ? 1 : all_lanes;
-  require(!whole_rows || (reduced_tiles == 1 && shares[0] == 1), "a whole row is in one tile");
+  const Index lanes = whole_rows ? 1 : given.lanes;
+  require(!whole_rows || (reduced_tiles == 1 && given.segments.value == 1),
+          "a whole row is in one tile");
   int64_t slot_bytes = 0;
   for (const Step& step : m.launch.loop.body.steps) {
     if (step.kind == StepKind::Reduce && !whole_rows)
       slot_bytes += (is_float_sum(step) ? 2 : 1) * carrier_bytes(m.launch.loop);
   }
 
-  each_group(m, groups_x, [&](Index kept_tile, Tile kept) {
-    const Index share = m.take_digit(kept_tile, shares);
-    if (!kept_grid.move_to(m, kept_tile, kept)) return;
-    const uint32_t row_count = rows.size(kept.edges, rows.rank());
-    for (Index number = share; number < reduced_tiles; number += shares[0]) {
+  each_group(m, given.groups_x, [&](Index kept_tile, Tile kept) {
+    const Index segment = m.take_digit(kept_tile, given.segments);
+    if (!move_to(m, given.kept, kept_tile, kept)) return;
+    const uint32_t row_count = box_size(rows, kept.edges, rows.size());
+    for (Index number = segment; number < reduced_tiles; number += given.segments.value) {
       Tile tile = kept;
-      require(reduced_grid.move_to(m, number, tile), "no number of a reduced tile is spare");
+      require(move_to(m, given.reduced, number, tile), "no number of a reduced tile is spare");
       storage.stage(tile, row_count * lanes * slot_bytes);
       for (uint32_t slot = 0; slot < row_count * lanes; ++slot) {
         Offsets row = storage.first_place(tile);
-        const uint32_t lap = rows.add_place(kept.edges, rows.rank(), !whole_rows, slot, row);
+        const uint32_t lap = add_place(rows, kept.edges, rows.size(), !whole_rows, slot, row);
         const uint32_t lane = whole_rows ? 0 : lap;
         require(lane == slot / row_count, "the slots that are joined belong to one row");
-        for (uint32_t line = lane; line < storage.lines(tile); line += lanes)
+        for (uint32_t line = lane; line < storage.line_count(tile); line += lanes)
           storage.follow_line(tile, row, line);
       }
     }
     for (uint32_t slot = 0; slot < row_count; ++slot) {
       Offsets row = storage.first_place(kept);
-      rows.add_place(kept.edges, rows.rank(), false, slot, row);
+      add_place(rows, kept.edges, rows.size(), false, slot, row);
       for (int i = m.loads; i < m.operands; ++i) {
         const int size = item_bytes(m.launch.loop.operand(i).type);
-        m.write(i, m.touch(i, m.wrap(row[i] + share * share_step[i]), size));
+        m.write(i, m.touch(i, m.wrap(row[i] + segment * given.segment_step[i]), size));
       }
     }
   });

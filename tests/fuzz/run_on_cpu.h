@@ -1,12 +1,12 @@
 #pragma once
 
-#include "plan/bind.h"
-#include "plan/kernel_kind.h"
+#include "loop/bind.h"
+#include "loop/kernel_kind.h"
 
 namespace strided::fuzz {
 
 // Runs the loops on buffers of exactly `buffer_bytes`, whose bounds ASan watches, unless they are
 // too large. The result must not depend on what its buffer held, or on the number of threads.
-void run_on_cpu(const Binding& binding, const Dims& buffer_bytes, const Overrides& overrides);
+void run_on_cpu(const BoundProgram& bound, const Dims& buffer_bytes, const Overrides& overrides);
 
 }  // namespace strided::fuzz

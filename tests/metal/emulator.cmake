@@ -31,7 +31,7 @@ function(add_launcher target source folder)
                                              LIBRARY_OUTPUT_DIRECTORY "${folder}")
 endfunction()
 
-add_launcher(strided_device "${PROJECT_SOURCE_DIR}/src/gpu/metal_device.cpp" "${CMAKE_BINARY_DIR}")
+add_launcher(strided_device "${PROJECT_SOURCE_DIR}/src/host/metal_device.cpp" "${CMAKE_BINARY_DIR}")
 
 # test_mutants.py writes this source.
 set(mutant "${CMAKE_BINARY_DIR}/mutant")

@@ -107,7 +107,7 @@ def test_with_signed_overflow():
 # One test, because the mutants share a build target.
 def test_faults_in_the_launcher():
     build = Path(os.environ["STRIDED_EMULATOR_BUILD"])
-    launcher = (ROOT / "src/gpu/metal_device.cpp").read_text()
+    launcher = (ROOT / "src/host/metal_device.cpp").read_text()
     for right, wrong, symptom in [
         ("binding, slot++)", "binding, slot < 2 ? 1 - slot : slot), ++slot", f"{WRONG}|{STRAY}"),
         ("set_output_array", "set_input_array", "not bound as an output"),

@@ -10,12 +10,8 @@ add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
 add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-restrict>)  # GCC 12 misreads "text" + string
 find_path(XSIMD_INCLUDE_DIR xsimd/xsimd.hpp REQUIRED)
 
-set(src "${CMAKE_CURRENT_SOURCE_DIR}/../../src")
-file(GLOB planner CONFIGURE_DEPENDS "${src}/plan/cpu_*.cpp")
-add_library(strided_plan STATIC ${planner} "${src}/program/body.cpp" "${src}/plan/loop.cpp"
-                                "${src}/plan/rewrite.cpp" "${src}/plan/simplify.cpp")
-target_include_directories(strided_plan PUBLIC "${src}")
-add_subdirectory("${src}/cpu" cpu)
+include(../../cmake/core.cmake)
+set_target_properties(strided_gpu PROPERTIES EXCLUDE_FROM_ALL ON)
 
 file(GLOB tests CONFIGURE_DEPENDS *.cpp)
 add_executable(native_tests ${tests})

@@ -1,7 +1,7 @@
 #include "harness.h"
 
 #include "cpu/kernel.h"
-#include "plan/cpu_units.h"
+#include "cpu/plan/units.h"
 
 namespace strided::test {
 

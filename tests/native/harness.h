@@ -9,8 +9,8 @@
 #include <string>
 #include <vector>
 
-#include "plan/kernel_kind.h"
-#include "plan/loop.h"
+#include "loop/kernel_kind.h"
+#include "loop/loop.h"
 
 namespace strided::test {
 
@@ -57,13 +57,13 @@ Case dense_map(Step step, const std::vector<Type>& types, std::vector<Buffer> op
 
 void test_random_loops(const Options& options);
 void test_large_loops(const Options& options);
-void test_rival_plans(const Options& options);
+void test_candidate_plans(const Options& options);
 void test_small_caches(const Options& options);
 void test_every_op(const Options& options);
 void test_merged_steps(const Options& options);
 void test_ulp_bound(const Options& options);
 void test_long_sums(const Options& options);
-void test_race(const Options& options);
+void test_autotuning(const Options& options);
 void test_pool(const Options& options);
 void test_fork(const Options& options);
 

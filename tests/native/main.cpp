@@ -16,10 +16,10 @@ namespace strided::test {
 namespace {
 
 const std::map<std::string, void (*)(const Options&)> kTests{
-    {"loops", test_random_loops},  {"large", test_large_loops},   {"ops", test_every_op},
-    {"ulp", test_ulp_bound},       {"sums", test_long_sums},      {"pool", test_pool},
-    {"fork", test_fork},           {"merged", test_merged_steps}, {"race", test_race},
-    {"caches", test_small_caches}, {"rivals", test_rival_plans},
+    {"loops", test_random_loops},  {"large", test_large_loops},     {"ops", test_every_op},
+    {"ulp", test_ulp_bound},       {"sums", test_long_sums},        {"pool", test_pool},
+    {"fork", test_fork},           {"merged", test_merged_steps},   {"tuning", test_autotuning},
+    {"caches", test_small_caches}, {"plans", test_candidate_plans},
 };
 
 bool run_tests(const std::vector<std::string>& names, const Options& options) {

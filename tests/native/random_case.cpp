@@ -6,7 +6,7 @@
 #include <numeric>
 #include <utility>
 
-#include "plan/simplify.h"
+#include "loop/simplify.h"
 #include "reference.h"
 
 namespace strided::test {

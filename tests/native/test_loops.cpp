@@ -5,9 +5,9 @@
 #include <set>
 
 #include "cpu/kernel.h"
-#include "cpu/plan_builder.h"
-#include "cpu/planner.h"
-#include "plan/simplify.h"
+#include "cpu/plan/plan_builder.h"
+#include "cpu/plan/planner.h"
+#include "loop/simplify.h"
 #include "random_case.h"
 #include "reference.h"
 
@@ -66,9 +66,10 @@ void check_pieces_of_unlike_alignment(int64_t lines, int64_t lead) {
   std::vector<uint8_t> source(kRows * lines * kWidth + 1);
   std::iota(source.begin(), source.end(), 0);
   test.buffers = {to_buffer(source), Buffer(2 * kRows * spacing)};
-  const cpu::Traits traits{.walks = 1, .uncached = true, .streams = cpu::leaves().moves.can_stream};
+  const cpu::Traits traits{
+      .walks = 1, .uncached = true, .streams = cpu::microkernels().moves.can_stream};
   // Lines go along the outer axis, so only the planes of a tile join into runs.
-  const cpu::Tiling tiling{KernelKind::Rows, test.loop.extents, {2}, 0, {1}};
+  const cpu::CpuTiling tiling{KernelKind::Rows, test.loop.extents, {2}, 0, {1}};
   const auto plan = cpu::build_plan(test.loop, traits, tiling, test.loop.extents);
   const auto runner = [&](auto buffers) { cpu::run_plan(*plan, plan->prefetch, buffers); };
   require_same(test, run_case(test, 0, runner), interpret(test));
@@ -118,8 +119,8 @@ void test_random_loops(const Options& options) {
 }
 
 // Small loops are planned as large ones are, so that many can be checked.
-void test_rival_plans(const Options& options) {
-  std::set<std::string> unseen{"rival"};
+void test_candidate_plans(const Options& options) {
+  std::set<std::string> unseen{"candidate"};
 #ifdef __x86_64__
   unseen.insert({"follows its loads", "streams from a step", "streams from a drain"});
 #endif
@@ -130,9 +131,9 @@ void test_rival_plans(const Options& options) {
     const Case test = random_case(random, int64_t{1} << (10 + i % 6), i % 2 == 0);
     const Loop loop = cpu::adapted(test.loop, everything_is_large);
     auto first = cpu::first_plan(loop, {}, everything_is_large);
-    auto plans = cpu::rival_plans(loop, *first, everything_is_large);
-    require(std::ssize(plans) <= cpu::kMaxRivalPlans, "rivals must fit" + describe(test));
-    if (!plans.empty()) unseen.erase("rival");
+    auto plans = cpu::candidate_plans(loop, *first, everything_is_large);
+    require(std::ssize(plans) <= cpu::kMaxCandidatePlans, "candidates must fit" + describe(test));
+    if (!plans.empty()) unseen.erase("candidate");
     plans.push_back(std::move(first));
     const std::vector<Buffer> wanted = interpret(test);
     cpu::set_thread_count(1 + i % 3);
@@ -140,7 +141,7 @@ void test_rival_plans(const Options& options) {
     for (const auto& plan : plans) {
       if (!plan->tiling.order.empty()) unseen.erase("follows its loads");
       for (const auto& drain : plan->passes.back().element_steps.drains) {
-        if (plan->passes.back().element_steps.bindings[drain.binding].place.streams)
+        if (plan->passes.back().element_steps.refs[drain.ref].place.streams)
           unseen.erase(drain.can_be_direct ? "streams from a step" : "streams from a drain");
       }
       for (const int shift : {0, 8}) {
@@ -154,7 +155,7 @@ void test_rival_plans(const Options& options) {
     require(false, "raise --effort: no plan was made that is: " + *unseen.begin());
 }
 
-// Such a machine prefetches in loops that are too small to race.
+// Such a machine prefetches in loops that are too small to tune.
 void test_small_caches(const Options& options) {
   const cpu::Sizes sizes{.caches = {.core_bytes = 256 << 10, .shared_bytes = 1}};
   bool prefetched = false;

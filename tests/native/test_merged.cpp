@@ -1,4 +1,4 @@
-// Steps that one leaf runs together give the bits that they give one by one.
+// Steps that one microkernel runs together give the bits that they give one by one.
 #include <random>
 
 #include "reference.h"

@@ -7,7 +7,7 @@
 #include <thread>
 
 #include "cpu/kernel.h"
-#include "cpu/pool.h"
+#include "cpu/run/pool.h"
 #include "random_case.h"
 #include "reference.h"
 
@@ -26,7 +26,7 @@ bool all_threads_arrive() {
     for (++count; count < kThreads && std::chrono::steady_clock::now() < deadline;)
       std::this_thread::yield();
   };
-  cpu::share_work(kThreads - 1, meet, &arrived);
+  cpu::run_in_parallel(kThreads - 1, meet, &arrived);
   return arrived == kThreads;
 }
 
@@ -76,7 +76,7 @@ void test_fork(const Options&) {
   std::thread busy([&] {
     all_threads_arrive();
     started = true;
-    while (!stop) cpu::share_work(kThreads - 1, [](void*) noexcept {}, nullptr);
+    while (!stop) cpu::run_in_parallel(kThreads - 1, [](void*) noexcept {}, nullptr);
   });
   // GCC's ASan does not guard its own locks against a fork, and a thread holds them as it starts.
   while (!started) std::this_thread::yield();

@@ -4,7 +4,7 @@
 
 #include "cpu/kernel.h"
 #include "harness.h"
-#include "plan/simplify.h"
+#include "loop/simplify.h"
 
 namespace strided::test {
 namespace {

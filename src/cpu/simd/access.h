@@ -1,4 +1,4 @@
-// Memory access for the leaves. No item is assumed to be aligned.
+// Memory access for the microkernels. No item is assumed to be aligned.
 //
 // Everything in this folder lives in the namespace STRIDED_ISA. An inline function outside it
 // would be compiled for several instruction sets under one name, and the linker would pick any.
@@ -8,7 +8,7 @@
 #include <cstdint>
 #include <cstring>
 
-#include "cpu/leaves.h"
+#include "cpu/plan/microkernels.h"
 
 #ifdef __x86_64__
 #include <immintrin.h>

@@ -1,4 +1,4 @@
-// The leaves that change an item's type or repeat it.
+// The microkernels that change an item's type or repeat it.
 #include <algorithm>
 #include <limits>
 
@@ -50,7 +50,7 @@ void cast_block(const View* views, const Args& args, int64_t lines, int64_t widt
 
 // Between integers, only the sign of a narrower operand matters.
 template <typename To, typename From>
-StepLeaf cast_leaf() {
+Microkernel cast_microkernel() {
   if constexpr (!std::is_integral_v<From> || !std::is_integral_v<To>) {
     return cast_block<To, From>;
   } else if constexpr (sizeof(From) < sizeof(To)) {
@@ -71,19 +71,19 @@ void splat_block(const View* views, const Args& args, int64_t lines, int64_t wid
 
 }  // namespace
 
-StepLeaf find_cast(Type from, Type to) {
+Microkernel find_cast(Type from, Type to) {
   if (is_half(from) || is_half(to)) return find_half_cast(from, to);
   return with_type(from, [to]<typename From>(From) {
-    return with_type(to, []<typename To>(To) { return cast_leaf<To, From>(); });
+    return with_type(to, []<typename To>(To) { return cast_microkernel<To, From>(); });
   });
 }
 
-StepLeaf find_copy(int item_bytes) {
-  return with_size(item_bytes, []<typename T>(T) -> StepLeaf { return cast_block<T, T>; });
+Microkernel find_copy(int item_bytes) {
+  return with_size(item_bytes, []<typename T>(T) -> Microkernel { return cast_block<T, T>; });
 }
 
-StepLeaf find_splat(int item_bytes) {
-  return with_size(item_bytes, []<typename T>(T) -> StepLeaf { return splat_block<T>; });
+Microkernel find_splat(int item_bytes) {
+  return with_size(item_bytes, []<typename T>(T) -> Microkernel { return splat_block<T>; });
 }
 
 }  // namespace strided::cpu::STRIDED_ISA

@@ -1,4 +1,4 @@
-// The loop that every elementwise leaf shares.
+// The loop that every elementwise microkernel shares.
 #pragma once
 
 #include "cpu/simd/access.h"
@@ -13,12 +13,12 @@ struct Chunks {
 };
 
 // Goes through a view, chunk by chunk and line by line.
-struct Walk {
+struct Cursor {
   std::byte* chunk;
   int64_t chunk_bytes;
   int64_t to_next_line;  // from the end of this one
 
-  STRIDED_INLINE Walk(const View& view, int64_t chunks)
+  STRIDED_INLINE Cursor(const View& view, int64_t chunks)
       : chunk(view.data),
         chunk_bytes(view.chunk_bytes),
         to_next_line(view.line_bytes - chunks * view.chunk_bytes) {}
@@ -32,11 +32,11 @@ struct Walk {
 };
 
 // Goes through the operands of a step.
-struct Walks {
+struct Cursors {
   int64_t chunks;  // of a line
-  Walk out, a, b, c, d, streamed;
+  Cursor out, a, b, c, d, streamed;
 
-  STRIDED_INLINE Walks(const View* views, const Args& args, int64_t width)
+  STRIDED_INLINE Cursors(const View* views, const Args& args, int64_t width)
       : chunks(
             static_cast<int64_t>((static_cast<uint64_t>(width) + kChunkItems - 1) / kChunkItems)),
         out(views[args.out], chunks),
@@ -64,15 +64,15 @@ struct Walks {
 template <int kResultBytes, typename Work>
 STRIDED_INLINE void for_each_chunk(const View* views, const Args& args, int64_t lines,
                                    int64_t width, Work work) {
-  Walks walks(views, args, width);
+  Cursors cursors(views, args, width);
   do {
-    int64_t left = walks.chunks;
+    int64_t left = cursors.chunks;
     do {
-      const Chunks at = walks.next();
+      const Chunks at = cursors.next();
       work(at);
-      walks.finish<kResultBytes>(at);
+      cursors.finish<kResultBytes>(at);
     } while (--left > 0);
-    walks.end_line();
+    cursors.end_line();
   } while (--lines > 0);
 }
 
@@ -80,21 +80,21 @@ STRIDED_INLINE void for_each_chunk(const View* views, const Args& args, int64_t 
 template <int kResultBytes, typename Work>
 STRIDED_INLINE void for_each_pair(const View* views, const Args& args, int64_t lines, int64_t width,
                                   Work work) {
-  Walks walks(views, args, width);
-  int64_t left_in_line = walks.chunks;
+  Cursors cursors(views, args, width);
+  int64_t left_in_line = cursors.chunks;
   const auto next = [&]() STRIDED_INLINE_LAMBDA {
     if (left_in_line-- == 0) {
-      walks.end_line();
-      left_in_line = walks.chunks - 1;
+      cursors.end_line();
+      left_in_line = cursors.chunks - 1;
     }
-    return walks.next();
+    return cursors.next();
   };
-  for (int64_t left = lines * walks.chunks; left > 0; left -= 2) {
+  for (int64_t left = lines * cursors.chunks; left > 0; left -= 2) {
     const Chunks first = next();
     const Chunks second = left > 1 ? next() : first;
     work(first, second);
-    walks.finish<kResultBytes>(first);
-    if (left > 1) walks.finish<kResultBytes>(second);
+    cursors.finish<kResultBytes>(first);
+    if (left > 1) cursors.finish<kResultBytes>(second);
   }
 }
 

@@ -21,9 +21,9 @@ STRIDED_INLINE __mmask16 extremes_of(__m512 items) {
 
 // Two fused multiply-adds correct the product with the reciprocal to the rounded quotient.
 inline void divide_by_constants(const View* views, const Args& args, int64_t lines, int64_t width) {
-  Walks walks(views, args, width);
-  for (; lines > 0; --lines, walks.end_line()) {
-    const auto given = load<float>(walks.b.chunk);
+  Cursors cursors(views, args, width);
+  for (; lines > 0; --lines, cursors.end_line()) {
+    const auto given = load<float>(cursors.b.chunk);
     const bool inverts = given > 1 / kMaxInvertedDivisor && given < kMaxInvertedDivisor;
     const __m512 divisor = _mm512_set1_ps(given);
     const __m512 reciprocal = _mm512_set1_ps(1 / given);
@@ -31,8 +31,8 @@ inline void divide_by_constants(const View* views, const Args& args, int64_t lin
       const __m512 estimate = dividend * reciprocal;
       return _mm512_fnmadd_ps(_mm512_fmsub_ps(estimate, divisor, dividend), reciprocal, estimate);
     };
-    for (int64_t left = walks.chunks; left > 0; --left) {
-      const Chunks at = walks.next();
+    for (int64_t left = cursors.chunks; left > 0; --left) {
+      const Chunks at = cursors.next();
       const auto first = load<__m512>(at.a, 0);
       const auto second = load<__m512>(at.a, 1);
       if (inverts && _kortestz_mask16_u8(extremes_of(first), extremes_of(second)) != 0) [[likely]] {
@@ -42,7 +42,7 @@ inline void divide_by_constants(const View* views, const Args& args, int64_t lin
         store(at.out, 0, first / divisor);
         store(at.out, 1, second / divisor);
       }
-      walks.finish<sizeof(float)>(at);
+      cursors.finish<sizeof(float)>(at);
     }
   }
 }

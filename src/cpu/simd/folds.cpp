@@ -1,4 +1,4 @@
-// The leaves of reductions.
+// The microkernels of reductions.
 #include <algorithm>
 
 #include "cpu/simd/terms.h"
@@ -202,13 +202,13 @@ void fold_columns(const View* views, const Args& args, int64_t lines, int64_t wi
 }
 
 template <typename Arithmetic, typename T, typename Total = T, typename Source = T>
-StepLeaf find_fold_along(FoldAxis axis) {
+Microkernel find_fold_along(FoldAxis axis) {
   return axis == FoldAxis::Lines ? fold_lines<Arithmetic, T, Total, Source>
                                  : fold_columns<Arithmetic, T, Total, Source>;
 }
 
 template <typename Half>
-StepLeaf find_float_sum(Term term, Type total, FoldAxis axis) {
+Microkernel find_float_sum(Term term, Type total, FoldAxis axis) {
   return with_term<Half>(term, [&]<typename Source>(Source) {
     return total == Type::F64 ? find_fold_along<ops::Add, float, double, Source>(axis)
                               : find_fold_along<ops::Add, float, float, Source>(axis);
@@ -216,8 +216,8 @@ StepLeaf find_float_sum(Term term, Type total, FoldAxis axis) {
 }
 
 // Sums that widen or multiply their terms as they read them.
-StepLeaf find_merged_sum([[maybe_unused]] Term term, [[maybe_unused]] Type total,
-                         [[maybe_unused]] FoldAxis axis) {
+Microkernel find_merged_sum([[maybe_unused]] Term term, [[maybe_unused]] Type total,
+                            [[maybe_unused]] FoldAxis axis) {
   if constexpr (!kIsBaseline) {
     const Type operand = term.type;
     if (operand == Type::F16) return find_float_sum<Float16>(term, total, axis);
@@ -231,7 +231,7 @@ StepLeaf find_merged_sum([[maybe_unused]] Term term, [[maybe_unused]] Type total
 }
 
 template <typename Arithmetic>
-StepLeaf find_fold_of(Term term, Type total, FoldAxis axis) {
+Microkernel find_fold_of(Term term, Type total, FoldAxis axis) {
   const Type operand = term.type;
   constexpr bool kAccumulates = std::is_base_of_v<ops::Signless, Arithmetic>;
   if constexpr (kAccumulates) {
@@ -240,7 +240,7 @@ StepLeaf find_fold_of(Term term, Type total, FoldAxis axis) {
   }
   if (total != operand || term.is_product)
     return std::is_same_v<Arithmetic, ops::Add> ? find_merged_sum(term, total, axis) : nullptr;
-  return with_type(operand, [axis]<typename T>(T) -> StepLeaf {
+  return with_type(operand, [axis]<typename T>(T) -> Microkernel {
     if constexpr (kAccumulates && sizeof(T) < 4) {
       return nullptr;
     } else {
@@ -251,7 +251,7 @@ StepLeaf find_fold_of(Term term, Type total, FoldAxis axis) {
 
 }  // namespace
 
-StepLeaf find_fold(Op op, Term term, Type total, FoldAxis axis) {
+Microkernel find_fold(Op op, Term term, Type total, FoldAxis axis) {
   if (op == Op::Add) return find_fold_of<ops::Add>(term, total, axis);
   if (op == Op::Multiply) return find_fold_of<ops::Multiply>(term, total, axis);
   if (op == Op::Maximum) return find_fold_of<ops::Maximum>(term, total, axis);

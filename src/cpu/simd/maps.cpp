@@ -1,4 +1,4 @@
-// The leaves of maps.
+// The microkernels of maps.
 #include "cpu/simd/arithmetic.h"
 #include "cpu/simd/chunks.h"
 #include "cpu/simd/division.h"
@@ -83,8 +83,8 @@ void divide_floats(const View* views, const Args& args, int64_t lines, int64_t w
 }
 
 template <typename Arithmetic, Op kOp>
-StepLeaf find_map_of(Type type) {
-  return with_type(type, []<typename T>(T) -> StepLeaf {
+Microkernel find_map_of(Type type) {
+  return with_type(type, []<typename T>(T) -> Microkernel {
     if constexpr (!info(kOp).has(std::is_integral_v<T> ? kIntegers : kFloats)) {
       return nullptr;
     } else if constexpr (kOp == Op::Divide && std::is_same_v<T, float>) {
@@ -99,7 +99,7 @@ StepLeaf find_map_of(Type type) {
 
 }  // namespace
 
-StepLeaf find_map(Op op, Type type) {
+Microkernel find_map(Op op, Type type) {
   switch (op) {
 #define STRIDED_CASE(name, ...) \
   case Op::name:                \

@@ -1,4 +1,5 @@
-// The leaves that run several float32 steps at once: a map, and the casts and products around it.
+// The microkernels that run several float32 steps at once: a map, and the casts and products around
+// it.
 #include "cpu/simd/chunks.h"
 #include "cpu/simd/terms.h"
 #include "cpu/simd/vector_arithmetic.h"
@@ -42,10 +43,10 @@ template <typename Wanted, typename... Terms>
 constexpr int kCountOf = (int{std::is_same_v<Wanted, Terms>} + ...);
 
 template <typename Arithmetic, typename Half>
-StepLeaf find_merged_of(const MergedTypes& types) {
+Microkernel find_merged_of(const MergedTypes& types) {
   return with_format<Half>(types.result, [&]<typename Out>(Out) {
     return with_term<Half>(types.terms[0], [&]<typename A>(A) {
-      return with_term<Half>(types.terms[1], []<typename B>(B) -> StepLeaf {
+      return with_term<Half>(types.terms[1], []<typename B>(B) -> Microkernel {
         // The products of a sum come first, and a product has none.
         constexpr bool kIsNeeded = std::is_same_v<Arithmetic, ops::Subtract> ||
                                    (std::is_same_v<Arithmetic, ops::Add> && kIsProduct<A>) ||
@@ -70,7 +71,7 @@ StepLeaf find_merged_of(const MergedTypes& types) {
 }
 
 template <typename Half>
-StepLeaf find_merged_for(Op op, const MergedTypes& types) {
+Microkernel find_merged_for(Op op, const MergedTypes& types) {
   if (op == Op::Add) return find_merged_of<ops::Add, Half>(types);
   if (op == Op::Subtract) return find_merged_of<ops::Subtract, Half>(types);
   if (op == Op::Negative && types.result == Type::F32 && is_half(types.terms[0].type))
@@ -80,14 +81,14 @@ StepLeaf find_merged_for(Op op, const MergedTypes& types) {
 }
 
 template <typename Half>
-StepLeaf find_cast_of(bool widens) {
+Microkernel find_cast_of(bool widens) {
   return widens ? merged_block<First, Float32, Plain<Half>, Plain<Half>>
                 : merged_block<First, Half, Plain<Float32>, Plain<Float32>>;
 }
 
 }  // namespace
 
-StepLeaf find_merged_map(Op op, const MergedTypes& types) {
+Microkernel find_merged_map(Op op, const MergedTypes& types) {
   const auto& [result, terms] = types;
   const auto uses = [&](Type type) {
     return types.result == type || types.terms[0].type == type || types.terms[1].type == type;
@@ -105,7 +106,7 @@ StepLeaf find_merged_map(Op op, const MergedTypes& types) {
   }
 }
 
-StepLeaf find_half_cast(Type from, Type to) {
+Microkernel find_half_cast(Type from, Type to) {
   return from == Type::F16 || to == Type::F16 ? find_cast_of<Float16>(is_half(from))
                                               : find_cast_of<BFloat16>(is_half(from));
 }

@@ -1,4 +1,4 @@
-// The leaves that copy. They know item sizes, not types.
+// The microkernels that copy. They know item sizes, not types.
 #include <algorithm>
 #include <utility>
 
@@ -8,7 +8,7 @@
 namespace strided::cpu::STRIDED_ISA {
 namespace {
 
-// Work between two reports to the lookahead.
+// Work between two reports to the prefetcher.
 constexpr int64_t kSliceWork = 4096;
 
 template <int kBytes>
@@ -68,7 +68,7 @@ template <typename Copy>
   In from = call.from;
   for (int64_t left = extent; left > 0; left -= slice) {
     const int64_t steps = std::min(left, slice);
-    if (call.stream == nullptr) call.lookahead.advance(steps * work);
+    if (call.stream == nullptr) call.prefetcher.advance(steps * work);
     if (entries == 1) {
 #pragma GCC unroll 4
       for (int64_t step = 0; step < steps; ++step, to += stride.to, from += stride.from)
@@ -85,7 +85,7 @@ void copy_units(const Move& move, const MoveCall& call) {
   const int64_t size = move.unit_bytes;
   if (Stream* stream = call.stream; stream != nullptr && size >= kLineBytes) {
     return for_each_unit(move, call, [&, size](std::byte* to, In from) {
-      stream_run(*stream, call.lookahead, to, from, size);
+      stream_run(*stream, call.prefetcher, to, from, size);
     });
   }
   with_copier(size, [&](auto copy) { for_each_unit(move, call, copy); });
@@ -120,7 +120,7 @@ void count(const MoveAxis& axis, std::byte* to, int64_t first) {
 }
 
 void copy_lines(const View& to, const View& from, int64_t lines, int64_t bytes,
-                Lookahead& lookahead, Stream* stream) {
+                Prefetcher& prefetcher, Stream* stream) {
   if (to.line_bytes == bytes && from.line_bytes == bytes) bytes *= std::exchange(lines, 1);
   const auto each_line = [&](auto copy) STRIDED_INLINE_LAMBDA {
     for (int64_t line = 0; line < lines; ++line) {
@@ -129,15 +129,15 @@ void copy_lines(const View& to, const View& from, int64_t lines, int64_t bytes,
   };
   if (stream != nullptr && bytes >= kLineBytes) {
     return each_line(
-        [&](std::byte* run, In source) { stream_run(*stream, lookahead, run, source, bytes); });
+        [&](std::byte* run, In source) { stream_run(*stream, prefetcher, run, source, bytes); });
   }
-  lookahead.advance(lines * bytes);
+  prefetcher.advance(lines * bytes);
   with_copier(bytes, each_line);
 }
 
 }  // namespace
 
-const MoveLeaves kMoveLeaves{shuffle_bytes, kCanMask,   kCanStream,   run_move,
-                             count,         copy_lines, finish_stream};
+const MoveKernels kMoveKernels{shuffle_bytes, kCanMask,   kCanStream,   run_move,
+                               count,         copy_lines, finish_stream};
 
 }  // namespace strided::cpu::STRIDED_ISA

@@ -1,7 +1,7 @@
 // The methods of a move that have files of their own.
 #pragma once
 
-#include "cpu/lookahead.h"
+#include "cpu/run/prefetcher.h"
 #include "cpu/simd/access.h"
 
 namespace strided::cpu::STRIDED_ISA {

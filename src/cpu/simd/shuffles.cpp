@@ -1,4 +1,4 @@
-// The leaf of MoveMethod::Shuffle.
+// The microkernel of MoveMethod::Shuffle.
 #include <algorithm>
 
 #include "cpu/simd/lanes.h"
@@ -11,7 +11,7 @@ namespace {
 constexpr int64_t kStepsInCache = 16;
 // With many windows, this many vectors share one read of a window's picks.
 constexpr int kVectors = 4;
-// Of one window at one step, as the lookahead counts work.
+// Of one window at one step, as the prefetcher counts work.
 constexpr int64_t kWindowWork = 64;
 
 // Each struct builds the vectors of kSteps steps in one register. at(i) is the address at step i.
@@ -86,7 +86,7 @@ void shuffle_shared_windows(const Move& move, const MoveCall& call) {
   std::byte* to = call.to;
   for (int64_t left = extent; left > 0; left -= kStepsInCache) {
     const int64_t steps = std::min(left, kStepsInCache);
-    call.lookahead.advance(steps * kCount * kWindowWork);
+    call.prefetcher.advance(steps * kCount * kWindowWork);
     LineShuffler::Picks picks[kCount][kCount];
     Offsets offsets[kCount];
     for (int i = 0; i < kCount; ++i) {
@@ -126,7 +126,7 @@ void shuffle_few_windows(const Move& move, const MoveCall& call) {
     const int64_t step = std::min(next, extent - kSteps);
     count = std::min((extent - step) / kSteps, kStepsInCache);
     for (const Window* windows = move.windows.data(); windows != end; windows += kWindows) {
-      call.lookahead.advance(count * kWindows * kWindowWork);
+      call.prefetcher.advance(count * kWindows * kWindowWork);
       typename Shuffler::Picks picks[kWindows];
       int64_t offsets[kWindows];
       for (int i = 0; i < kWindows; ++i) {
@@ -162,7 +162,7 @@ void shuffle_many_windows(const Move& move, const MoveCall& call) {
     return steps_from(first + vector * Shuffler::kSteps * distance, distance);
   };
   for (int64_t next = 0; next < extent; next += kSteps) {
-    call.lookahead.advance(work);
+    call.prefetcher.advance(work);
     const int64_t step = std::min(next, extent - kSteps);
     const In from = call.from + step * stride.from;
     std::byte* const to = call.to + step * stride.to;

@@ -3,14 +3,14 @@
 
 #include <algorithm>
 
-#include "cpu/lookahead.h"
+#include "cpu/run/prefetcher.h"
 #include "cpu/simd/lanes.h"
 
 namespace strided::cpu::STRIDED_ISA {
 
-// Between two reports to the lookahead.
+// Between two reports to the prefetcher.
 inline constexpr int64_t kStreamedSliceBytes = 1024;
-// Streaming takes as long as this many copies, as the lookahead counts work.
+// Streaming takes as long as this many copies, as the prefetcher counts work.
 inline constexpr int64_t kStreamWeight = 4;
 
 inline void write_oldest(Stream& stream) {
@@ -49,7 +49,7 @@ STRIDED_INLINE Stream::Tail& tail_for(Stream& stream, const std::byte* to) {
 }
 
 // `size` is at least a line.
-STRIDED_INLINE void stream_run(Stream& stream, Lookahead& lookahead, std::byte* to, In from,
+STRIDED_INLINE void stream_run(Stream& stream, Prefetcher& prefetcher, std::byte* to, In from,
                                int64_t size) {
   const auto head = static_cast<int64_t>(-reinterpret_cast<uintptr_t>(to) % kLineBytes);
   Stream::Tail& tail = tail_for(stream, to);
@@ -64,7 +64,7 @@ STRIDED_INLINE void stream_run(Stream& stream, Lookahead& lookahead, std::byte* 
   }
   for (int64_t done = head; done + kLineBytes <= size;) {
     const int64_t end = std::min(size, done + kStreamedSliceBytes);
-    lookahead.advance((end - done) * kStreamWeight);
+    prefetcher.advance((end - done) * kStreamWeight);
     for (; done + kLineBytes <= end; done += kLineBytes)
       stream_bytes<kLineBytes>(to + done, from + done);
   }

@@ -1,4 +1,4 @@
-// What a float32 leaf can read as one operand: items of some format, or the product of two.
+// What a float32 microkernel can read as one operand: items of some format, or the product of two.
 #pragma once
 
 #include "cpu/simd/halves.h"

@@ -1,4 +1,4 @@
-// The leaf of MoveMethod::Transpose.
+// The microkernel of MoveMethod::Transpose.
 #include <algorithm>
 
 #include "cpu/simd/lanes.h"
@@ -118,7 +118,7 @@ void transpose_strips(const Move& move, const MoveCall& call) {
       const bool takes_line = length >= kLine && stop - done > kLine / 2;
       const int64_t piece = takes_line ? kLine : std::min(kSide, length);
       const int64_t column = std::min(done, length - piece);
-      call.lookahead.advance((end - strip) * piece * kUnit);
+      call.prefetcher.advance((end - strip) * piece * kUnit);
       for (int64_t next = strip; next < end; next += kRows) {
         // A part of a vector keeps the stores aligned, which an overlap does not.
         const int64_t row = kCanMask ? next : std::min(next, height - kRows);

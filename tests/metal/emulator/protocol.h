@@ -26,7 +26,7 @@ struct Slot {
 
 struct Request {
   std::array<char, 1024> library;
-  std::array<char, 64> function;
+  std::array<char, 128> function;
   Size groups;
   Size threads;
   std::array<Slot, kSlots> slots;

@@ -1,0 +1,57 @@
+// One way to run a loop: its tiles, and what is done on each.
+#pragma once
+
+#include <vector>
+
+#include "cpu/plan/block_program.h"
+#include "cpu/plan/footprints.h"
+#include "cpu/plan/grid.h"
+
+namespace strided::cpu {
+
+// The totals of one Reduce step, one for each row of a tile.
+struct Totals {
+  int64_t offset;  // in scratch
+  int item_bytes;
+  Address identity;
+  Microkernel start;  // splats the identity
+  Microkernel join;
+};
+
+// One walk over the rows of a tile. A map has only the last kind of pass, which stores.
+struct Pass {
+  BlockProgram row_steps;  // computes what the pass needs that has one value for each row
+  std::vector<Transfer> loads;
+  BlockProgram element_steps;
+  std::vector<Transfer> stores;
+  std::vector<Totals> totals;
+};
+
+struct Plan {
+  const MoveKernels* movers;
+  CpuTiling tiling;
+  Grid grid;
+  std::vector<int> buffers;  // of each operand
+  std::vector<uint64_t> constants;
+  int64_t work = 0;  // in bytes moved, or the arithmetic that takes as long
+  bool streams = false;
+  Prefetch prefetch = Prefetch::None;  // until timing shows a better
+  int64_t tails_offset = 0;            // of Stream::tails, in scratch
+
+  std::vector<Footprints> footprints;  // for each tile shape; none for a loop that stays in cache
+
+  BlockProgram uniform_steps;  // the same for every tile, so each thread runs them once
+  std::vector<Transfer> row_loads;
+  std::vector<Pass> passes;
+  std::vector<Transfer> row_stores;
+  TileShape rows;  // the rows of a tile, as one line
+
+  // With few rows, each is cut into segments that threads fold apart. Their totals wait in the
+  // caller's scratch, from `partials_offset` on, and are joined in order.
+  int64_t segments = 1;
+  int64_t partials_offset = 0;
+  int64_t totals_offset = 0;  // all Totals lie in this range
+  int64_t totals_bytes = 0;
+};
+
+}  // namespace strided::cpu

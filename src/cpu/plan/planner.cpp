@@ -1,0 +1,197 @@
+#include "cpu/plan/planner.h"
+
+#include <algorithm>
+#include <stdexcept>
+
+#include "cpu/plan/alternatives.h"
+#include "cpu/plan/estimate.h"
+#include "cpu/plan/plan_builder.h"
+#include "loop/rewrite.h"
+
+namespace strided::cpu {
+namespace {
+
+// Bytes that can be moved in the time of one step on one item (Zen 3, AVX2).
+constexpr int64_t kCostlyStepWork = 16;
+// A float32 total of so few terms is within 1e-6 of the sum of their magnitudes.
+constexpr int64_t kMaxNarrowTerms = 16;
+// A large loop of rows this short is quicker as a map (layouts benchmark, Emerald Rapids).
+constexpr int64_t kMaxUnrolledRow = 4;
+// Of all the operands of a small tile, and of each run (layouts and blocks benchmarks, Emerald
+// Rapids).
+constexpr int64_t kSmallTileBytes = 12 << 10;
+constexpr int64_t kMinSmallRunBytes = 512;
+constexpr int kMaxSqueeze = 20;  // a tile is then one item
+// Other tilings are tried if the usual one is this many times slower than its floor, and one is
+// taken if it needs under this fraction of the time (sweep benchmark, Zen 5).
+constexpr double kMinAwkwardness = 2;
+constexpr double kMaxAlternativeFraction = 0.9;
+// The same for candidates, which are timed.
+constexpr double kMinTimedAwkwardness = 1.5;
+constexpr double kMaxCandidateFraction = 1.3;
+
+// Gives long float32 sums and products a float64 total, and rounds that once.
+Loop widen_totals(const Loop& loop) {
+  return rewrite(
+      loop, [&](int number, const std::vector<int>& renamed, Editor& edit) -> std::optional<int> {
+        const Step& step = loop.body.steps[number];
+        const bool accumulates = step.op == Op::Add || step.op == Op::Multiply;
+        if (step.kind != StepKind::Reduce || !accumulates || step.type != Type::F32)
+          return std::nullopt;
+        return edit.convert(StepKind::Cast, edit.fold(step.op, renamed[step.args[0]], Type::F64),
+                            Type::F32);
+      });
+}
+
+bool should_stream(const Loop& loop, const Sizes& large) {
+  const Operand& store = loop.stores[0];
+  const int64_t bytes = std::min(loop.items(store), large.streamed) * item_bytes(store.type) *
+                        std::ssize(loop.stores);
+  return microkernels().moves.can_stream && !loop.is_in_place() && bytes >= large.streamed;
+}
+
+int64_t work_of(const Loop& loop) {
+  return loop.moved_bytes() +
+         loop.body.work(kCostlyStepWork) *
+             std::min(loop.kept_size() * loop.reduced_size(), int64_t{1} << 48);
+}
+
+Traits traits_of(const Loop& loop, const Sizes& large) {
+  Schedule order = loop.body.reduces() ? schedule(loop) : Schedule{};
+  const int walks = std::max(1, order.passes + (loop.varies_within_row(loop.stores[0]) ? 1 : 0));
+  const int64_t moved = loop.moved_bytes();
+  // The order of a sum must not depend on the machine.
+  const Caches caches = loop.body.reduces() ? Caches{} : large.caches;
+  // Prefetching only slows a loop whose operands the last cache holds (permutes benchmark, Zen 5).
+  const bool fetches = moved >= caches.shared_bytes * 3 / 4;
+  const bool uncached = moved >= large.uncached;
+  return {std::move(order),
+          walks,
+          work_of(loop),
+          uncached,
+          uncached && should_stream(loop, large),
+          fetches,
+          caches.core_bytes};
+}
+
+std::unique_ptr<const Plan> build_usual(const Loop& loop, const Traits& traits,
+                                        TilingRequest request) {
+  for (; request.squeeze <= kMaxSqueeze; ++request.squeeze) {
+    if (auto plan = build_plan(loop, traits, choose_tiling(loop, request), loop.extents))
+      return plan;
+  }
+  throw std::logic_error("[mlx_strided] a plan must fit in 1 MiB of scratch, got " +
+                         std::to_string(loop.body.steps.size()) + " steps that do not.");
+}
+
+struct Estimated {
+  double cycles;  // expected, for each item
+  Alternative alternative;
+};
+
+// The quickest first.
+std::vector<Estimated> rank_alternatives(const Loop& loop, const Traits& traits,
+                                         const TilingRequest& request) {
+  std::vector<Estimated> ranked;
+  for (Alternative& each : alternative_tilings(loop, request)) {
+    if (const auto trial = build_plan(each.loop, traits, each.tiling, each.tiling.tile))
+      ranked.push_back({estimate(each.loop, *trial).expected, std::move(each)});
+  }
+  std::ranges::stable_sort(ranked, {}, &Estimated::cycles);
+  return ranked;
+}
+
+std::unique_ptr<const Plan> build_alternative(const Alternative& chosen, const Traits& traits) {
+  return build_plan(chosen.loop, traits, chosen.tiling, chosen.loop.extents);
+}
+
+TilingRequest request_for(const Traits& traits) {
+  return {traits.walks, traits.uncached, traits.streams, traits.core_cache_bytes};
+}
+
+// Null unless a tile that fits L1, beside the next, still has long runs of memory.
+std::unique_ptr<const Plan> build_small(const Loop& loop, const Traits& traits) {
+  int64_t bytes_per_item = 0;
+  for (int i = 0; i < loop.operand_count(); ++i) bytes_per_item += item_bytes(loop.operand(i).type);
+  TilingRequest request = request_for(traits);
+  request.max_items = kSmallTileBytes / bytes_per_item;
+  auto plan = build_usual(loop, traits, request);
+  const auto has_long_runs = [&](const Traversal& access) {
+    return access.reuse > 1 || Runs(plan->tiling.tile, access).bytes >= kMinSmallRunBytes;
+  };
+  return std::ranges::all_of(traversals_of(loop, false), has_long_runs) ? std::move(plan) : nullptr;
+}
+
+// A float reduction's bits depend on its tiles.
+bool tiles_affect_values(const Body& body) {
+  return std::ranges::any_of(body.steps, [](const Step& step) {
+    return step.kind == StepKind::Reduce && !is_integer(step.type);
+  });
+}
+
+}  // namespace
+
+Loop adapted(const Loop& loop, const Sizes& large) {
+  if (loop.reduced_size() > kMaxNarrowTerms) return widen_totals(loop);
+  const bool unrolls = loop.body.reduces() && loop.moved_bytes() >= large.uncached &&
+                       loop.reduced_size() <= kMaxUnrolledRow;
+  return unrolls ? unroll_rows(loop).value_or(loop) : loop;
+}
+
+std::unique_ptr<const Plan> first_plan(const Loop& loop, const Overrides& overrides,
+                                       const Sizes& large) {
+  const Traits traits = traits_of(loop, large);
+  TilingRequest request = request_for(traits);
+  request.map_kind = overrides.map_kind;
+  auto usual = build_usual(loop, traits, request);
+  if (loop.moved_bytes() < large.searched || traits.walks > 1 || overrides.map_kind) return usual;
+  const auto [floor, expected] = estimate(loop, *usual);
+  if (expected < floor * kMinAwkwardness) return usual;
+  const std::vector<Estimated> ranked = rank_alternatives(loop, traits, request);
+  if (ranked.empty() || ranked[0].cycles >= expected * kMaxAlternativeFraction) return usual;
+  auto faster = build_alternative(ranked[0].alternative, traits);
+  return faster ? std::move(faster) : std::move(usual);
+}
+
+bool is_worth_tuning(const Loop& loop) { return loop.moved_bytes() >= Sizes{}.uncached; }
+
+std::vector<std::unique_ptr<const Plan>> candidate_plans(const Loop& loop, const Plan& first,
+                                                         const Sizes& large) {
+  std::vector<std::unique_ptr<const Plan>> candidates;
+  if (tiles_affect_values(loop.body) || first.segments > 1) return candidates;
+  const auto add = [&](std::unique_ptr<const Plan> plan) {
+    const auto repeats = [&](const auto& other) {
+      return other->tiling == plan->tiling && other->streams == plan->streams;
+    };
+    // A slice of a plan with segments does only a part of its work, and so would seem quick.
+    if (plan && plan->segments == 1 && !repeats(&first) &&
+        std::ranges::none_of(candidates, repeats))
+      candidates.push_back(std::move(plan));
+  };
+  const Traits traits = traits_of(loop, large);
+  const TilingRequest request = request_for(traits);
+  if (auto tiling = traits.streams ? following_tiling(loop) : std::nullopt)
+    add(build_plan(loop, traits, *std::move(tiling), loop.extents));
+  add(build_small(loop, traits));
+  auto usual = build_usual(loop, traits, request);
+  const auto [floor, expected] = estimate(loop, *usual);
+  add(std::move(usual));
+  if (traits.walks == 1 && expected >= floor * kMinTimedAwkwardness) {
+    for (const auto& [cycles, alternative] : rank_alternatives(loop, traits, request)) {
+      if (std::ssize(candidates) < kMaxCandidatePlans - 1 &&
+          cycles < expected * kMaxCandidateFraction)
+        add(build_alternative(alternative, traits));
+    }
+  }
+  if (traits.streams) {
+    Traits cached = traits;
+    cached.streams = false;
+    TilingRequest cached_request = request_for(cached);
+    // A loop too small to prefetch may stay in the last cache.
+    cached_request.uncached = traits.fetches;
+    add(build_usual(loop, cached, cached_request));
+  }
+  return candidates;
+}
+
+}  // namespace strided::cpu

@@ -1,0 +1,106 @@
+// Grows a tile, one axis at a time.
+#pragma once
+
+#include <algorithm>
+#include <vector>
+
+#include "cpu/plan/tiling.h"
+
+namespace strided::cpu {
+
+// A longer run of memory streams no faster (layouts benchmark, Zen 5).
+inline constexpr int64_t kLongRunBytes = 4096;
+// A streamed store does not wait for memory, so its runs may be this many times shorter.
+inline constexpr int64_t kStreamDiscount = 2;
+
+class TileSearch {
+ public:
+  TileSearch(const Loop& loop, int64_t max_items, int64_t max_kept)
+      : loop_(loop), tile_(loop.rank(), 1), max_items_(max_items), max_kept_(max_kept) {}
+
+  // Grows axes [first, last), innermost first, until they hold `items`.
+  void fill(int first, int last, int64_t items) {
+    for (int axis = last - 1; axis >= first; --axis) {
+      while (volume(first, last) < items && grow(axis)) {
+      }
+    }
+  }
+
+  // Lengthens the shortest run of memory, again and again.
+  void lengthen_runs(std::vector<Traversal> accesses, int64_t wanted_bytes) {
+    while (true) {
+      auto neediest = accesses.end();
+      int64_t shortest = wanted_bytes;
+      int growing_axis = 0;
+      for (auto access = accesses.begin(); access != accesses.end(); ++access) {
+        // A run that is used many times, or streamed, counts as a longer one.
+        int64_t run = item_bytes(access->operand->type) * std::min(access->reuse, kLongRunBytes) *
+                      (access->may_stream ? kStreamDiscount : 1);
+        for (const int axis : access->axes) {
+          run *= tile_[axis];
+          if (tile_[axis] == loop_.extents[axis]) continue;
+          if (run < shortest) {
+            neediest = access;
+            shortest = run;
+            growing_axis = axis;
+          }
+          break;
+        }
+      }
+      if (neediest == accesses.end()) return;
+      if (!grow(growing_axis)) accesses.erase(neediest);
+    }
+  }
+
+  void minimize_traffic(const std::vector<Traversal>& accesses, const TileLimits& limits) {
+    tile_ = search_runs(loop_, accesses, tile_, limits);
+  }
+
+  // Takes in the rest of the rows if that is little. Returns whether the tile then holds them.
+  bool complete_rows() {
+    const auto held = [&] { return volume(loop_.kept_rank, loop_.rank()); };
+    if (held() * 5 / 4 >= loop_.reduced_size())
+      fill(loop_.kept_rank, loop_.rank(), loop_.reduced_size());
+    return held() == loop_.reduced_size();
+  }
+
+  // Evens out the tiles along each axis, so that the last is no sliver.
+  Dims balanced() && {
+    int ragged_axes = 0;
+    for (int axis = loop_.rank() - 1; axis >= 0; --axis) {
+      const int64_t extent = loop_.extents[axis];
+      int64_t& side = tile_[axis];
+      if (extent % side == 0) continue;
+      const int64_t count = (extent + side * 3 / 4) / side;
+      side = std::min(extent, round_up(ceil_div(extent, count), std::min(side / 2, kChunkItems)));
+      if (extent % side != 0 && ++ragged_axes > kMaxRaggedAxes) {
+        while (extent % side != 0) --side;
+      }
+    }
+    return std::move(tile_);
+  }
+
+ private:
+  [[nodiscard]] int64_t volume(int first, int last) const {
+    int64_t items = 1;
+    for (int axis = first; axis < last; ++axis) items *= tile_[axis];
+    return items;
+  }
+
+  bool grow(int axis) {
+    const int64_t before = tile_[axis];
+    tile_[axis] = std::min(2 * before, loop_.extents[axis]);
+    // Extents are not powers of two, so the limits give a little.
+    const bool fits = volume(0, loop_.rank()) <= max_items_ + max_items_ / 4 &&
+                      volume(0, loop_.kept_rank) <= max_kept_;
+    if (!fits) tile_[axis] = before;
+    return tile_[axis] != before;
+  }
+
+  const Loop& loop_;
+  Dims tile_;
+  int64_t max_items_;
+  int64_t max_kept_;
+};
+
+}  // namespace strided::cpu

@@ -1,0 +1,42 @@
+#include "fuse/primitive.h"
+
+#include <algorithm>
+#include <stdexcept>
+
+#include "host/nodes.h"
+
+namespace strided {
+
+mx::array Strided::single_op(Op op, const std::vector<mx::array>& args, const mx::Stream& stream) {
+  const Dtype dtype = to_dtype(args[0].dtype());
+  const Words shape = shape_of(args[0]);
+  RegionCode code;
+  std::vector<int32_t> numbers;
+  for (int32_t number = 0; number < std::ssize(args); ++number) {
+    append(code, {NodeKind::Input, {}, dtype, {}, shape, {&number, 1}});
+    numbers.push_back(number);
+  }
+  append(code, {NodeKind::Map, op, dtype, numbers, shape, {}});
+  return {args[0].shape(), args[0].dtype(),
+          std::make_shared<Strided>(stream, Executable::get(code),
+                                    std::vector(args.size(), Boundary::Argument)),
+          args};
+}
+
+bool Strided::is_equivalent(const mx::Primitive& other) const {
+  return region().code() == static_cast<const Strided&>(other).region().code();
+}
+
+std::vector<mx::Shape> Strided::output_shapes(const std::vector<mx::array>& inputs) {
+  for (const Node& node : region().nodes()) {
+    if (node.kind == NodeKind::Input &&
+        !std::ranges::equal(node.shape, shape_of(inputs[node.params[0]]))) {
+      throw std::invalid_argument(
+          "[mlx_strided] an array that was lowered outside a shapeless trace keeps its shapes, got "
+          "an input of another shape.");
+    }
+  }
+  return {mx::Shape(region().root().shape.begin(), region().root().shape.end())};
+}
+
+}  // namespace strided

@@ -1,0 +1,77 @@
+// A node that stands for a whole region.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include "mlx/primitives.h"
+#include "runtime/executable.h"
+
+namespace strided {
+
+namespace mx = mlx::core;
+
+// Why an input was not taken into the region. The first five are Obstacle::Reason's.
+enum class Boundary : uint8_t {
+  Reshape,
+  Reduction,
+  Pieces,
+  Costly,
+  TooLarge,
+  Evaluated,
+  Argument,
+  Shared,
+  Unsupported,
+  OtherStream,
+};
+
+class Strided final : public mx::Primitive {
+ public:
+  Strided(const mx::Stream& stream, std::shared_ptr<const Executable> executable,
+          std::vector<Boundary> boundaries)
+      : Primitive(stream), executable_(std::move(executable)), boundaries_(std::move(boundaries)) {}
+
+  // Null if the array's primitive is another.
+  static const Strided* of(const mx::array& array) {
+    const mx::Primitive& primitive = array.primitive();
+    return &typeid(primitive) == &typeid(Strided) ? static_cast<const Strided*>(&primitive)
+                                                  : nullptr;
+  }
+
+  // A node for an op that MLX does not have. The operands share their shape and dtype.
+  static mx::array single_op(Op op, const std::vector<mx::array>& args, const mx::Stream& stream);
+
+  [[nodiscard]] const Executable& executable() const { return *executable_; }
+  [[nodiscard]] const Region& region() const { return executable_->region; }
+  [[nodiscard]] const std::vector<Boundary>& boundaries() const { return boundaries_; }
+
+  [[nodiscard]] const char* name() const override { return "Strided"; }
+  [[nodiscard]] bool is_equivalent(const mx::Primitive& other) const override;
+  std::vector<mx::Shape> output_shapes(const std::vector<mx::array>& inputs) override;
+
+  void eval_cpu(const std::vector<mx::array>& inputs, std::vector<mx::array>& outputs) override {
+    eval_gpu(inputs, outputs);
+  }
+  void eval_gpu(const std::vector<mx::array>& inputs, std::vector<mx::array>& outputs) override {
+    executable_->run(inputs, outputs, stream());
+  }
+
+  // In transforms.cpp.
+  std::vector<mx::array> vjp(const std::vector<mx::array>& primals,
+                             const std::vector<mx::array>& cotangents,
+                             const std::vector<int>& argnums,
+                             const std::vector<mx::array>& outputs) override;
+  std::vector<mx::array> jvp(const std::vector<mx::array>& primals,
+                             const std::vector<mx::array>& tangents,
+                             const std::vector<int>& argnums) override;
+  std::pair<std::vector<mx::array>, std::vector<int>> vmap(const std::vector<mx::array>& inputs,
+                                                           const std::vector<int>& axes) override;
+
+ private:
+  std::shared_ptr<const Executable> executable_;
+  std::vector<Boundary> boundaries_;
+};
+
+}  // namespace strided

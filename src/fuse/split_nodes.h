@@ -1,0 +1,18 @@
+// Rewrites, in place, the nodes that hide simpler ones from lowering.
+#pragma once
+
+#include "fuse/cost.h"
+#include "mlx/array.h"
+
+namespace strided {
+
+namespace mx = mlx::core;
+
+// Makes a call of an mx.compile'd function the nodes of its tape. False if one is not understood.
+bool spell_out_compiled(const mx::array& array);
+
+// Makes the outputs of a DivMod two ops, and the pieces of a Split slices, so that each can join a
+// region. A Split is left alone unless its operand could join too, and gain by it.
+void split_siblings(const mx::array& array, const CostRule& cost);
+
+}  // namespace strided

@@ -1,0 +1,29 @@
+// What cutting a graph into regions needs to know of a node, so that MLX's is read only once.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "host/meaning.h"
+
+namespace strided {
+
+struct Summary {
+  enum Form : uint8_t {
+    Opaque,    // our kernels cannot stand in for it
+    Stock,     // one of MLX's primitives
+    Compiled,  // a call of an mx.compile'd function, which counts as one Map
+    Lowered,   // a Strided node, which counts as its root
+  };
+  Form form = Opaque;
+  Meaning meaning{};
+  bool unsafe_in_mlx = false;  // it can be inaccurate there, or end the process
+  bool on_gpu = false;
+  int stream = -1;
+  size_t bytes = 0;  // of its result, or of what it reduces
+};
+
+// Of a pending node.
+Summary summarize(const mx::array& array);
+
+}  // namespace strided

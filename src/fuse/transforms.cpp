@@ -1,0 +1,228 @@
+#include "fuse/transforms.h"
+
+#include <algorithm>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "fuse/lower.h"
+#include "fuse/primitive.h"
+#include "fuse/summary.h"
+#include "fuse/walk.h"
+#include "host/stock_ops.h"
+#include "mlx/ops.h"
+
+namespace strided {
+namespace {
+
+using Values = std::unordered_map<std::uintptr_t, mx::array>;
+
+// The nodes between `inputs` and `root`, each after its own inputs.
+std::vector<mx::array> nodes_between(const std::vector<mx::array>& inputs, const mx::array& root) {
+  std::vector<const mx::array*> stops;
+  stops.reserve(inputs.size());
+  for (const mx::array& input : inputs) stops.push_back(&input);
+  const mx::array* const start = &root;
+  Walk walk;
+  walk.run({&start, 1}, {.stops = stops});
+  std::vector<mx::array> nodes;
+  for (auto vertex = walk.order.rbegin(); vertex != walk.order.rend(); ++vertex) {
+    nodes.push_back(*walk.vertices[*vertex].array);
+  }
+  return nodes;
+}
+
+// Our own ops are on integers, and replaying one gives the same node again.
+bool blocks_derivatives(const mx::array& node) {
+  return Strided::of(node) != nullptr || stock_name(node.primitive()) == "StopGradient";
+}
+
+template <typename Set>
+std::vector<int> inputs_in(const Set& set, const mx::array& node) {
+  std::vector<int> positions;
+  for (int i = 0; i < std::ssize(node.inputs()); ++i) {
+    if (set.contains(node.inputs()[i].id())) positions.push_back(i);
+  }
+  return positions;
+}
+
+mx::array take_or_zeros(Values& values, const mx::array& key, const mx::Stream& stream) {
+  auto entry = values.extract(key.id());
+  return entry ? std::move(entry.mapped()) : mx::zeros_like(key, stream);
+}
+
+mx::array any_op(Op op, const std::vector<mx::array>& args, const mx::Stream& stream) {
+  return is_in_mlx(op) ? apply(op, args, stream) : Strided::single_op(op, args, stream);
+}
+
+// The op of an elementwise node.
+std::optional<Op> map_op(const mx::array& node) {
+  if (const Strided* own = Strided::of(node)) return own->region().root().op;
+  const std::optional<Meaning> meaning = meaning_of(node);
+  if (meaning && meaning->kind == NodeKind::Map) return meaning->op;
+  return std::nullopt;
+}
+
+// One rule for all elementwise ops: MLX's own rule for the bitwise ones forgets to broadcast.
+std::pair<std::vector<mx::array>, std::vector<int>> batch_map(Op op, std::vector<mx::array> args,
+                                                              const std::vector<int>& axes,
+                                                              const mx::Stream& stream) {
+  for (size_t i = 0; i < args.size(); ++i) {
+    if (axes[i] >= 0) args[i] = mx::moveaxis(args[i], axes[i], 0, stream);
+  }
+  return {{any_op(op, mx::broadcast_arrays(args, stream), stream)}, {0}};
+}
+
+// The region as stock nodes over `inputs`. They are always fresh, because some of MLX's primitives
+// change their own state under vmap.
+mx::array replay(const Region& region, const std::vector<mx::array>& inputs,
+                 const mx::Stream& stream) {
+  std::vector<mx::array> values;
+  for (const Node& node : region.nodes()) {
+    std::vector<mx::array> args;
+    for (const int arg : node.args) args.push_back(values[arg]);
+    values.push_back(node.kind == NodeKind::Input ? inputs[node.params[0]]
+                     : node.kind == NodeKind::Map ? any_op(node.op, args, stream)
+                                                  : rebuild(node, args, stream));
+  }
+  return values.back();
+}
+
+std::vector<mx::array> replay_vjp(const Region& region, const std::vector<mx::array>& primals,
+                                  const mx::array& cotangent, const std::vector<int>& argnums,
+                                  const mx::array& output, const mx::Stream& stream) {
+  const mx::array root = replay(region, primals, stream);
+  // The real output saves computing it again. A reduction's rule compares its output with its
+  // operand, though, and only values from one replay are sure to be equal.
+  const mx::array* last = &root;
+  for (int i = region.root_number(); region.nodes()[i].kind == NodeKind::Contiguous;
+       i = region.nodes()[i].args[0]) {
+    last = last->inputs().data();
+  }
+  const std::optional<Meaning> meaning = last->has_primitive() ? meaning_of(*last) : std::nullopt;
+  const bool reuses = meaning && meaning->kind != NodeKind::Reduce;
+  return vjp_of(root, primals, cotangent, argnums, stream,
+                reuses ? std::optional(Computed{*last, output}) : std::nullopt);
+}
+
+std::pair<std::vector<mx::array>, std::vector<int>> replay_vmap(
+    const Region& region, const std::vector<mx::array>& inputs, const std::vector<int>& axes,
+    const mx::Stream& stream) {
+  std::unordered_map<std::uintptr_t, std::pair<mx::array, int>> batched;
+  std::vector<mx::array> examples = inputs;
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    if (axes[i] < 0) continue;
+    mx::Shape shape = inputs[i].shape();
+    shape.erase(shape.begin() + axes[i]);
+    examples[i] = mx::array(std::move(shape), inputs[i].dtype(), nullptr, {});
+    batched.emplace(examples[i].id(), std::pair(inputs[i], axes[i]));
+  }
+  const mx::array root = replay(region, examples, stream);
+  for (const mx::array& node : nodes_between(examples, root)) {
+    if (inputs_in(batched, node).empty()) continue;
+    std::vector<mx::array> args = node.inputs();
+    std::vector<int> arg_axes(args.size(), -1);
+    for (const int position : inputs_in(batched, node)) {
+      std::tie(args[position], arg_axes[position]) = batched.at(args[position].id());
+    }
+    const bool all_unbatched = std::ranges::max(arg_axes) < 0;
+    const std::optional<Op> op = map_op(node);
+    const auto [results, result_axes] = op && !all_unbatched
+                                            ? batch_map(*op, args, arg_axes, stream)
+                                            : node.primitive().vmap(args, arg_axes);
+    batched.emplace(node.id(), std::pair(results[0], result_axes[0]));
+  }
+  const auto found = batched.find(root.id());
+  if (found != batched.end() && found->second.second >= 0)
+    return {{found->second.first}, {found->second.second}};
+  // MLX's ops drop what cannot matter, such as the base of an update that covers it, and mx::vmap
+  // does not give an unbatched result its axis.
+  const mx::array& same = found == batched.end() ? root : found->second.first;
+  const auto first = std::ranges::find_if(axes, [](int axis) { return axis >= 0; });
+  if (first == axes.end()) return {{same}, {-1}};
+  mx::Shape shape = same.shape();
+  shape.insert(shape.begin(), inputs[first - axes.begin()].shape(*first));
+  return {{mx::broadcast_to(same, shape, stream)}, {0}};
+}
+
+// The replayed graph is gone by now, so what the transform made is all that is fresh.
+std::vector<mx::array> lowered(std::vector<mx::array> arrays) {
+  std::vector<const mx::array*> roots;
+  roots.reserve(arrays.size());
+  for (const mx::array& array : arrays) roots.push_back(&array);
+  lower_call(roots, false);
+  return arrays;
+}
+
+}  // namespace
+
+std::vector<mx::array> vjp_of(const mx::array& root, const std::vector<mx::array>& primals,
+                              const mx::array& cotangent, const std::vector<int>& argnums,
+                              const mx::Stream& stream, const std::optional<Computed>& computed) {
+  const std::vector<mx::array> nodes = nodes_between(primals, root);
+  std::unordered_set<std::uintptr_t> active;
+  for (const int argnum : argnums) active.insert(primals[argnum].id());
+  for (const mx::array& node : nodes) {
+    if (!blocks_derivatives(node) && !inputs_in(active, node).empty()) active.insert(node.id());
+  }
+
+  Values cotangents{{root.id(), cotangent}};
+  for (auto node = nodes.rbegin(); node != nodes.rend(); ++node) {
+    if (!active.contains(node->id()) || !cotangents.contains(node->id())) continue;
+    const std::vector<int> positions = inputs_in(active, *node);
+    const bool reuses = computed && node->id() == computed->node.id();
+    const std::vector<mx::array> results =
+        node->primitive().vjp(node->inputs(), {take_or_zeros(cotangents, *node, stream)}, positions,
+                              {reuses ? computed->value : *node});
+    for (size_t i = 0; i < positions.size(); ++i) {
+      const auto [sum, first] = cotangents.emplace(node->inputs()[positions[i]].id(), results[i]);
+      if (!first) sum->second = mx::add(sum->second, results[i], stream);
+    }
+  }
+  // An array that is two of the inputs gets its whole gradient at the first.
+  std::vector<mx::array> gradients;
+  gradients.reserve(argnums.size());
+  for (const int argnum : argnums) {
+    gradients.push_back(take_or_zeros(cotangents, primals[argnum], stream));
+  }
+  return gradients;
+}
+
+mx::array jvp_of(const mx::array& root, const std::vector<mx::array>& primals,
+                 const std::vector<mx::array>& tangents, const std::vector<int>& argnums,
+                 const mx::Stream& stream) {
+  Values known;
+  for (size_t i = 0; i < argnums.size(); ++i) known.emplace(primals[argnums[i]].id(), tangents[i]);
+  for (const mx::array& node : nodes_between(primals, root)) {
+    const std::vector<int> positions = inputs_in(known, node);
+    if (positions.empty() || blocks_derivatives(node)) continue;
+    std::vector<mx::array> args;
+    args.reserve(positions.size());
+    for (const int position : positions) args.push_back(known.at(node.inputs()[position].id()));
+    known.emplace(node.id(), node.primitive().jvp(node.inputs(), args, positions)[0]);
+  }
+  return take_or_zeros(known, root, stream);
+}
+
+std::vector<mx::array> Strided::vjp(const std::vector<mx::array>& primals,
+                                    const std::vector<mx::array>& cotangents,
+                                    const std::vector<int>& argnums,
+                                    const std::vector<mx::array>& outputs) {
+  return lowered(replay_vjp(region(), primals, cotangents[0], argnums, outputs[0], stream()));
+}
+
+std::vector<mx::array> Strided::jvp(const std::vector<mx::array>& primals,
+                                    const std::vector<mx::array>& tangents,
+                                    const std::vector<int>& argnums) {
+  std::vector<mx::array> tangent{
+      jvp_of(replay(region(), primals, stream()), primals, tangents, argnums, stream())};
+  return lowered(std::move(tangent));
+}
+
+std::pair<std::vector<mx::array>, std::vector<int>> Strided::vmap(
+    const std::vector<mx::array>& inputs, const std::vector<int>& axes) {
+  auto result = replay_vmap(region(), inputs, axes, stream());
+  result.first = lowered(std::move(result.first));
+  return result;
+}
+
+}  // namespace strided

@@ -1,0 +1,161 @@
+#include "gpu/plan/launch.h"
+
+#include <algorithm>
+#include <bit>
+
+namespace strided::gpu {
+namespace {
+
+// Division needs the top bit clear, and the last threadgroup counts past the end.
+constexpr int64_t kMaxNarrowCount = (int64_t{1} << 31) - (int64_t{1} << 24);
+constexpr int64_t kMaxNarrowBytes = (int64_t{1} << 32) - 1;
+// An operand with under one in this many of the largest one's bytes hardly adds to the traffic.
+constexpr int64_t kBulkyRatio = 16;
+constexpr int64_t kMaxWays = 8;
+
+// A smaller load is likely to be in the cache already.
+constexpr int64_t kMinBytesToReadAhead = int64_t{16} << 20;
+
+// Nearly all that lies near an item of such a load is read too.
+bool fills_its_span(const Loop& loop, const Operand& load) {
+  const int64_t bytes = loop.bytes(load);
+  if (bytes < kMinBytesToReadAhead) return false;
+  const Span span = span_of(load, loop.extents);
+  return span.end - span.begin <= bytes + bytes / 8;
+}
+
+// The operands that fill the gaps of `operand` along `axis`, by address; empty if some are missing.
+std::vector<int> find_ways(const Loop& loop, int operand, int64_t ways) {
+  const Operand& own = loop.operand(operand);
+  const int size = item_bytes(own.type);
+  const bool is_store = operand >= std::ssize(loop.loads);
+  const auto at = [&](int64_t shift) {
+    const int end = is_store ? loop.operand_count() : static_cast<int>(loop.loads.size());
+    for (int i = is_store ? static_cast<int>(loop.loads.size()) : 0; i < end && shift != 0; ++i) {
+      const Operand& other = loop.operand(i);
+      if (other.buffer == own.buffer && item_bytes(other.type) == size &&
+          other.offset_bytes == own.offset_bytes + shift * size &&
+          other.strides_bytes == own.strides_bytes && (!is_store || i == operand + shift)) {
+        return i;
+      }
+    }
+    return shift == 0 ? operand : -1;
+  };
+  // Counting from the lowest neighbour gives every member the same group.
+  int64_t lowest = 0;
+  while (at(lowest - 1) >= 0) --lowest;
+  std::vector<int> members;
+  for (int64_t way = 0; way < ways; ++way) members.push_back(at(way - (-lowest % ways)));
+  return std::ranges::count(members, -1) == 0 ? members : std::vector<int>{};
+}
+
+}  // namespace
+
+Launch::Launch(Skeleton skeleton, Loop given, bool force_wide)
+    : skeleton(skeleton), loop(std::move(given)) {
+  const int64_t counted = skeleton == Skeleton::Reduce
+                              ? std::max(loop.kept_size(), loop.reduced_size())
+                              : loop.kept_size() * loop.reduced_size();
+  wide = force_wide || counted > kMaxNarrowCount;
+  for (int i = 0; i < loop.operand_count(); ++i) {
+    const Operand& operand = loop.operand(i);
+    const Span span = span_of(operand, loop.extents);
+    const int64_t start = operand.buffer == kNoBuffer ? 0 : span.begin & -kSectorBytes;
+    wide = wide || span.end - start > kMaxNarrowBytes;
+    bound_offsets.push_back(start);
+    access.push_back(access_along(loop, i, -1, 1));
+  }
+}
+
+args::Common Launch::common() const {
+  args::Common common;
+  for (int i = 0; i < loop.operand_count(); ++i)
+    common.origin.push_back(loop.operand(i).offset_bytes - bound_offsets[i]);
+  common.scalars.resize(std::max<size_t>(std::ranges::count(access, true, &Access::scalar), 1));
+  for (const uint64_t bits : loop.body.constants) common.constants.push_back(args::literal(bits));
+  if (common.constants.empty()) common.constants.emplace_back();
+  return common;
+}
+
+args::Divisor Launch::divisor(int64_t value) const {
+  const int shift = std::bit_width(static_cast<uint64_t>(value - 1));
+  const auto excess = static_cast<unsigned __int128>((uint64_t{1} << shift) - value);
+  return {value, static_cast<int64_t>((excess << (wide ? 64 : 32)) / value + 1), shift};
+}
+
+Dims Launch::strides(int axis, int64_t scale) const {
+  Dims each(loop.operand_count());
+  for (int i = 0; i < loop.operand_count() && axis >= 0; ++i)
+    each[i] = loop.operand(i).strides_bytes[axis] * scale;
+  return each;
+}
+
+Dims Launch::segment_steps(int64_t segments) const {
+  Dims each(loop.loads.size());
+  for (const Operand& store : loop.stores)
+    each.push_back(segments > 1 ? loop.kept_size() * item_bytes(store.type) : 0);
+  return each;
+}
+
+std::vector<args::Axis> Launch::axes(int begin, int end, int64_t run) const {
+  if (begin >= end) return {{divisor(1), strides(-1)}};
+  std::vector<args::Axis> each;
+  for (int axis = end - 1; axis >= begin; --axis, run = 1)
+    each.push_back({divisor(loop.extents[axis] / run), strides(axis, run)});
+  return each;
+}
+
+int carrier_bytes(const Loop& loop) {
+  int bytes = item_bytes(loop.stores[0].type);
+  for (const Operand& store : loop.stores) bytes = std::max(bytes, item_bytes(store.type));
+  for (const Step& step : loop.body.steps) {
+    if (step.kind == StepKind::Load || step.kind == StepKind::Reduce)
+      bytes = std::max(bytes, item_bytes(step.type));
+  }
+  return std::max(bytes, 4);
+}
+
+bool is_aligned(const Operand& operand, int64_t bytes, std::span<const int> except) {
+  for (int axis = 0; axis < std::ssize(operand.strides_bytes); ++axis) {
+    if (operand.strides_bytes[axis] % bytes != 0 && std::ranges::count(except, axis) == 0)
+      return false;
+  }
+  return operand.offset_bytes % bytes == 0;
+}
+
+int64_t access_bytes(int64_t chunk_bytes) {
+  return std::min<int64_t>(chunk_bytes & -chunk_bytes, kMaxAccessBytes);
+}
+
+Access access_along(const Loop& loop, int operand, int axis, int run) {
+  const Operand& own = loop.operand(operand);
+  const int64_t size = item_bytes(own.type);
+  Access access{.leader = operand,
+                .misaligned = own.buffer != kNoBuffer && own.offset_bytes % size != 0};
+  access.scalar = operand < std::ssize(loop.loads) && loop.items(own) == 1 && loop.rank() > 0;
+  access.reads_ahead = operand < std::ssize(loop.loads) && fills_its_span(loop, own);
+  if (run == 1) return access;
+  const int64_t ways = own.strides_bytes[axis] / size;
+  access.repeated = own.strides_bytes[axis] == 0;
+  if (own.buffer == kNoBuffer || access.misaligned || ways < 1 || ways > kMaxWays) return access;
+  const std::vector<int> members = find_ways(loop, operand, ways);
+  if (!members.empty() &&
+      is_aligned(loop.operand(members[0]), access_bytes(run * ways * size), {&axis, 1})) {
+    access.ways = static_cast<int>(ways);
+    access.way = static_cast<int>(std::ranges::find(members, operand) - members.begin());
+    access.leader = members[0];
+  }
+  return access;
+}
+
+bool is_bulky(const Loop& loop, const Operand& operand) {
+  int64_t most = 0;
+  for (int i = 0; i < loop.operand_count(); ++i) most = std::max(most, loop.bytes(loop.operand(i)));
+  return loop.bytes(operand) >= ceil_div(most, kBulkyRatio);
+}
+
+bool streams(const Loop& loop, const Operand& operand) {
+  return is_bulky(loop, operand) && loop.varies_within_row(operand);
+}
+
+}  // namespace strided::gpu

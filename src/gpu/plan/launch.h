@@ -1,0 +1,109 @@
+// One launch of a GPU kernel, and what the planners of the four kernels share.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <span>
+#include <string>
+#include <variant>
+
+#include "gpu/plan/arguments.h"
+#include "gpu/plan/device_limits.h"
+#include "loop/loop.h"
+
+namespace strided::gpu {
+
+inline constexpr int kWordBytes = 4;
+inline constexpr int kMaxAccessBytes = 16;
+inline constexpr int64_t kSectorBytes = 32;  // the least that a GPU moves
+// Steps times items in one thread. It bounds compile time and code size.
+inline constexpr int kMaxUnrolledSteps = 1024;
+// From this size, misaligned items are worth moving through a tile (benchmarks/sweep.py, H100).
+inline constexpr int64_t kMinItemsToRealign = int64_t{1} << 22;
+// Metal counts the threads along a grid axis in 32 bits.
+inline constexpr int64_t kMaxGroupsX = int64_t{1} << 23;
+
+// How a kernel moves a run of one operand's items.
+struct Access {
+  // Above 0: `ways` operands, of which this is number `way`, make one aligned dense chunk that
+  // starts at the leader's item. At 0, items move one by one.
+  int ways = 0;
+  int way = 0;
+  int leader = 0;
+  bool repeated = false;     // a run is one item
+  bool scalar = false;       // the operand is one item
+  bool misaligned = false;   // items are read byte by byte
+  bool reads_ahead = false;  // the cache should also fetch the bytes around
+  // Tiles.
+  int stage = -1;  // none: used straight in device memory
+  int chunk_bytes = 1;
+  bool ragged = false;  // runs may start or end inside a chunk
+  int copy_rank = 1;
+  // Reductions.
+  bool runs_across = false;  // a run holds one item from each of a thread's rows
+  int first_pass = 0;        // that needs the load; 0 if it has one item for each row
+};
+
+// The files of metal/ that hold a whole kernel, in the order of Launch::arguments.
+enum class Skeleton : uint8_t { Rows, Tiles, Reduce, TileFolds };
+
+struct Launch {
+  Skeleton skeleton{};
+  Loop loop;
+  // With the loop's body and types, these four decide the kernel's text. None holds an extent.
+  bool wide = false;
+  std::vector<Access> access;
+  args::Sizes sizes;
+  int threadgroup_bytes = 0;
+
+  Dims bound_offsets;  // where each operand's buffer is bound, in bytes
+  std::variant<args::RowsArguments, args::TilesArguments, args::ReduceArguments,
+               args::TileFoldsArguments>
+      arguments;
+  args::Packed packed;
+  std::array<int64_t, 3> groups{1, 1, 1};
+  std::array<int, 2> threads{1, 1};
+  int64_t rounds = 1;  // batches or tiles that a threadgroup folds, one after another
+  std::string detail;
+
+  // Chooses the index width, and binds the operands.
+  Launch(Skeleton skeleton, Loop loop, bool force_wide);
+
+  void set_arguments(auto given) {
+    packed = args::Packed(given);
+    arguments = std::move(given);
+  }
+  [[nodiscard]] int64_t argument_bytes() const { return std::ssize(packed.words) * (wide ? 8 : 4); }
+
+  // Parts of the arguments.
+  [[nodiscard]] args::Common common() const;
+  [[nodiscard]] args::Divisor divisor(int64_t value) const;
+  // Each operand's stride along `axis`, times `scale`; zeros if `axis` is negative.
+  [[nodiscard]] Dims strides(int axis, int64_t scale = 1) const;
+  // How far apart the segments of a row are stored.
+  [[nodiscard]] Dims segment_steps(int64_t segments) const;
+  // Axes [begin, end), the innermost first and counted in runs of `run` items; at least one.
+  [[nodiscard]] std::vector<args::Axis> axes(int begin, int end, int64_t run = 1) const;
+};
+
+// A kernel compensates its rounding.
+inline bool is_float_sum(const Step& fold) { return fold.op == Op::Add && fold.type == Type::F32; }
+
+// The size of the integer that holds any one item or partial result in a kernel.
+int carrier_bytes(const Loop& loop);
+
+// Whether the operand's offset, and its strides on all axes but `except`, are multiples of `bytes`.
+bool is_aligned(const Operand& operand, int64_t bytes, std::span<const int> except);
+// The widest access that serves a chunk of this size.
+int64_t access_bytes(int64_t chunk_bytes);
+
+// How an operand moves in runs of `run` items along `axis`.
+Access access_along(const Loop& loop, int operand, int axis, int run);
+
+// Whether an operand is large enough, beside the others, for its order to matter.
+bool is_bulky(const Loop& loop, const Operand& operand);
+
+// Whether it is bulky, and has an item for each element of a row.
+bool streams(const Loop& loop, const Operand& operand);
+
+}  // namespace strided::gpu

@@ -1,0 +1,212 @@
+#include "gpu/plan/planner.h"
+
+#include <algorithm>
+#include <stdexcept>
+
+#include "gpu/plan/arg_keys.h"
+#include "gpu/plan/reduce.h"
+#include "gpu/plan/rows.h"
+#include "gpu/plan/tile_storage.h"
+#include "gpu/plan/tiles.h"
+#include "loop/rewrite.h"
+#include "loop/simplify.h"
+
+namespace strided::gpu {
+namespace {
+
+// From this size a dense loop of odd length takes a second launch for its last few items, so that
+// the rest moves in whole accesses (benchmarks/sizes.py, H100).
+constexpr int64_t kMinItemsForTail = int64_t{1} << 20;
+// Rows up to this length are written out as a map, which can also use tiles
+// (benchmarks/reductions.py, H100).
+constexpr int64_t kMaxUnrolledRow = 4;
+// In tiles, each of a row's items is then staged apart. Folding in the tile is quicker past this
+// many, or twice as many bytes (benchmarks/sweep.py, H100).
+constexpr int64_t kMaxUnrolledStages = 4;
+// Where those items share a sector, folding is also quicker for items this wide, and for staged
+// runs this short (benchmarks/sweep.py, H200).
+constexpr int64_t kMinItemBytesToFold = 8;
+constexpr int64_t kMaxRunBytesToFold = 8;
+// When rows are split into segments (`layouts` and benchmarks/reductions.py, H100).
+constexpr int kSplitBelowBusy = 3;  // a third of the reduce kernel's threads saturate memory
+constexpr int kBusyWaves = 4;       // so that the last wave is a small part of the time
+constexpr int kMinRoundsInSegment = 2;
+constexpr int64_t kMinInputForPartial = 64;  // so partial results stay under 2% of the input
+constexpr int64_t kMinBytesInTwoPassSegment = 1000;
+// A shorter row is still in the cache when its second pass starts.
+constexpr int64_t kMinRoundsToShift = 4;
+
+// Items of a row that share a sector would each stage all of it.
+bool interleaves_rows(const Loop& loop) {
+  return std::ranges::any_of(loop.loads, [&](const Operand& load) {
+    const auto is_in_sector = [](int64_t stride) {
+      return stride != 0 && std::abs(stride) < kSectorBytes;
+    };
+    return streams(loop, load) && std::any_of(load.strides_bytes.begin() + loop.kept_rank,
+                                              load.strides_bytes.end(), is_in_sector);
+  });
+}
+
+bool has_wide_items_or_short_runs(const Loop& map) {
+  TileShape whole;
+  whole.set(map.extents, map.extents);
+  for (int i = 0; i < std::ssize(map.loads); ++i) {
+    const Operand& load = map.loads[i];
+    if (!is_bulky(map, load)) continue;
+    if (item_bytes(load.type) >= kMinItemBytesToFold ||
+        find_runs(map, i, axes_by_stride(load), whole).bytes[0] <= kMaxRunBytesToFold)
+      return true;
+  }
+  return false;
+}
+
+bool stages_cheaply(const Loop& loop, const Loop& map) {
+  if (interleaves_rows(loop) && has_wide_items_or_short_runs(map) && wants_tile_folds(loop))
+    return false;
+  const bool has_bytes = std::ranges::all_of(
+      map.loads, [](const Operand& load) { return item_bytes(load.type) == 1; });
+  return std::ssize(map.loads) <= kMaxUnrolledStages * (has_bytes ? 2 : 1);
+}
+
+int64_t most_segments(const Loop& loop) {
+  int64_t input_bytes = 0;
+  for (const Operand& load : loop.loads) {
+    // Loads from one buffer may be the same items.
+    const bool is_first = &load == &*std::ranges::find(loop.loads, load.buffer, &Operand::buffer);
+    if (is_first) input_bytes += loop.bytes(load);
+  }
+  int64_t partial_bytes = 0;
+  for (const Step& step : loop.body.steps) {
+    if (step.kind == StepKind::Reduce) partial_bytes += item_bytes(step.type);
+  }
+  return input_bytes / loop.kept_size() / (partial_bytes * kMinInputForPartial);
+}
+
+class Planner {
+ public:
+  Planner(const DeviceLimits& limits, const Overrides& overrides)
+      : limits_(limits), overrides_(overrides) {}
+
+  void add(const Loop& loop) {
+    if (!loop.body.reduces()) return add_map(loop);
+    if (loop.kept_rank > 0 && loop.reduced_size() <= kMaxUnrolledRow) {
+      const std::optional<Loop> map = unroll_rows(loop);
+      if (map && (!wants_tiles(*map) || stages_cheaply(loop, *map))) {
+        add_map(*map);
+        plan.launches.back().detail += ", each reduced row written out";
+        return;
+      }
+    }
+    Launch whole = plan_folds(loop, 1);
+    const bool shift = whole.rounds >= kMinRoundsToShift && has_shiftable_pass(loop);
+    const int64_t segments = shift ? segments_for_two_passes(whole) : segments_for(whole);
+    const auto folds = std::ranges::count(loop.body.steps, StepKind::Reduce, &Step::kind);
+    if (segments > 1 &&
+        loop.operand_count() + std::max<int64_t>(folds, kMaxPartials) <= kMaxOperands) {
+      return add_split(loop, segments, shift);
+    }
+    plan.launches.push_back(std::move(whole));
+  }
+
+  Plan plan;
+
+ private:
+  [[nodiscard]] Launch plan_folds(const Loop& loop, int64_t segments) const {
+    const bool wide = overrides_.wide_indices;
+    std::optional<Launch> tiled;
+    if (wants_tile_folds(loop)) tiled = plan_tiles(loop, limits_, wide, segments);
+    Launch launch = tiled ? std::move(*tiled) : plan_reduce(loop, limits_, wide, segments);
+    if (segments > 1) launch.detail += ", " + std::to_string(segments) + " segments";
+    return launch;
+  }
+
+  [[nodiscard]] int64_t segments_for(const Launch& whole) const {
+    const int64_t groups = whole.groups[0] * whole.groups[2];
+    const bool tiled = whole.skeleton == Skeleton::TileFolds;
+    if (groups * (tiled ? 1 : kSplitBelowBusy) >= limits_.busy_groups) return 1;
+    const int64_t segments =
+        std::min({ceil_div(kBusyWaves * limits_.busy_groups, groups),
+                  whole.rounds / kMinRoundsInSegment, most_segments(whole.loop)});
+    return whole_rounds(whole, segments);
+  }
+
+  void add_map(const Loop& loop) {
+    const bool wide = overrides_.wide_indices;
+    if (overrides_.map_kind ? overrides_.map_kind == KernelKind::Tiles : wants_tiles(loop)) {
+      if (std::optional<Launch> tiles = plan_tiles(loop, limits_, wide)) {
+        return plan.launches.push_back(std::move(*tiles));
+      }
+    }
+    if (loop.rank() == 1 && loop.extents[0] >= kMinItemsForTail) {
+      const int64_t tail = loop.extents[0] % kMaxAccessBytes;
+      const Loop bulk = cut(loop, 0, loop.extents[0] - tail);
+      if (rows_run(bulk) > rows_run(loop)) {
+        plan.launches.push_back(plan_rows(bulk, limits_, wide));
+        return plan.launches.push_back(plan_rows(cut(loop, bulk.extents[0], tail), limits_, wide));
+      }
+    }
+    plan.launches.push_back(plan_rows(loop, limits_, wide));
+  }
+
+  // A segment that two passes read must stay on chip, so it is as short as its partial results
+  // allow.
+  [[nodiscard]] int64_t segments_for_two_passes(const Launch& whole) const {
+    int narrowest = sizeof(float);
+    for (const Operand& load : whole.loop.loads) {
+      if (streams(whole.loop, load)) narrowest = std::min(narrowest, item_bytes(load.type));
+    }
+    const int64_t most = whole.loop.reduced_size() * narrowest / kMinBytesInTwoPassSegment;
+    return whole_rounds(whole, std::min({most, whole.rounds, limits_.max_groups_yz}));
+  }
+
+  // Segments hold whole rounds, so fewer may be needed.
+  static int64_t whole_rounds(const Launch& whole, int64_t segments) {
+    return segments < 2 ? 1 : ceil_div(whole.rounds, ceil_div(whole.rounds, segments));
+  }
+
+  void add_split(const Loop& loop, int64_t segments, bool shift) {
+    SegmentedRows split = split_rows(loop, segments, shift, plan.scratch_bytes);
+    plan.launches.push_back(plan_folds(split.partial, segments));
+    add(split.join);
+    if (split.rest) add(*split.rest);
+  }
+
+  const DeviceLimits& limits_;
+  const Overrides& overrides_;
+};
+
+}  // namespace
+
+PlanSummary Plan::summary() const {
+  std::string text;
+  for (const Launch& launch : launches) {
+    const auto [x, y, z] = launch.groups;
+    text += (text.empty() ? "" : "; then ") + launch.detail + ", grid " + std::to_string(x) + "x" +
+            std::to_string(y * z) + " of " + std::to_string(launch.threads[0]) + "x" +
+            std::to_string(launch.threads[1]) + " threads, " + (launch.wide ? "64" : "32") +
+            "-bit indices";
+  }
+  return {kind, text};
+}
+
+Plan plan_for_gpu(const Loop& loop, const DeviceLimits& limits, const Overrides& overrides) {
+  Planner planner(limits, overrides);
+  planner.add(with_arg_keys(loop));
+  const bool tiled =
+      std::ranges::count(planner.plan.launches, Skeleton::Tiles, &Launch::skeleton) > 0;
+  planner.plan.kind = tiled ? KernelKind::Tiles : KernelKind::Rows;
+  if (loop.body.reduces()) planner.plan.kind = KernelKind::Reduce;
+  for (const Launch& launch : planner.plan.launches) {
+    const bool grid_fits = launch.groups[0] < (int64_t{1} << 31) &&
+                           std::max(launch.groups[1], launch.groups[2]) <= limits.max_groups_yz;
+    if (launch.argument_bytes() <= limits.argument_bytes && grid_fits) continue;
+    throw std::invalid_argument(
+        "[mlx_strided] a kernel must fit the device's grid and its " +
+        std::to_string(limits.argument_bytes) + " bytes of arguments, got " +
+        std::to_string(loop.kept_size()) + " results over " + std::to_string(loop.rank()) +
+        " axes that cannot be merged, with " + std::to_string(loop.operand_count()) + " operands.");
+  }
+  return std::move(planner.plan);
+}
+
+}  // namespace strided::gpu

@@ -1,0 +1,351 @@
+#include "gpu/plan/reduce.h"
+
+#include <algorithm>
+#include <bit>
+#include <functional>
+#include <numeric>
+
+#include "loop/simplify.h"
+
+namespace strided::gpu {
+namespace {
+
+// All from `layouts`, `blocks` and benchmarks/reductions.py on an H100; none is measured on Metal.
+constexpr int kBytesInFlight = 64;  // for one thread; twice this if the row is used again
+constexpr int kMaxLoadsInFlight = 16;
+constexpr int kMaxRun = 8;
+// Each way, when operands disagree on the inner axis; and across rows that are used again, each of
+// which takes registers.
+constexpr int kShortRun = 4;
+constexpr int kMixedLanes = 16;
+constexpr int kBatchesInLane = 4;  // with more, the last threadgroups leave the device idle
+constexpr int kSpreadRows = 4;
+constexpr int kMaxShortBatches = 8;
+constexpr int64_t kMinRunBytes = 64;  // an operand with shorter runs is better staged
+// A store that is smaller than this beside a load may go in any order (benchmarks/sweep.py).
+constexpr int64_t kMaxLoadOverOrderedStore = 32;
+// A loop this small is in the cache. It takes a sector from each row, to have more threadgroups.
+constexpr int64_t kMaxNarrowItems = int64_t{1} << 20;
+
+int log2_ceil(int64_t n) { return static_cast<int>(std::bit_width(static_cast<uint64_t>(n - 1))); }
+
+// Which way the bulky operands' memory runs.
+enum class Direction : uint8_t {
+  AlongRows,   // as in a sum over the last axis
+  AcrossRows,  // as in a sum over the first
+  Both,        // some operands each way
+};
+
+struct LaneLayout {
+  Loop loop;
+  Direction direction{};
+  bool reused = false;       // a row is read again, by a later pass or for a store of each item
+  std::vector<bool> across;  // for each operand: its memory runs along a kept axis
+  int run = 1;
+  int rows = 1;  // for each thread
+  bool rows_adjoin = false;
+  int batch = 1;
+  bool one_batch = false;
+  int lane_shift = 0;
+  int lane_bits = 0;
+  int row_threads = 1;
+  int64_t runs = 1;
+  int64_t groups = 1;
+
+  // About how many neighbouring rows a thread reads at once.
+  [[nodiscard]] int rows_together() const { return rows_adjoin ? kShortRun : 1; }
+};
+
+bool is_reused(const Loop& loop) {
+  return schedule(loop).passes > 1 || loop.varies_within_row(loop.stores[0]);
+}
+
+// The items that the largest load has in a row before its order turns from kept axes to reduced
+// ones, or the other way.
+int64_t unbroken_items(const Loop& loop) {
+  const Operand* largest = loop.stores.data();
+  for (const Operand& load : loop.loads) {
+    if (streams(loop, load) && loop.items(load) > loop.items(*largest)) largest = &load;
+  }
+  const std::vector<int> order = axes_by_stride(*largest);
+  int64_t items = 1;
+  for (const int axis : order) {
+    if ((axis < loop.kept_rank) != (order[0] < loop.kept_rank)) break;
+    items *= loop.extents[axis];
+  }
+  return items;
+}
+
+// The longest run in which every bulky operand of one kind is dense.
+int longest_run(const LaneLayout& layout, bool across, int most) {
+  const Loop& loop = layout.loop;
+  const int axis = (across ? loop.kept_rank : loop.rank()) - 1;
+  for (int run = most; run > 1; run /= 2) {
+    bool fits = loop.extents[axis] % run == 0;
+    for (int i = 0; fits && i < loop.operand_count(); ++i) {
+      const Operand& operand = loop.operand(i);
+      fits = layout.across[i] != across || !streams(loop, operand) ||
+             (run * item_bytes(operand.type) <= kMaxAccessBytes &&
+              access_along(loop, i, axis, run).ways == 1);
+    }
+    if (fits) return run;
+  }
+  return 1;
+}
+
+// Puts the axes that bulky operands run along innermost, and finds the longest runs along them.
+void find_runs(LaneLayout& layout) {
+  Loop& loop = layout.loop;
+  std::array<int, 2> inner{-1, -1};  // kept, reduced
+  for (int i = 0; i < loop.operand_count(); ++i) {
+    const std::vector<int> order = axes_by_stride(loop.operand(i));
+    layout.across.push_back(!order.empty() && order[0] < loop.kept_rank);
+    int& chosen = inner[layout.across[i] ? 0 : 1];
+    if (streams(loop, loop.operand(i)) && chosen < 0) chosen = order[0];
+  }
+  std::vector<int> axes(loop.rank());
+  std::iota(axes.begin(), axes.end(), 0);
+  const auto first_reduced = axes.begin() + loop.kept_rank;
+  std::stable_partition(axes.begin(), first_reduced, [&](int axis) { return axis != inner[0]; });
+  std::stable_partition(first_reduced, axes.end(), [&](int axis) { return axis != inner[1]; });
+  select_axes(loop, axes);
+  const bool any_across = inner[0] >= 0;
+  const bool any_along = inner[1] >= 0;
+  const bool both = any_across && any_along;
+  layout.direction = both         ? Direction::Both
+                     : any_across ? Direction::AcrossRows
+                                  : Direction::AlongRows;
+  if (any_along) layout.run = longest_run(layout, false, both ? kShortRun : kMaxRun);
+  if (any_across)
+    layout.rows = longest_run(layout, true, both || layout.reused ? kShortRun : kMaxRun);
+  layout.rows_adjoin = layout.rows > 1;
+  layout.runs = loop.reduced_size() / layout.run;
+}
+
+int loads_in_flight(const LaneLayout& layout) {
+  const bool reused = layout.reused;
+  const int items = layout.run * layout.rows;
+  int bytes = 0;
+  for (const Operand& load : layout.loop.loads) {
+    // A held item takes a whole register.
+    if (streams(layout.loop, load))
+      bytes += items * std::max(item_bytes(load.type), reused ? 4 : 1);
+  }
+  const int by_bytes = (reused ? 2 * kBytesInFlight : kBytesInFlight) / std::max(bytes, 1);
+  const int by_code = kMaxUnrolledSteps / (static_cast<int>(layout.loop.body.steps.size()) * items);
+  return static_cast<int>(
+      std::bit_floor<unsigned>(std::clamp(std::min(by_bytes, by_code), 1, kMaxLoadsInFlight)));
+}
+
+// Neighbouring threads take neighbouring rows. Sets how many do, and returns the lane bits wanted.
+int lanes_across_rows(LaneLayout& layout, const DeviceLimits& limits, int one_batch_bits) {
+  const Loop& loop = layout.loop;
+  const int thread_bits = log2_ceil(limits.max_threads);
+  const int64_t neighbours = ceil_div(unbroken_items(loop), layout.rows_adjoin ? layout.rows : 1);
+  int& shift = layout.lane_shift = std::min(log2_ceil(neighbours), log2_ceil(kSimdWidth));
+  const bool is_in_cache = loop.kept_size() * loop.reduced_size() <= kMaxNarrowItems;
+  if (is_in_cache && layout.runs > limits.max_threads)
+    shift = std::min(shift, log2_ceil(kSectorBytes / kWordBytes / layout.rows_together()));
+  if (layout
+          .reused) {  // enough lanes to hold the row in registers, if a line's worth stays together
+    shift = std::min(shift, std::max(log2_ceil(kSimdWidth / layout.rows_together()),
+                                     thread_bits - one_batch_bits));
+    return thread_bits - shift;
+  }
+  const bool rows_fill_device =
+      loop.kept_size() / layout.rows >= limits.busy_groups * limits.max_threads;
+  return (rows_fill_device ? log2_ceil(kSimdWidth) : thread_bits) - shift;
+}
+
+// Neighbouring threads share a row. Returns the lane bits wanted.
+int lanes_along_rows(const LaneLayout& layout, const DeviceLimits& limits) {
+  const bool simd_groups_fill_device =
+      layout.loop.kept_size() * kSimdWidth >= limits.busy_groups * limits.max_threads;
+  if (layout.reused || !simd_groups_fill_device) return log2_ceil(limits.max_threads);
+  const int64_t runs = ceil_div(unbroken_items(layout.loop), layout.run);
+  return std::max(log2_ceil(std::min<int64_t>(kSimdWidth, runs)),
+                  log2_ceil(ceil_div(runs, int64_t{layout.batch} * kBatchesInLane)));
+}
+
+LaneLayout choose_layout(const Loop& unordered, const DeviceLimits& limits) {
+  LaneLayout layout{.loop = unordered, .reused = is_reused(unordered)};
+  find_runs(layout);
+  const Loop& loop = layout.loop;
+  layout.batch = loads_in_flight(layout);
+
+  // Short rows cannot fill a batch, and a lone column is too narrow, so a thread takes several.
+  const int64_t kept = loop.kept_size();
+  const bool is_short = layout.runs <= int64_t{layout.batch} * kMaxShortBatches;
+  const bool is_narrow = layout.direction != Direction::AlongRows && !layout.reused;
+  if (!layout.rows_adjoin && kept >= int64_t{kSpreadRows} * kSimdWidth &&
+      kept * loop.reduced_size() >= kMaxNarrowItems && (is_short || is_narrow)) {
+    layout.rows = std::clamp(layout.batch / 2, 1, kSpreadRows);
+    layout.batch /= layout.rows;
+  }
+
+  const int thread_bits = log2_ceil(limits.max_threads);
+  const int one_batch_bits = log2_ceil(ceil_div(layout.runs, layout.batch));
+  // With few rows, the spare threads become lanes.
+  const int spare_bits = thread_bits - log2_ceil(ceil_div(kept, layout.rows));
+  int wanted_bits = log2_ceil(kMixedLanes);
+  if (layout.direction == Direction::AcrossRows)
+    wanted_bits = lanes_across_rows(layout, limits, one_batch_bits);
+  if (layout.direction == Direction::AlongRows) wanted_bits = lanes_along_rows(layout, limits);
+  layout.lane_bits =
+      std::clamp(std::max(wanted_bits, spare_bits), 0, std::min(one_batch_bits, thread_bits));
+  layout.lane_shift = std::min(layout.lane_shift, thread_bits - layout.lane_bits);
+  const int64_t runs_in_lane = ceil_div(layout.runs, int64_t{1} << layout.lane_bits);
+  if (runs_in_lane <= layout.batch &&
+      kept * loop.reduced_size() >= limits.min_items_for_own_kernel) {
+    layout.one_batch = true;
+    layout.batch = static_cast<int>(runs_in_lane);
+  }
+  layout.row_threads = limits.max_threads >> layout.lane_bits;
+  layout.groups = ceil_div(kept, int64_t{layout.row_threads} * layout.rows);
+  return layout;
+}
+
+// Whether a load's order leaves the reduced axes after a short run, while a row has more lanes than
+// that run feeds. The other lanes then use part of a sector each. A tile is up to four times as
+// quick (benchmarks/sweep.py, H100 and H200).
+bool scatters_lanes(const LaneLayout& layout, const Operand& load) {
+  const Loop& loop = layout.loop;
+  if (!streams(loop, load)) return false;
+  const std::vector<int> order = axes_by_stride(load);
+  const bool across = order[0] < loop.kept_rank;
+  int64_t reduced = 1;
+  for (const int axis : order) {
+    if (std::abs(load.strides_bytes[axis]) >= (across ? kSectorBytes : kMinRunBytes)) break;
+    if (axis >= loop.kept_rank) {
+      reduced *= loop.extents[axis];
+    } else if (reduced > 1) {
+      return across ? reduced < int64_t{1} << layout.lane_bits
+                    : log2_ceil(ceil_div(reduced, layout.run)) < layout.lane_bits;
+    }
+  }
+  return false;
+}
+
+bool order_matters(const Loop& loop, int operand) {
+  if (operand < std::ssize(loop.loads)) return is_bulky(loop, loop.loads[operand]);
+  return std::ranges::all_of(loop.loads, [&](const Operand& load) {
+    return loop.bytes(load) <= kMaxLoadOverOrderedStore * loop.bytes(loop.operand(operand));
+  });
+}
+
+// The first pass that needs each load; 0 for those that have one item for each row.
+std::vector<int> first_passes(const Loop& loop, const Schedule& when) {
+  const Body& body = loop.body;
+  std::vector<int> first(loop.loads.size(), when.passes + 1);
+  for (size_t fold = 0; fold < body.steps.size(); ++fold) {
+    if (body.steps[fold].kind != StepKind::Reduce) continue;
+    const std::vector<bool> needed = body.needed_by({body.steps[fold].args[0]}, false);
+    for (size_t i = 0; i < needed.size(); ++i) {
+      if (!needed[i] || body.steps[i].kind != StepKind::Load) continue;
+      first[body.steps[i].args[0]] = std::min(first[body.steps[i].args[0]], when.pass[fold]);
+    }
+  }
+  for (size_t i = 0; i < first.size(); ++i) {
+    if (!loop.varies_within_row(loop.loads[i])) first[i] = 0;
+  }
+  return first;
+}
+
+}  // namespace
+
+bool wants_tile_folds(const Loop& unordered) {
+  if (is_reused(unordered)) return false;
+  const LaneLayout layout = choose_layout(unordered, {});
+  const Loop& loop = layout.loop;
+  const auto moves_part_of_a_word = [&](const Operand& load) {
+    return streams(loop, load) && item_bytes(load.type) * layout.run < kWordBytes;
+  };
+  if (loop.kept_size() * loop.reduced_size() >= kMinItemsToRealign && !layout.rows_adjoin &&
+      std::ranges::any_of(loop.loads, moves_part_of_a_word)) {
+    return true;
+  }
+  if (std::ranges::any_of(loop.loads, std::bind_front(scatters_lanes, std::cref(layout))))
+    return true;
+  std::array<std::vector<int>, 2> agreed;  // for loads that start across rows, and along them
+  for (int i = 0; i < loop.operand_count(); ++i) {
+    const Operand& operand = loop.operand(i);
+    if (!order_matters(loop, i)) continue;
+    // The axes that make up its first few sectors must be those that the kernel takes first.
+    std::vector<int> first;
+    std::array<int, 2> next{loop.kept_rank - 1, loop.rank() - 1};
+    int64_t bytes = item_bytes(operand.type);
+    for (const int axis : axes_by_stride(operand)) {
+      if (bytes >= kMinRunBytes) break;
+      int& expected = next[axis < loop.kept_rank ? 0 : 1];
+      while (expected > axis && operand.strides_bytes[expected] == 0) --expected;
+      if (axis != expected--) return true;
+      first.push_back(axis);
+      bytes *= loop.extents[axis];
+    }
+    if (!streams(loop, operand)) continue;
+    std::vector<int>& others = agreed[layout.across[i] ? 0 : 1];
+    const auto [own, theirs] = std::ranges::mismatch(first, others);
+    if (own != first.end() && theirs != others.end()) return true;
+    others = first;
+  }
+  return layout.direction == Direction::Both && (layout.run == 1 || !layout.rows_adjoin);
+}
+
+Launch plan_reduce(const Loop& unordered, const DeviceLimits& limits, bool force_wide,
+                   int64_t segments) {
+  const LaneLayout layout = choose_layout(unordered, limits);
+  const Loop& loop = layout.loop;
+  Launch launch(Skeleton::Reduce, loop, force_wide);
+  const Schedule when = schedule(loop);
+  const std::vector<int> first = first_passes(loop, when);
+  const int along_axis = loop.rank() > loop.kept_rank ? loop.rank() - 1 : -1;
+  const int across_axis = loop.kept_rank - 1;
+  for (int i = 0; i < loop.operand_count(); ++i) {
+    const bool varies = loop.varies_within_row(loop.operand(i));
+    const bool across = layout.rows_adjoin && (layout.run == 1 || layout.across[i] || !varies);
+    Access access = across ? access_along(loop, i, across_axis, layout.rows)
+                           : access_along(loop, i, along_axis, varies ? layout.run : 1);
+    const bool segments_align =
+        segments == 1 || loop.kept_size() % layout.rows == 0 || i < std::ssize(loop.loads);
+    if (access.ways > 1 || !segments_align) access = access_along(loop, i, -1, 1);
+    access.runs_across = across;
+    access.first_pass = i < std::ssize(first) ? first[i] : 0;
+    launch.access[i] = access;
+  }
+
+  const int64_t quantum = int64_t{layout.batch} << layout.lane_bits;
+  const int64_t even_segment = ceil_div(layout.runs, segments);
+  const int64_t whole_batches = ceil_div(even_segment, quantum) * quantum;
+  launch.groups = {layout.groups, segments, 1};
+  launch.rounds = whole_batches / quantum;
+  launch.threads[0] = limits.max_threads;
+  launch.set_arguments(
+      args::ReduceArguments{.common = launch.common(),
+                            .along_step = launch.strides(along_axis),
+                            .across_step = launch.strides(across_axis),
+                            .segment_step = launch.segment_steps(segments),
+                            .kept = launch.axes(0, loop.kept_rank),
+                            .reduced = launch.axes(loop.kept_rank, loop.rank(), layout.run),
+                            .rows = loop.kept_size(),
+                            .runs = layout.runs,
+                            .runs_in_segment = whole_batches,
+                            .lane_shift = layout.lane_shift,
+                            .lane_bits = layout.lane_bits,
+                            .row_threads = layout.row_threads});
+  launch.threadgroup_bytes = limits.max_threads * layout.rows * carrier_bytes(loop);
+  launch.sizes = {{"kRun", layout.run},
+                  {"kRows", layout.rows},
+                  {"kRowsAdjoin", layout.rows_adjoin ? 1 : 0},
+                  {"kBatch", layout.batch},
+                  {"kOneBatch", layout.one_batch ? 1 : 0},
+                  {"kPasses", when.passes},
+                  {"kStoresElements", loop.varies_within_row(loop.stores[0]) ? 1 : 0},
+                  {"kSimdWidth", kSimdWidth}};
+  launch.detail = std::to_string(1 << layout.lane_bits) + " lanes for each of " +
+                  std::to_string(loop.kept_size()) + " rows, runs of " +
+                  std::to_string(layout.run) + " along and " +
+                  std::to_string(layout.rows_adjoin ? layout.rows : 1) + " across";
+  return launch;
+}
+
+}  // namespace strided::gpu

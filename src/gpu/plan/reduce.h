@@ -1,0 +1,14 @@
+// Plans metal/reduce.h, whose lanes share the items of a row.
+#pragma once
+
+#include "gpu/plan/launch.h"
+
+namespace strided::gpu {
+
+// Whether the kernel would leave some operand's sectors mostly unused.
+bool wants_tile_folds(const Loop& loop);
+
+// Each row is split into `segments`, as SegmentedRows::partial expects.
+Launch plan_reduce(const Loop& loop, const DeviceLimits& limits, bool force_wide, int64_t segments);
+
+}  // namespace strided::gpu

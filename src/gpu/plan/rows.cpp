@@ -1,0 +1,100 @@
+#include "gpu/plan/rows.h"
+
+#include <algorithm>
+#include <bit>
+
+namespace strided::gpu {
+namespace {
+
+// What a thread loads before it uses any of it. With less, an H100 waits on latency; with more,
+// registers limit its threads (`layouts` and `blocks`).
+constexpr int kBytesInFlight = 32;
+// Each thread loads every scalar, which must not outnumber its runs (benchmarks/sparse.py).
+constexpr int kBytesForEachScalar = 8;
+constexpr int kMaxRunsInFlight = 16;
+
+int widest_item(const Loop& loop, int axis) {
+  int widest = 1;
+  for (int i = 0; i < loop.operand_count(); ++i) {
+    const Operand& operand = loop.operand(i);
+    if (operand.strides_bytes[axis] == 0 || operand.buffer == kNoBuffer) continue;
+    widest = std::max(widest,
+                      item_bytes(operand.type) * std::max(1, access_along(loop, i, axis, 2).ways));
+  }
+  return widest;
+}
+
+int runs_in_flight(const Loop& loop, int run) {
+  int bytes = 0;
+  int scalars = 0;
+  for (const Operand& load : loop.loads) {
+    scalars += loop.items(load) == 1 ? 1 : 0;
+    if (loop.rank() > 0 && load.strides_bytes.back() != 0) bytes += item_bytes(load.type) * run;
+  }
+  const int by_bytes = (kBytesInFlight + scalars * kBytesForEachScalar) /
+                       std::max(bytes, item_bytes(loop.stores[0].type) * run);
+  const int by_code = kMaxUnrolledSteps / (static_cast<int>(loop.body.steps.size()) * run);
+  return static_cast<int>(
+      std::bit_floor<unsigned>(std::clamp(std::min(by_bytes, by_code), 1, kMaxRunsInFlight)));
+}
+
+}  // namespace
+
+int rows_run(const Loop& loop) {
+  if (loop.rank() == 0) return 1;
+  const int axis = loop.rank() - 1;
+  const int widest = widest_item(loop, axis);
+  // Three operands woven together still fill whole words with two items each.
+  int run = std::max(static_cast<int>(std::bit_floor<unsigned>(kMaxAccessBytes / widest)),
+                     widest % 3 == 0 ? 2 : 1);
+  for (; run > 1; run /= 2) {
+    bool fits = loop.extents[axis] % run == 0;
+    for (int i = 0; fits && i < loop.operand_count(); ++i) {
+      const Operand& operand = loop.operand(i);
+      // Item by item, a long run would make neighbouring threads touch distant bytes.
+      fits = operand.strides_bytes[axis] == 0 || !is_bulky(loop, operand) ||
+             access_along(loop, i, axis, run).ways > 0;
+    }
+    if (fits) break;
+  }
+  return run;
+}
+
+Launch plan_rows(const Loop& loop, const DeviceLimits& limits, bool force_wide) {
+  Launch launch(Skeleton::Rows, loop, force_wide);
+  const int axis = loop.rank() - 1;
+  const int run = rows_run(loop);
+  for (int i = 0; i < loop.operand_count(); ++i)
+    launch.access[i] = access_along(loop, i, axis, run);
+
+  const int64_t runs = axis < 0 ? 1 : loop.extents[axis] / run;
+  const int64_t rows = loop.kept_size() / (runs * run);
+  const int in_flight = runs_in_flight(loop, run);
+  const int down = axis < 1 ? 1 : std::min(in_flight, in_flight >= 16 ? 4 : 2);
+  const int across = in_flight / down;
+  // A long row is shared evenly among whole SIMD groups. Short rows are packed into a threadgroup.
+  const int64_t threads_in_row = ceil_div(runs, across);
+  launch.groups[0] = ceil_div(threads_in_row, limits.max_threads);
+  const int64_t threads_x =
+      launch.groups[0] == 1 ? threads_in_row
+                            : ceil_div(threads_in_row, launch.groups[0] * kSimdWidth) * kSimdWidth;
+  const int64_t threads_y = std::min(limits.max_threads / threads_x, ceil_div(rows, down));
+  const int64_t row_groups = ceil_div(rows, threads_y * down);
+  launch.groups[2] = ceil_div(row_groups, limits.max_groups_yz);
+  launch.groups[1] = ceil_div(row_groups, launch.groups[2]);
+  launch.threads = {static_cast<int>(threads_x), static_cast<int>(threads_y)};
+
+  launch.set_arguments(args::RowsArguments{.common = launch.common(),
+                                           .step = launch.strides(axis),
+                                           .outer = launch.axes(0, axis),
+                                           .runs = runs,
+                                           .rows = rows,
+                                           .threads_x = threads_x,
+                                           .threads_y = threads_y,
+                                           .groups_y = launch.groups[1]});
+  launch.sizes = {{"kRun", run}, {"kAcross", across}, {"kDown", down}};
+  launch.detail = std::to_string(rows) + " rows, runs of " + std::to_string(run);
+  return launch;
+}
+
+}  // namespace strided::gpu

@@ -1,0 +1,30 @@
+// Splits the rows of a reduction into segments, whose partial results a second loop joins.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "loop/loop.h"
+
+namespace strided::gpu {
+
+// Holds partial results between the loops of one plan.
+inline constexpr int kScratchBuffer = -2;
+
+// The most values that one segment stores for two passes that are taken together.
+inline constexpr int kMaxPartials = 4;
+
+struct SegmentedRows {
+  Loop partial;  // to be run for each segment; segment s is stored s * kept_size() items further on
+  Loop join;
+  std::optional<Loop> rest;  // the later passes, and the stores for each element
+};
+
+// Whether the second pass can be folded within each segment, and corrected when they are joined.
+// That holds for sum(exp(x - max(x))) and for sum(square(x - c)), and saves reading x again.
+bool has_shiftable_pass(const Loop& loop);
+
+// Takes the first pass, and the second too if `shift`. Adds what it uses to `scratch_bytes`.
+SegmentedRows split_rows(const Loop& loop, int64_t segments, bool shift, int64_t& scratch_bytes);
+
+}  // namespace strided::gpu

@@ -1,0 +1,187 @@
+// One Linux binary serves mlx[cpu] and mlx[cuda], and builds with no CUDA toolkit. So all that is
+// CUDA's is looked up at run time, in libmlx and in the libraries that it has loaded.
+#include <dlfcn.h>
+
+#include <future>
+#include <stdexcept>
+#include <unordered_map>
+#include <vector>
+
+#include "host/gpu.h"
+#include "mlx/device.h"
+#include "mlx/ops.h"
+#include "mlx/primitives.h"
+
+namespace strided::gpu {
+namespace {
+
+// An H100 holds 8 of our threadgroups on each of its 132 multiprocessors.
+constexpr int kGroupsForEachMultiprocessor = 8;
+
+constexpr int kStaticSharedBytes = 48 << 10;
+
+// As in the CUDA driver's API, and in mlx/backend/cuda/allocator.h.
+enum DeviceAttribute : uint8_t { kMultiprocessors = 16, kMajor = 75, kMinor = 76 };
+struct Dim3 {
+  unsigned x, y, z;
+};
+struct CudaBuffer {
+  std::byte* data;
+};
+
+void* find_symbol(const char* name) {
+  static void* const library = [] {
+    Dl_info info{};
+    dladdr(reinterpret_cast<void*>(&mx::default_device), &info);
+    return dlopen(info.dli_fname, RTLD_NOW | RTLD_NOLOAD);
+  }();
+  void* const symbol = dlsym(library, name);
+  if (symbol == nullptr) {
+    throw std::runtime_error("[mlx_strided] MLX's CUDA build must provide " + std::string(name) +
+                             ", got none.");
+  }
+  return symbol;
+}
+
+// Takes the type of the function pointer that it initialises.
+struct Find {
+  const char* name;
+  template <typename Function>
+  operator Function*() const {
+    return reinterpret_cast<Function*>(find_symbol(name));
+  }
+};
+
+struct Api {
+  int (*create_program)(void**, const char*, const char*, int, const void*,
+                        const void*) = Find{"nvrtcCreateProgram"};
+  int (*compile_program)(void*, int, const char* const*) = Find{"nvrtcCompileProgram"};
+  int (*log_size)(void*, size_t*) = Find{"nvrtcGetProgramLogSize"};
+  int (*log)(void*, char*) = Find{"nvrtcGetProgramLog"};
+  int (*cubin_size)(void*, size_t*) = Find{"nvrtcGetCUBINSize"};
+  int (*cubin)(void*, char*) = Find{"nvrtcGetCUBIN"};
+  int (*destroy_program)(void**) = Find{"nvrtcDestroyProgram"};
+  int (*attribute)(int*, int, int) = Find{"cuDeviceGetAttribute"};
+  int (*load_module)(void**, const void*) = Find{"cuModuleLoadData"};
+  int (*module_function)(void**, void*, const char*) = Find{"cuModuleGetFunction"};
+  // mlx::core::cu::get_command_encoder, and the encoder's methods.
+  void* (*encoder)(mx::Stream) = Find{"_ZN3mlx4core2cu19get_command_encoderENS0_6StreamE"};
+  void (*set_input)(void*, const mx::array&) = Find{
+      "_ZN3mlx4core2cu14CommandEncoder15set_input_arrayERKNS0_5arrayE"};
+  void (*set_output)(void*, const mx::array&) = Find{
+      "_ZN3mlx4core2cu14CommandEncoder16set_output_arrayERKNS0_5arrayE"};
+  void (*add_kernel)(void*, void*, Dim3, Dim3, Dim3, unsigned, void**) = Find{
+      "_ZN3mlx4core2cu14CommandEncoder19add_kernel_node_rawEP9CUfunc_st4dim3S5_S5_jPPv"};
+  void (*when_done)(void*, std::function<void()>) = Find{
+      "_ZN3mlx4core2cu14CommandEncoder21add_completed_handlerESt8functionIFvvEE"};
+};
+
+const Api& api() {
+  static const Api instance;
+  return instance;
+}
+
+void check(int status, const char* call) {
+  if (status != 0) {
+    throw std::runtime_error("[mlx_strided] " + std::string(call) + " must succeed, got error " +
+                             std::to_string(status) + ".");
+  }
+}
+
+int attribute(DeviceAttribute which, const mx::Stream& stream) {
+  int value = 0;
+  check(api().attribute(&value, which, stream.device.index), "cuDeviceGetAttribute");
+  return value;
+}
+
+std::string compile(const std::string& source, const mx::Stream& stream) {
+  const std::string architecture = "--gpu-architecture=sm_" +
+                                   std::to_string(attribute(kMajor, stream)) +
+                                   std::to_string(attribute(kMinor, stream));
+  const std::array options{architecture.c_str(), "--std=c++17", "-default-device", "--fmad=false",
+                           "--minimal"};
+  void* program = nullptr;
+  check(api().create_program(&program, source.c_str(), "strided.cu", 0, nullptr, nullptr),
+        "nvrtcCreateProgram");
+  const bool compiled = api().compile_program(program, options.size(), options.data()) == 0;
+  size_t size = 0;
+  (compiled ? api().cubin_size : api().log_size)(program, &size);
+  std::string result(size, '\0');
+  (compiled ? api().cubin : api().log)(program, result.data());
+  api().destroy_program(&program);
+  if (!compiled) throw std::runtime_error(result);
+  return result;
+}
+
+// Kernels compile side by side. Only this thread has the context that loads them.
+std::vector<Pipeline> build(std::span<const Source> sources, const mx::Stream& stream) {
+  std::vector<std::future<std::string>> cubins;
+  for (const Source& source : sources) {
+    const auto policy = cubins.empty() ? std::launch::deferred : std::launch::async;
+    cubins.push_back(std::async(policy | std::launch::deferred, compile, source.text, stream));
+  }
+  std::vector<Pipeline> pipelines;
+  for (std::future<std::string>& cubin : cubins) {
+    void* module = nullptr;
+    check(api().load_module(&module, cubin.get().data()), "cuModuleLoadData");
+    void* function = nullptr;
+    check(api().module_function(&function, module, sources[pipelines.size()].name.c_str()),
+          "cuModuleGetFunction");
+    pipelines.push_back({function, DeviceLimits{}.max_threads});  // its launch bounds promise that
+  }
+  return pipelines;
+}
+
+}  // namespace
+
+Device device_of(const mx::Stream& stream) {
+  const int64_t busy_groups =
+      int64_t{attribute(kMultiprocessors, stream)} * kGroupsForEachMultiprocessor;
+  return {stream.device.index,
+          kCuda,
+          {.threadgroup_bytes = kStaticSharedBytes, .busy_groups = busy_groups},
+          [stream](std::span<const Source> sources) { return build(sources, stream); }};
+}
+
+// MLX exports no allocator for device memory. Its unary ops, though, allocate their output first
+// and launch nothing if their input is empty.
+void allocate(mx::array& array, const mx::Stream& stream) {
+  struct Allocator {
+    std::shared_ptr<mx::Primitive> op;
+    std::vector<mx::array> inputs;
+  };
+  thread_local std::unordered_map<int, Allocator> allocators;
+  Allocator& allocator = allocators[stream.index];
+  if (!allocator.op) {
+    mx::array empty({0}, mx::float32, nullptr, {});
+    empty.set_data(mx::allocator::malloc(0), 0, {1}, {false, false, false});
+    allocator = {mx::negative(empty, stream).primitive_ptr(), {empty}};
+  }
+  // The op takes its stream from the output's primitive, which scratch memory lacks.
+  if (!array.has_primitive()) array.primitive_ptr() = allocator.op;
+  static_cast<mx::UnaryPrimitive&>(*allocator.op).eval_gpu(allocator.inputs, array);
+}
+
+void keep_alive(const mx::array& array, const mx::Stream& stream) {
+  api().when_done(api().encoder(stream), [data = array.data_shared_ptr()] {});
+}
+
+void encode(const Dispatch& dispatch, const mx::Stream& stream) {
+  const Api& cuda = api();
+  void* const encoder = cuda.encoder(stream);
+  std::array<std::byte*, 32> addresses{};
+  std::array<void*, 32> parameters{};
+  size_t slot = 0;
+  for (const auto& [array, offset_bytes, written] : dispatch.bindings) {
+    (written ? cuda.set_output : cuda.set_input)(encoder, *array);
+    addresses[slot] = static_cast<CudaBuffer*>(array->buffer().ptr())->data + offset_bytes;
+    parameters[slot] = &addresses[slot];
+    ++slot;
+  }
+  parameters[slot] = const_cast<std::byte*>(dispatch.arguments.data());
+  const auto [x, y, z] = dispatch.groups;
+  cuda.add_kernel(encoder, dispatch.pipeline.handle, {x, y, z},
+                  {dispatch.threads[0], dispatch.threads[1], 1}, {1, 1, 1}, 0, parameters.data());
+}
+
+}  // namespace strided::gpu

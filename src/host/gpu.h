@@ -1,0 +1,42 @@
+// What a GPU must do. metal_device.cpp and cuda_device.cpp each define it; a build links one.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include "gpu/device.h"
+#include "mlx/array.h"
+#include "mlx/stream.h"
+
+namespace strided::gpu {
+
+namespace mx = mlx::core;
+
+struct BufferBinding {
+  const mx::array* array;
+  int64_t offset_bytes;  // from the start of the array's buffer
+  bool written;
+};
+
+// The kernel takes the bindings in slots 0, 1, ... and the arguments in the slot after them.
+struct Dispatch {
+  Pipeline pipeline;
+  std::span<const BufferBinding> bindings;
+  std::span<const std::byte> arguments;
+  std::array<uint32_t, 3> groups;
+  std::array<uint32_t, 2> threads;
+};
+
+Device device_of(const mx::Stream& stream);
+
+// Gives an array a dense row-major buffer on the stream's device.
+void allocate(mx::array& array, const mx::Stream& stream);
+
+// Keeps a buffer that the graph does not know until the work encoded so far is done.
+void keep_alive(const mx::array& array, const mx::Stream& stream);
+
+void encode(const Dispatch& dispatch, const mx::Stream& stream);
+
+}  // namespace strided::gpu

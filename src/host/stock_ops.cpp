@@ -1,0 +1,127 @@
+#include "host/stock_ops.h"
+
+#include <stdexcept>
+
+#include "host/meaning.h"
+#include "mlx/ops.h"
+
+namespace strided {
+namespace {
+
+// The stop that gives `count` items. MLX would count a stop of -1 from the end of the axis.
+mx::Shape slice_stops(Words starts, Words steps, Words counts, const mx::Shape& shape) {
+  mx::Shape stops;
+  for (size_t axis = 0; axis < starts.size(); ++axis) {
+    const int64_t last = starts[axis] + int64_t{steps[axis]} * (counts[axis] - 1);
+    const int64_t stop = counts[axis] == 0 ? starts[axis] : last + (steps[axis] < 0 ? -1 : 1);
+    stops.push_back(static_cast<int32_t>(stop < 0 && counts[axis] > 0 ? -shape[axis] - 1 : stop));
+  }
+  return stops;
+}
+
+mx::Shape to_shape(Words words) { return {words.begin(), words.end()}; }
+
+mx::array rebuild_reduction(const Node& node, const mx::array& a, const mx::Stream& s) {
+  const std::vector<int> axes(node.params.begin(), node.params.end());
+  const bool highest = node.op == Op::Maximum;
+  if (node.kind == NodeKind::ArgReduce) {
+    return highest ? mx::argmax(a, axes[0], true, s) : mx::argmin(a, axes[0], true, s);
+  }
+  if (node.dtype.meaning == Dtype::Bool) {
+    return highest ? mx::any(a, axes, true, s) : mx::all(a, axes, true, s);
+  }
+  if (node.op == Op::Add) return mx::sum(a, axes, true, s);
+  if (node.op == Op::Multiply) return mx::prod(a, axes, true, s);
+  return highest ? mx::max(a, axes, true, s) : mx::min(a, axes, true, s);
+}
+
+template <int kArity, typename Function>
+mx::array call(const Function& function, const std::vector<mx::array>& args) {
+  if constexpr (kArity == 1) {
+    return function(args[0]);
+  } else if constexpr (kArity == 2) {
+    return function(args[0], args[1]);
+  } else {
+    return function(args[0], args[1], args[2]);
+  }
+}
+
+}  // namespace
+
+mx::array apply(Op op, const std::vector<mx::array>& args, const mx::Stream& stream) {
+  switch (op) {
+#define STRIDED_CALL(op, name, arity, ...) \
+  case Op::op:                             \
+    return call<arity>([&](const auto&... a) { return mx::name(a..., stream); }, args);
+    STRIDED_MLX_OPS(STRIDED_CALL)
+#undef STRIDED_CALL
+    default:
+      throw std::logic_error("[mlx_strided] MLX must have the op, got " +
+                             std::string(info(op).name) + ".");
+  }
+}
+
+mx::array rebuild(const Node& node, const std::vector<mx::array>& args, const mx::Stream& s) {
+  const mx::array& a = args[0];
+  const mx::Shape shape = to_shape(node.shape);
+  switch (node.kind) {
+    case NodeKind::StopGradient:
+      return mx::stop_gradient(a, s);
+    case NodeKind::Broadcast:
+      return mx::broadcast_to(a, shape, s);
+    case NodeKind::Transpose:
+      return mx::transpose(a, std::vector<int>(node.params.begin(), node.params.end()), s);
+    case NodeKind::Squeeze:
+    case NodeKind::Reshape:
+      return mx::reshape(a, shape, s);
+    case NodeKind::Full:
+      return mx::full(shape, a, a.dtype(), s);
+    case NodeKind::Contiguous:
+      return mx::contiguous(a, node.params[0] != 0, s);
+    case NodeKind::Cast:
+      return mx::astype(a, to_mlx(node.dtype), s);
+    case NodeKind::Map:
+      return apply(node.op, args, s);
+    case NodeKind::Concatenate:
+      return mx::concatenate(args, node.params[0], s);
+    case NodeKind::Pad: {
+      std::vector<std::pair<int, int>> widths;
+      for (int axis = 0; axis < node.rank(); ++axis) {
+        widths.emplace_back(node.params[axis], shape[axis] - a.shape(axis) - node.params[axis]);
+      }
+      return mx::pad(a, widths, args[1], "constant", s);
+    }
+    case NodeKind::Slice:
+    case NodeKind::SliceUpdate: {
+      const Words starts = node.params.first(node.rank());
+      const Words steps = node.params.last(node.rank());
+      const bool updates = node.kind == NodeKind::SliceUpdate;
+      const mx::Shape stops =
+          slice_stops(starts, steps, updates ? shape_of(args[1]) : node.shape, a.shape());
+      return updates ? mx::slice_update(a, args[1], to_shape(starts), stops, to_shape(steps), s)
+                     : mx::slice(a, to_shape(starts), stops, to_shape(steps), s);
+    }
+    case NodeKind::Softmax:
+      return mx::softmax(a, std::vector<int>{-1}, node.params[0] != 0, s);
+    case NodeKind::LogSumExp:
+      return mx::logsumexp(a, std::vector<int>{-1}, true, s);
+    default:
+      return rebuild_reduction(node, a, s);
+  }
+}
+
+mx::array remake(const mx::array& array, const std::vector<mx::array>& args,
+                 const mx::Stream& stream) {
+  const auto [kind, op] = meaning_of(array).value();
+  std::vector<int32_t> params;
+  read_params(array, kind, params);
+  return rebuild({kind, op, to_dtype(array.dtype()), {}, shape_of(array), params}, args, stream);
+}
+
+void become(mx::array array, const mx::array& fresh) {
+  array.set_siblings({}, 0);
+  array.primitive_ptr() = fresh.primitive_ptr();
+  array.inputs() = fresh.inputs();
+}
+
+}  // namespace strided

@@ -1,0 +1,49 @@
+// What MLX's dtypes and composite ops mean, written as the plain steps that back ends run.
+#pragma once
+
+#include <array>
+#include <span>
+
+#include "ir/body.h"
+#include "ir/region.h"
+
+namespace strided {
+
+// Methods take and return step numbers. A node has one value, whoever reads it, so a half-type
+// value is held as its own bits or as an F32 that they could hold. A loaded bool may be any byte
+// until it is used.
+class Arithmetic {
+ public:
+  explicit Arithmetic(Body& body) : body_(body) { zeros_.fill(-1); }
+
+  int rounded(int value, Dtype dtype);  // in the type that it is stored as
+  int cast(int value, Dtype from, Dtype to);
+  // `operand_dtype` is that of the last operand.
+  int map(Op op, std::span<const int> values, Dtype operand_dtype);
+
+  // A row of one item has no reduced axes, and folding it does nothing.
+  void set_row_length(int64_t length) { folds_ = length > 1; }
+  int reduce(Op op, int value, Dtype from, Dtype to);
+  int reduce_nothing(Op op, Dtype dtype);
+  int arg_reduce(Op op, int value, int position, Dtype dtype);
+  int softmax(int value, int row_value, Dtype dtype);
+  int log_sum_exp(int row_value, Dtype dtype);
+
+  // Whether computing a value again costs more than reading it would.
+  [[nodiscard]] bool costly(int value) const;
+
+ private:
+  [[nodiscard]] Type type_of(int value) const { return body_.steps[value].type; }
+  int usable(int value, Dtype dtype);
+  int convert(int value, Type type);
+  int apply(Op op, int a, int b = 0, int c = 0) { return body_.add_map(op, a, b, c); }
+  int fold(Op op, int value);
+  int zero(Type type);
+  int is_nonzero(int value);
+
+  Body& body_;
+  std::array<int, kTypeCount> zeros_{};
+  bool folds_ = true;
+};
+
+}  // namespace strided

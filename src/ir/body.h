@@ -1,0 +1,89 @@
+// The arithmetic of one kernel: typed steps, with no shapes and no memory.
+#pragma once
+
+#include <array>
+#include <concepts>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "ir/ops.h"
+#include "ir/types.h"
+
+namespace strided {
+
+// Limits of one body. Metal binds at most 31 buffers, and one of them holds the arguments.
+inline constexpr int kMaxOperands = 28;
+inline constexpr int kMaxSteps = 192;
+
+enum class StepKind : uint8_t {
+  Load,      // args[0] numbers a load operand
+  Constant,  // args[0] numbers a constant
+  // A change of value, as C++ makes it. Half types convert only to and from F32 (to nearest
+  // even). A float that the integer type cannot hold gives some value and never traps.
+  Cast,
+  Bitcast,  // the same bits as another type of the same size
+  // `op` on operands of one type, never a half type. Select's first operand is a U8.
+  Map,
+  // Folds args[0] over all the reduced axes with `op`: Add or Multiply (types of 4 or 8 bytes),
+  // Maximum or Minimum (no half types). The result has the operand's type.
+  Reduce,
+};
+
+struct Step {
+  StepKind kind;
+  Type type;  // of the result
+  Op op{};
+  std::array<int, 3> args{};  // earlier steps, unless the kind says otherwise
+
+  [[nodiscard]] int arity() const;  // how many of args are steps
+  // The step in another body, where each earlier step `i` has the number `numbers[i]`.
+  [[nodiscard]] Step renumbered(const std::vector<int>& numbers) const;
+  bool operator==(const Step&) const = default;
+};
+
+inline bool is_costly(const Step& step) {
+  return step.kind == StepKind::Map && info(step.op).has(kCostly);
+}
+
+struct Body {
+  std::vector<Step> steps;
+  std::vector<int> results;         // the step that each store operand writes
+  std::vector<uint64_t> constants;  // bits, in the low bytes; never compiled into a kernel
+
+  [[nodiscard]] bool reduces() const;
+  // For one item. A step that is not costly counts 1.
+  [[nodiscard]] int64_t work(int64_t costly_step_work) const;
+  // Which steps `roots` need, if those that are `given` need none.
+  template <std::predicate<int> Given>
+  [[nodiscard]] std::vector<bool> needed_by(const std::vector<int>& roots, Given given) const {
+    std::vector<bool> needed(steps.size());
+    for (const int root : roots) needed[root] = true;
+    for (auto i = static_cast<int>(steps.size()) - 1; i >= 0; --i) {
+      if (!needed[i] || given(i)) continue;
+      for (int arg = 0; arg < steps[i].arity(); ++arg) needed[steps[i].args[arg]] = true;
+    }
+    return needed;
+  }
+  // The operands of reductions count only if `through_reductions`.
+  [[nodiscard]] std::vector<bool> needed_by(const std::vector<int>& roots,
+                                            bool through_reductions) const {
+    return needed_by(
+        roots, [&](int i) { return steps[i].kind == StepKind::Reduce && !through_reductions; });
+  }
+  // Appends a step, unless an equal one is there, and returns its number.
+  int add(const Step& step);
+  int add_map(Op op, int a, int b = 0, int c = 0);
+  int add_constant(Type type, uint64_t bits);
+};
+
+// The bits of the value that leaves a fold with `op` unchanged.
+uint64_t identity_bits(Op op, Type type);
+
+// Throws std::logic_error if a step breaks a rule of StepKind.
+void check(const Body& body);
+
+// For example "%2 = add.f32 %0 %1".
+std::vector<std::string> describe_steps(const Body& body);
+
+}  // namespace strided

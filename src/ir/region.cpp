@@ -1,0 +1,92 @@
+#include "ir/region.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <stdexcept>
+#include <string>
+
+namespace strided {
+namespace {
+
+struct Header {
+  NodeKind kind;
+  Op op;
+  Dtype dtype;
+};
+constexpr int kHeaderWords = 4;
+
+}  // namespace
+
+void check_shape(Words shape, Type type) {
+  int64_t bytes = item_bytes(type);
+  for (const int32_t extent : shape) {
+    if (extent >= 0 && !__builtin_mul_overflow(bytes, std::max(extent, 1), &bytes)) continue;
+    std::string text;
+    for (const int32_t each : shape) text += (text.empty() ? "" : ", ") + std::to_string(each);
+    throw std::invalid_argument(
+        "[mlx_strided] an array must have no negative extent and under 2^63 bytes, got shape (" +
+        text + ").");
+  }
+}
+
+int64_t Node::size() const {
+  int64_t count = 1;
+  for (const int32_t extent : shape) count *= extent;
+  return count;
+}
+
+std::string_view Node::name() const {
+  static constexpr std::array kOps{
+#define STRIDED_NAME(op, ...) #op,
+      STRIDED_OPS(STRIDED_NAME)
+#undef STRIDED_NAME
+  };
+  static constexpr std::array kKinds{
+      "Input",   "StopGradient", "Broadcast",  "Transpose", "Slice",   "Squeeze",
+      "Reshape", "Full",         "Contiguous", "AsType",    "",        "Concatenate",
+      "Pad",     "SliceUpdate",  "",           "ArgReduce", "Softmax", "LogSumExp"};
+  if (kind == NodeKind::Map) return kOps[static_cast<int>(op)];
+  if (kind != NodeKind::Reduce) return kKinds[static_cast<int>(kind)];
+  if (op == Op::Add || op == Op::Multiply) return op == Op::Add ? "Sum" : "Prod";
+  return op == Op::Maximum ? "Max" : "Min";
+}
+
+void append(RegionCode& code, const Node& node) {
+  // Word by word: the lists are so short that copying them in bulk takes longer.
+  code.push_back(std::bit_cast<int32_t>(Header{node.kind, node.op, node.dtype}));
+  code.push_back(static_cast<int32_t>(node.args.size()));
+  code.push_back(static_cast<int32_t>(node.shape.size()));
+  code.push_back(static_cast<int32_t>(node.params.size()));
+  for (const int32_t word : node.args) code.push_back(word);
+  for (const int32_t word : node.shape) code.push_back(word);
+  for (const int32_t word : node.params) code.push_back(word);
+}
+
+Region::Region(RegionCode code) : code_(std::move(code)) {
+  for (Words rest = code_; !rest.empty();) {
+    const Words head = rest.first(kHeaderWords);
+    rest = rest.subspan(kHeaderWords);
+    const auto take = [&rest](int32_t count) {
+      const Words words = rest.first(count);
+      rest = rest.subspan(count);
+      return words;
+    };
+    const auto header = std::bit_cast<Header>(head[0]);
+    nodes_.push_back(
+        {header.kind, header.op, header.dtype, take(head[1]), take(head[2]), take(head[3])});
+    check_shape(nodes_.back().shape, header.dtype.type);
+  }
+  gets_gradient_.resize(nodes_.size());
+  gets_gradient_.back() = true;
+  for (int i = root_number(); i >= 0; --i) {
+    if (!gets_gradient_[i] || nodes_[i].kind == NodeKind::StopGradient) continue;
+    for (const int arg : nodes_[i].args) gets_gradient_[arg] = true;
+  }
+}
+
+bool Region::has(NodeKind kind) const {
+  return std::ranges::find(nodes_, kind, &Node::kind) != nodes_.end();
+}
+
+}  // namespace strided

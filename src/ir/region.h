@@ -1,0 +1,97 @@
+// A piece of MLX's graph, copied out so that it can be compiled, compared and replayed.
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "ir/ops.h"
+#include "ir/types.h"
+
+namespace strided {
+
+// An MLX dtype: how its items are stored, and what they mean.
+struct Dtype {
+  enum Meaning : uint8_t { Number, Bool, Complex };
+  Type type;
+  Meaning meaning = Number;
+
+  bool operator==(const Dtype&) const = default;
+};
+
+enum class NodeKind : uint8_t {
+  Input,
+  // Views, which cost nothing in MLX either.
+  StopGradient,
+  Broadcast,
+  Transpose,  // params: the axes
+  Slice,      // params: starts, then steps
+  Squeeze,    // adds or drops unit axes
+  // A view or a copy, as the strides allow.
+  Reshape,
+  // The rest write memory.
+  Full,
+  Contiguous,  // params: allow_col_major
+  Cast,
+  Map,
+  Concatenate,  // params: the axis
+  Pad,          // params: the items added before each axis
+  SliceUpdate,  // params: as for Slice
+  Reduce,       // params: the axes. A bool result is any (Maximum) or all (Minimum)
+  ArgReduce,    // params: the axis
+  Softmax,      // params: precise
+  LogSumExp,
+};
+
+constexpr bool writes_memory(NodeKind kind) { return kind >= NodeKind::Full; }
+constexpr bool reduces(NodeKind kind) { return kind >= NodeKind::Reduce; }
+constexpr bool is_piecewise(NodeKind kind) {
+  return kind >= NodeKind::Concatenate && kind <= NodeKind::SliceUpdate;
+}
+
+using Words = std::span<const int32_t>;
+
+// Throws std::invalid_argument for a negative extent, or 2^63 bytes or more.
+void check_shape(Words shape, Type type);
+
+struct Node {
+  NodeKind kind;
+  Op op;  // of a Map, a Reduce or an ArgReduce
+  Dtype dtype;
+  Words args;  // earlier nodes
+  Words shape;
+  Words params;  // of an Input: its number
+
+  [[nodiscard]] int rank() const { return static_cast<int>(shape.size()); }
+  [[nodiscard]] int64_t size() const;
+  [[nodiscard]] int64_t bytes() const { return size() * item_bytes(dtype.type); }
+  [[nodiscard]] std::string_view name() const;
+};
+
+// Nodes in running order, the root last, as one run of words: cheap to write and to hash.
+using RegionCode = std::vector<int32_t>;
+void append(RegionCode& code, const Node& node);
+
+class Region {
+ public:
+  // Checks the shape of each node.
+  explicit Region(RegionCode code);
+  Region(const Region&) = delete;  // the nodes point into the code
+  Region& operator=(const Region&) = delete;
+
+  [[nodiscard]] const RegionCode& code() const { return code_; }
+  [[nodiscard]] const std::vector<Node>& nodes() const { return nodes_; }
+  [[nodiscard]] const Node& root() const { return nodes_.back(); }
+  [[nodiscard]] int root_number() const { return static_cast<int>(nodes_.size()) - 1; }
+  [[nodiscard]] bool has(NodeKind kind) const;
+  // Whether a node reaches the root only through a StopGradient.
+  [[nodiscard]] bool gradient_stops_before(int node) const { return !gets_gradient_[node]; }
+
+ private:
+  RegionCode code_;
+  std::vector<Node> nodes_;
+  std::vector<bool> gets_gradient_;
+};
+
+}  // namespace strided

@@ -1,0 +1,281 @@
+#include "loop/bind.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <numeric>
+#include <utility>
+
+#include "ir/space.h"
+#include "loop/simplify.h"
+
+namespace strided {
+namespace {
+
+Operand bind_place(const Place& place, const Layout& layout, Type type, int64_t unit_bytes) {
+  Operand operand{layout.buffer, type, layout.offset_bytes, {}};
+  for (size_t axis = 0; axis < place.start.size(); ++axis) {
+    operand.offset_bytes += place.start[axis] * layout.strides[axis] * unit_bytes;
+  }
+  for (const auto [axis, step] : place.moves) {
+    operand.strides_bytes.push_back(step == 0 ? 0 : step * layout.strides[axis] * unit_bytes);
+  }
+  return operand;
+}
+
+// The loop has the part's own axes, and no stores yet.
+Loop bind_loads(const Part& part, const std::vector<Layout>& inputs) {
+  Loop loop{.extents = part.extents, .body = part.body};
+  for (const Load& load : part.loads) {
+    loop.loads.push_back(
+        load.input == kCoordinate
+            ? bind_place(load.place, {.buffer = kNoBuffer, .strides = {1}}, load.type, 1)
+            : bind_place(load.place, inputs[load.input], load.type, item_bytes(load.type)));
+  }
+  return loop;
+}
+
+void bind_stores(Loop& loop, const Part& part, const Layout& result, Type type) {
+  for (const Place& place : part.stores) {
+    loop.stores.push_back(bind_place(place, result, type, item_bytes(type)));
+  }
+  std::vector<int> axes(loop.rank());
+  std::iota(axes.begin(), axes.end(), 0);
+  const auto reduced = std::ranges::stable_partition(axes, [&](int a) { return !part.reduced[a]; });
+  select_axes(loop, axes);
+  loop.kept_rank = static_cast<int>(reduced.begin() - axes.begin());
+  // A result that stays broadcast is computed once.
+  for (int axis = 0; axis < loop.kept_rank; ++axis) {
+    if (loop.stores[0].strides_bytes[axis] == 0) loop.extents[axis] = 1;
+  }
+  simplify(loop);
+}
+
+// Dense strides with the axes nested in `order`, outermost first. Other axes get stride 0.
+Dims dense_strides(const Dims& shape, const std::vector<int>& order) {
+  Dims strides(shape.size());
+  int64_t stride = 1;
+  for (auto axis = order.rbegin(); axis != order.rend(); ++axis) {
+    strides[*axis] = stride;
+    stride *= shape[*axis];
+  }
+  return strides;
+}
+
+// Along which of a part's axes its results differ.
+std::vector<bool> moving_axes(const Part& part, const Loop& loop) {
+  const std::vector<bool> outside_folds = loop.body.needed_by(loop.body.results, false);
+  std::vector<bool> moving(loop.rank());
+  for (size_t i = 0; i < outside_folds.size(); ++i) {
+    const Step& step = loop.body.steps[i];
+    for (int axis = 0; step.kind == StepKind::Load && axis < loop.rank(); ++axis) {
+      if (loop.loads[step.args[0]].strides_bytes[axis] == 0) continue;
+      if (outside_folds[i] || !part.reduced[axis]) moving[axis] = true;
+    }
+  }
+  return moving;
+}
+
+// The axes that are stored. The result is broadcast along the others, as MLX's would be.
+std::vector<int> stored_axes(const Program& program, const std::vector<Loop>& loops) {
+  std::vector<bool> stored = program.written_out;
+  // All of a loop's stores move along an axis or none does, and likewise along its reduced axes.
+  std::vector<std::vector<int>> groups;
+  for (size_t i = 0; i < loops.size(); ++i) {
+    const Part& part = program.parts[i];
+    const std::vector<bool> moving = moving_axes(part, loops[i]);
+    const size_t of_reduced = groups.size();
+    groups.emplace_back();
+    for (int axis = 0; axis < loops[i].rank(); ++axis) {
+      std::vector<int>& group = part.reduced[axis] ? groups[of_reduced] : groups.emplace_back();
+      for (const Place& store : part.stores) {
+        if (store.moves[axis].step == 0) continue;
+        group.push_back(store.moves[axis].axis);
+        if (moving[axis]) stored[group.back()] = true;
+      }
+    }
+  }
+  for (bool spreads = true; std::exchange(spreads, false);) {
+    for (const std::vector<int>& group : groups) {
+      const auto count = std::ranges::count_if(group, [&](int axis) { return stored[axis]; });
+      if (count == 0 || count == std::ssize(group)) continue;
+      for (const int axis : group) stored[axis] = true;
+      spreads = true;
+    }
+  }
+  std::vector<int> axes;
+  for (int axis = 0; axis < std::ssize(stored); ++axis) {
+    if (stored[axis] || program.store_shape[axis] == 1) axes.push_back(axis);
+  }
+  return axes;
+}
+
+// Orders the result's axes as the largest load has them. One that it does not move along keeps its
+// position.
+void follow_loads(std::vector<int>& order, const Program& program, const std::vector<Loop>& loops) {
+  Dims distance(program.store_shape.size());
+  int64_t most_items = 0;
+  for (size_t i = 0; i < loops.size(); ++i) {
+    const auto& moves = program.parts[i].stores[0].moves;
+    for (const Operand& load : loops[i].loads) {
+      if (load.buffer == kNoBuffer || loops[i].items(load) <= most_items) continue;
+      most_items = loops[i].items(load);
+      std::ranges::fill(distance, 0);
+      for (int axis = 0; axis < loops[i].rank(); ++axis) {
+        if (moves[axis].step == 0 || load.strides_bytes[axis] == 0) continue;
+        distance[moves[axis].axis] = std::abs(load.strides_bytes[axis]);
+      }
+    }
+  }
+  std::vector<int> known = order;
+  std::erase_if(known, [&](int axis) { return distance[axis] == 0; });
+  std::ranges::stable_sort(known, std::greater{}, [&](int axis) { return distance[axis]; });
+  auto next = known.begin();
+  for (int& axis : order) {
+    if (distance[axis] != 0) axis = *next++;
+  }
+}
+
+// The strides under which `shape` names what a copy with row-major stores would write.
+std::optional<Layout> as_view(const Loop& copy, Words shape) {
+  const Operand& source = copy.loads[0];
+  Layout view{source.buffer, source.offset_bytes, Dims(shape.size())};
+  int axis = copy.rank() - 1;
+  int64_t covered = 1;
+  for (auto i = std::ssize(shape) - 1; i >= 0; --i) {
+    if (shape[i] == 1) continue;
+    view.strides[i] = source.strides_bytes[axis] / item_bytes(source.type) * covered;
+    covered *= shape[i];
+    if (copy.extents[axis] % covered != 0) return std::nullopt;
+    if (covered == copy.extents[axis]) {
+      --axis;
+      covered = 1;
+    }
+  }
+  return view;
+}
+
+// The same for a reshape of an array with these strides.
+std::optional<Layout> reshaped(const Dims& extents, const Layout& layout, Words shape) {
+  Loop copy{.extents = extents,
+            .kept_rank = static_cast<int>(extents.size()),
+            .loads = {{layout.buffer, Type::U8, 0, layout.strides}}};
+  drop_unit_axes(copy);
+  merge_axes(copy);
+  return as_view(copy, shape);
+}
+
+// The Contiguous node that fixes the result's layout, if any. MLX keeps it through a reshape.
+const Node* layout_request(const Region& region) {
+  const Node* node = &region.root();
+  while (node->kind == NodeKind::Squeeze || node->kind == NodeKind::Reshape ||
+         node->kind == NodeKind::StopGradient) {
+    node = &region.nodes()[node->args[0]];
+  }
+  return node->kind == NodeKind::Contiguous ? node : nullptr;
+}
+
+bool accepts_view(const Node* request, Words shape, const Layout& view) {
+  return request == nullptr || is_row_major(shape, view.strides) ||
+         (request->params[0] != 0 && is_column_major(shape, view.strides));
+}
+
+void take_donation(BoundProgram& bound, const std::vector<Layout>& inputs) {
+  if (bound.loops.size() != 1) return;
+  Loop& loop = bound.loops[0];
+  if (loop.stores.size() != 1 || loop.body.reduces()) return;
+  Operand& store = loop.stores[0];
+  for (const Operand& donor : loop.loads) {
+    const auto moves_with_store = [&](const Operand& load) {
+      return load.buffer != donor.buffer || (load.offset_bytes == donor.offset_bytes &&
+                                             load.strides_bytes == store.strides_bytes &&
+                                             item_bytes(load.type) == item_bytes(store.type));
+    };
+    if (donor.buffer != kNoBuffer && inputs[donor.buffer].donatable &&
+        donor.offset_bytes % item_bytes(store.type) == 0 &&
+        std::ranges::all_of(loop.loads, moves_with_store)) {
+      store.buffer = bound.result.buffer = donor.buffer;
+      store.offset_bytes = bound.result.offset_bytes = donor.offset_bytes;
+      return;
+    }
+  }
+}
+
+bool only_views(const Region& region) {
+  return std::ranges::none_of(region.nodes(), [](const Node& node) {
+    return writes_memory(node.kind) && node.kind != NodeKind::Contiguous;
+  });
+}
+
+}  // namespace
+
+bool is_row_major(Words shape, const Dims& strides) {
+  const Dims dense = row_major_strides(shape);
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    if (shape[axis] != 1 && strides[axis] != dense[axis]) return false;
+  }
+  return true;
+}
+
+bool is_column_major(Words shape, const Dims& strides) {
+  return is_row_major(std::vector<int32_t>(shape.rbegin(), shape.rend()),
+                      Dims(strides.rbegin(), strides.rend()));
+}
+
+bool is_gapless(Words shape, const Dims& strides) {
+  int64_t dense = 1;
+  for (const int axis : axes_by_stride({.strides_bytes = strides})) {
+    if (shape[axis] != 1 && strides[axis] != dense) return false;
+    dense *= shape[axis];
+  }
+  return true;
+}
+
+BoundProgram bind_program(const Region& region, const Program& program,
+                          const std::vector<Layout>& inputs, bool may_alias) {
+  const Node& root = region.root();
+  BoundProgram bound;
+  bound.result = {static_cast<int>(inputs.size()), 0, row_major_strides(root.shape)};
+  bound.stored_items = root.size();
+  for (const Part& part : program.parts) bound.loops.push_back(bind_loads(part, inputs));
+  if (bound.loops.empty()) return bound;
+
+  const bool copies = only_views(region);
+  const Node* const request = layout_request(region);
+  std::vector<int> order(program.store_shape.size());
+  std::iota(order.begin(), order.end(), 0);
+  Layout stored{bound.result.buffer, 0, dense_strides(program.store_shape, order)};
+  if (copies && may_alias) {
+    Loop copy = bound.loops[0];
+    bind_stores(copy, program.parts[0], stored, root.dtype.type);
+    std::optional<Layout> view = as_view(copy, root.shape);
+    if (view && accepts_view(request, root.shape, *view)) {
+      // MLX's own ops look at the strides of unit axes too.
+      if (is_row_major(root.shape, view->strides)) view->strides = row_major_strides(root.shape);
+      const Span span = span_of(copy.loads[0], copy.extents);
+      return {*view, {}, (span.end - span.begin) / item_bytes(root.dtype.type)};
+    }
+  }
+  if (request == nullptr) {
+    order = stored_axes(program, bound.loops);
+    if (!program.reshaped && !copies) follow_loads(order, program, bound.loops);
+    const Layout cheapest{stored.buffer, 0, dense_strides(program.store_shape, order)};
+    std::optional<Layout> result = cheapest;
+    if (program.reshaped) {
+      const bool broadcasts = order.size() < program.store_shape.size();
+      result = broadcasts ? reshaped(program.store_shape, cheapest, root.shape) : std::nullopt;
+    }
+    if (result) {
+      stored = cheapest;
+      bound.result = *result;
+      bound.stored_items = 1;
+      for (const int axis : order) bound.stored_items *= program.store_shape[axis];
+    }
+  }
+  for (size_t i = 0; i < program.parts.size(); ++i) {
+    bind_stores(bound.loops[i], program.parts[i], stored, root.dtype.type);
+  }
+  take_donation(bound, inputs);
+  return bound;
+}
+
+}  // namespace strided

@@ -1,0 +1,41 @@
+// From a program and its inputs' strides to loops, and the layout of the result.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "ir/program.h"
+#include "ir/region.h"
+#include "loop/loop.h"
+
+namespace strided {
+
+struct Layout {
+  int buffer = 0;
+  int64_t offset_bytes = 0;
+  Dims strides;            // in items
+  bool donatable = false;  // nothing else will read the buffer, and it is not much too large
+
+  bool operator==(const Layout&) const = default;
+};
+
+struct BoundProgram {
+  // Its buffer is an input's if the result is a view, or takes a donated buffer. Otherwise it is
+  // numbered after all inputs.
+  Layout result;
+  std::vector<Loop> loops;   // simplified; none if the result is a view or empty
+  int64_t stored_items = 0;  // from the lowest item to the highest, gaps included
+};
+
+// An input's buffer is numbered as the first input that shares it. `may_alias` allows a view.
+BoundProgram bind_program(const Region& region, const Program& program,
+                          const std::vector<Layout>& inputs, bool may_alias);
+
+// Whether `strides` are those of a dense array, unit axes aside.
+bool is_row_major(Words shape, const Dims& strides);
+bool is_column_major(Words shape, const Dims& strides);
+// Whether they are dense in some order, broadcast axes aside.
+bool is_gapless(Words shape, const Dims& strides);
+
+}  // namespace strided

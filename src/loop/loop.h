@@ -1,0 +1,82 @@
+// A body bound to memory: what every back end is asked to run.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "ir/body.h"
+#include "ir/program.h"
+
+namespace strided {
+
+// A load from this buffer reads no memory. Its value, a U32, is its own offset.
+inline constexpr int kNoBuffer = -1;
+
+// The item at coordinates c is at offset_bytes + sum(c[i] * strides_bytes[i]) in its buffer.
+// Strides may be negative, zero or overlapping, and items need not be aligned.
+struct Operand {
+  int buffer;  // operands that share memory have the same number
+  Type type;
+  int64_t offset_bytes;
+  Dims strides_bytes;
+
+  bool operator==(const Operand&) const = default;
+};
+
+// Runs `body` at every coordinate. No extent is 0, and there may be no axes.
+//
+// The axes from `kept_rank` on are reduced; only a body that reduces has any. A *row* is what one
+// kept coordinate selects. A Reduce step has one value for each row, and may feed further steps,
+// further reductions among them. Either every store has stride 0 on all reduced axes (one item for
+// each row), or every store writes one item for each element.
+//
+// A store overlaps a load only if it is the only store, there is no reduction, and each load from
+// its buffer has the store's offset, strides and item size.
+struct Loop {
+  Dims extents;
+  int kept_rank = 0;
+  std::vector<Operand> loads;
+  std::vector<Operand> stores;
+  Body body;
+
+  [[nodiscard]] int rank() const { return static_cast<int>(extents.size()); }
+  [[nodiscard]] int64_t kept_size() const;
+  [[nodiscard]] int64_t reduced_size() const;
+  [[nodiscard]] int operand_count() const { return static_cast<int>(loads.size() + stores.size()); }
+  // Loads are numbered first, then stores.
+  [[nodiscard]] const Operand& operand(int i) const {
+    return i < std::ssize(loads) ? loads[i] : stores[i - loads.size()];
+  }
+  [[nodiscard]] Operand& operand(int i) {
+    return i < std::ssize(loads) ? loads[i] : stores[i - loads.size()];
+  }
+  [[nodiscard]] bool varies_within_row(const Operand& operand) const;
+  // Distinct items that an operand touches, overlaps aside.
+  [[nodiscard]] int64_t items(const Operand& operand) const;
+  // Of memory, so a position has none.
+  [[nodiscard]] int64_t bytes(const Operand& operand) const {
+    return operand.buffer == kNoBuffer ? 0 : items(operand) * item_bytes(operand.type);
+  }
+  // Each item of each operand, once. An operand counts for at most 2^53 bytes, so sums have room.
+  [[nodiscard]] int64_t moved_bytes() const;
+  [[nodiscard]] bool is_in_place() const;
+};
+
+// The bytes that an operand can touch: [begin, end) of its buffer.
+struct Span {
+  int64_t begin;
+  int64_t end;
+};
+Span span_of(const Operand& operand, const Dims& extents);
+
+// When each step can run in a loop that reduces.
+struct Schedule {
+  // The passes over a row that come before the step's value is known. A Reduce step of pass p
+  // (from 1) folds during that pass.
+  std::vector<int> pass;
+  std::vector<bool> per_element;  // false: one value serves the whole row
+  int passes = 0;                 // that fold; storing an item for each element takes one more
+};
+Schedule schedule(const Loop& loop);
+
+}  // namespace strided

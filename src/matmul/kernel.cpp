@@ -1,0 +1,240 @@
+#include "matmul/kernel.h"
+
+#include <algorithm>
+#include <array>
+#include <functional>
+#include <numeric>
+#include <sstream>
+#include <stdexcept>
+
+#include "gpu/pipelines.h"
+#include "gpu/source.h"
+#include "host/gpu.h"
+#include "mlx/utils.h"
+
+namespace strided::matmul {
+namespace {
+
+using gpu::kSimdWidth;
+
+// In the order of the kernel's slots: a, b, bias, target, scale and the output.
+constexpr int kOutSlot = 5;
+using Operands = std::array<const Matrices*, kOutSlot + 1>;
+
+constexpr int kWarpColumns = 64;
+// A fold's groups, for each that keeps the device busy. Fewer leave it idle at the end, and more
+// leave more partial results.
+constexpr int kFoldGroupsForEachBusyOne = 2;
+
+struct WarpLayout {
+  int warp_rows = 32;
+  int warps_down = 4;
+  int warps_across = 2;
+
+  [[nodiscard]] int rows() const { return warp_rows * warps_down; }
+  [[nodiscard]] int columns() const { return kWarpColumns * warps_across; }
+  [[nodiscard]] int threads() const { return kSimdWidth * warps_down * warps_across; }
+};
+
+// On an H100, logsumexp is 4 to 9% faster this way, and max 12% slower
+// (benchmarks/matmul_reduce.py).
+constexpr WarpLayout kTallWarps{64, 2, 2};
+
+struct Built {
+  gpu::Pipeline pipeline;
+  WarpLayout warps;
+};
+
+Operands operands_of(const Product& product, const Matrices& out) {
+  return {&product.a, &product.b, &product.bias, &product.target, &product.scale, &out};
+}
+
+int64_t matrices_in(const mx::Shape& shape) {
+  return std::accumulate(shape.begin(), shape.end() - 2, int64_t{1}, std::multiplies());
+}
+
+void declare_operand(std::ostream& text, int slot, const Matrices& operand, int inner) {
+  const bool given = operand.array != nullptr;
+  const mx::Dtype dtype = given ? operand.array->dtype() : mx::float32;
+  const std::vector<int64_t> strides = given ? operand.stride_bytes : std::vector<int64_t>(2);
+  const int64_t down = strides.end()[-2];
+  const int64_t across = strides.back();
+  const auto [inward, outward] = slot == 0 ? std::pair(across, down) : std::pair(down, across);
+  const bool runs_inward = slot < 2 && (outward == 0 || std::abs(inward) < std::abs(outward));
+  const int64_t quad_bytes = int64_t{4} * dtype.size();
+  const auto splits_quads = [&](int64_t bytes) { return bytes % quad_bytes != 0; };
+  const bool whole_quads = runs_inward && inward == dtype.size() && inner % 4 == 0 &&
+                           !splits_quads(operand.offset_bytes) &&
+                           std::ranges::count_if(strides, splits_quads) == 1;
+  text << "#define ACCESS_" << slot << (operand.reused || slot == kOutSlot ? "\n" : " const\n");
+  text << "template <> struct Operand<" << slot << "> { enum { kIsGiven = " << given
+       << ", kIsHalf = " << (dtype.size() == 2) << ", kIsBrain = " << (dtype == mx::bfloat16)
+       << ", kIsMisaligned = " << (operand.offset_bytes % dtype.size() != 0)
+       << ", kHasRows = " << (slot < 2 || down != 0)
+       << ", kHasColumns = " << (slot < 2 || across != 0) << ", kRunsInward = " << runs_inward
+       << ", kHasWholeQuads = " << whole_quads << " }; };\n";
+}
+
+std::string declarations(const Product& product, Fold fold, const Matrices& out,
+                         const WarpLayout& warps, bool joins) {
+  std::ostringstream text;
+  // TF32 holds every value of a half type.
+  const auto is_half = [](const Matrices& m) { return m.array && m.array->itemsize() == 2; };
+  if (mx::env::enable_tf32() || (is_half(product.a) && is_half(product.b))) {
+    text << "#ifdef DIALECT_HAS_TF32\n#define MULTIPLIES_BLOCKS\n#endif\n";
+  }
+  text << "typedef long Index;\nenum { kOperands = " << std::tuple_size_v<Operands> << ", kAxes = "
+       << product.shape.size() << ", kBatchAxes = kAxes - 2, kBatchSlots = kAxes - 1"
+       << ", kWarpRows = " << warps.warp_rows << ", kWarpsDown = " << warps.warps_down
+       << ", kWarpsAcross = " << warps.warps_across << ", kJoins = " << joins
+       << ", kFolds = " << (fold != Fold::None) << ", kSums = " << (fold == Fold::Sum)
+       << ", kSumsExps = " << (fold == Fold::LogSumExp)
+       << ", kLocates = " << (fold == Fold::ArgMax || fold == Fold::ArgMin)
+       << ", kNegates = " << (fold == Fold::Min || fold == Fold::ArgMin)
+       << ", kWeighsByExp = " << (product.weight == Weight::Exp)
+       << " };\ntemplate <int I> struct Operand;\n";
+  int slot = 0;
+  for (const Matrices* operand : operands_of(product, out)) {
+    declare_operand(text, slot++, *operand, product.inner);
+  }
+  return text.str();
+}
+
+gpu::Source source(const std::string& declared, std::string name, const gpu::Dialect& dialect) {
+  // With 32 rows in a SIMD group, a thread gets 128 registers; with 64, it gets all 255.
+  gpu::EntryPoint entry{.name = std::move(name),
+                        .launch_bounds = "kThreads, 16384 / kWarpRows / kThreads",
+                        .storage_quads = "kJoins ? 1 : 2 * kStageQuads",
+                        .body = R"(  if (kJoins) {
+    join_partials(args, a, out, group.x, place.x);
+  } else {
+    run_tiles(args, a, b, Terms{bias, target, scale}, out, group.x, place.x, storage);
+  }
+)"};
+  for (const char* buffer : {"a", "b", "bias", "target", "scale", "out"})
+    entry.buffers.push_back("ACCESS_" + std::to_string(entry.buffers.size()) + " device uchar* " +
+                            buffer);
+  return {entry.name, declared + R"(#define PRODUCT_RECORDS
+#include "arguments.h"
+#include "product.h"
+#include "product_folds.h"
+)" + entry.text(dialect)};
+}
+
+// A pipeline that needs many registers may allow fewer threads than the device does.
+Built build_for(const Product& product, Fold fold, const Matrices& out, bool joins,
+                const mx::Stream& stream) {
+  const gpu::Device device = gpu::device_of(stream);
+  const std::string name = std::string(joins ? "strided_join_" : "strided_product_") +
+                           kFoldNames[static_cast<int>(fold)];
+  const bool is_tall = fold == Fold::LogSumExp && device.dialect.has_many_registers;
+  for (WarpLayout warps = is_tall ? kTallWarps : WarpLayout{};;
+       (warps.warps_down > 1 ? warps.warps_down : warps.warps_across) /= 2) {
+    const std::string declared = declarations(product, fold, out, warps, joins);
+    const gpu::Pipeline pipeline =
+        gpu::pipelines_for({source(declared, name, device.dialect)}, device)[0];
+    if (warps.threads() <= pipeline.max_threads) return {pipeline, warps};
+    if (warps.threads() == kSimdWidth) throw gpu::too_few_threads();
+  }
+}
+
+void launch(const Built& built, const Product& product, const Matrices& out,
+            gpu::args::ProductArguments arguments, int64_t groups, const mx::Stream& stream) {
+  arguments.batch = {0};
+  arguments.batch.insert(arguments.batch.end(), product.shape.begin(), product.shape.end() - 2);
+  std::vector<gpu::BufferBinding> bindings;
+  for (const Matrices* operand : operands_of(product, out)) {
+    const Matrices& bound = operand->array ? *operand : product.a;  // a slot needs a buffer
+    bindings.push_back({bound.array, bound.offset_bytes, operand == &out || operand->reused});
+    arguments.strides.push_back(
+        {operand->array ? operand->stride_bytes : Dims(product.shape.size())});
+  }
+  const gpu::args::Packed packed(arguments);
+  gpu::encode({built.pipeline,
+               bindings,
+               std::as_bytes(std::span(packed.words)),
+               {static_cast<uint32_t>(groups), 1, 1},
+               {static_cast<uint32_t>(built.warps.threads()), 1}},
+              stream);
+}
+
+// How a product's tiles are dealt to groups: each takes a run of them along a row.
+struct TileRuns {
+  int64_t tiles_per_group, splits, groups;
+};
+
+TileRuns grid_for(const mx::Shape& shape, const WarpLayout& warps, int64_t wanted_groups) {
+  const int64_t down = matrices_in(shape) * ceil_div(shape.end()[-2], warps.rows());
+  const int64_t across = ceil_div(shape.back(), warps.columns());
+  const int64_t tiles_per_group = std::min(across, ceil_div(down * across, wanted_groups));
+  const int64_t splits = ceil_div(across, tiles_per_group);
+  return {tiles_per_group, splits, down * splits};
+}
+
+void launch_tiles(const Built& built, const Product& product, const Matrices& out,
+                  const TileRuns& grid, const mx::Stream& stream) {
+  launch(built, product, out,
+         {.rows = product.shape.end()[-2],
+          .columns = product.shape.back(),
+          .inner = product.inner,
+          .tiles_per_group = grid.tiles_per_group,
+          .splits = grid.splits},
+         grid.groups, stream);
+}
+
+int64_t wanted_groups(const mx::Stream& stream) {
+  return kFoldGroupsForEachBusyOne * gpu::device_of(stream).limits.busy_groups;
+}
+
+}  // namespace
+
+Matrices Matrices::of(const mx::array& array) {
+  Matrices matrices{&array, array.offset(), {}};
+  for (size_t axis = 0; axis < array.ndim(); ++axis) {
+    const auto item_bytes = static_cast<int64_t>(array.itemsize());
+    matrices.stride_bytes.push_back(array.shape()[axis] == 1 ? 0
+                                                             : array.strides()[axis] * item_bytes);
+  }
+  return matrices;
+}
+
+Matrices Matrices::from(const mx::Shape& start) const {
+  Matrices rest = *this;
+  rest.offset_bytes =
+      std::inner_product(stride_bytes.begin(), stride_bytes.end(), start.begin(), offset_bytes);
+  return rest;
+}
+
+Matrices Matrices::transposed() const {
+  Matrices other = *this;
+  std::swap(other.stride_bytes.end()[-2], other.stride_bytes.back());
+  return other;
+}
+
+void store_product(const Product& product, const Matrices& out, const mx::Stream& stream) {
+  const Built built = build_for(product, Fold::None, out, false, stream);
+  launch_tiles(built, product, out, grid_for(product.shape, built.warps, wanted_groups(stream)),
+               stream);
+}
+
+void fold_product(const Product& product, Fold fold, const mx::array& out,
+                  const mx::Stream& stream) {
+  // The kernel's text needs only the kind of strides that the partial results will have.
+  const Built built = build_for(product, fold, {&out, 0, {1, 1}}, false, stream);
+  const TileRuns grid = grid_for(product.shape, built.warps, wanted_groups(stream));
+  mx::Shape shape = product.shape;
+  shape.back() = static_cast<int>(grid.splits) * built.warps.warps_across;
+  mx::array partials(shape, mx::uint64, nullptr, {});
+  gpu::allocate(partials, stream);
+  launch_tiles(built, product, Matrices::of(partials), grid, stream);
+
+  const Product rows{{1, 1}, 1, {&partials, 0, {0, 0}}};
+  const Matrices result{&out, 0, {0, 0}};
+  const Built joiner = build_for(rows, fold, result, true, stream);
+  const auto count = static_cast<int64_t>(out.size()) / out.shape(-1);
+  launch(joiner, rows, result, {.rows = count, .columns = shape.back()},
+         ceil_div(count, joiner.warps.threads() / kSimdWidth), stream);
+  gpu::keep_alive(partials, stream);
+}
+
+}  // namespace strided::matmul

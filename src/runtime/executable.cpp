@@ -1,0 +1,75 @@
+#include "runtime/executable.h"
+
+#include <algorithm>
+#include <string_view>
+#include <unordered_map>
+
+#include "runtime/launch.h"
+
+namespace strided {
+namespace {
+
+// A full cache holds about 20 MB. It is then emptied; a region costs microseconds to compile.
+constexpr size_t kMaxCachedRegions = 2048;
+constexpr size_t kMaxCachedWords = size_t{1} << 19;
+constexpr size_t kMaxPlansOfRegion = 4;
+
+struct Cache {
+  std::mutex mutex;
+  // Each key views the code of its own value.
+  std::unordered_map<std::string_view, std::shared_ptr<const Executable>> regions;
+  size_t words = 0;
+};
+
+Cache& cache() {
+  static auto* instance = new Cache;
+  return *instance;
+}
+
+std::string_view bytes_of(const RegionCode& code) {
+  return {reinterpret_cast<const char*>(code.data()), code.size() * sizeof(code[0])};
+}
+
+}  // namespace
+
+std::shared_ptr<const Executable> Executable::get(const RegionCode& code) {
+  auto& [mutex, regions, words] = cache();
+  const std::lock_guard lock(mutex);
+  if (const auto found = regions.find(bytes_of(code)); found != regions.end()) return found->second;
+  auto compiled = std::make_shared<const Executable>(code);
+  if (regions.size() >= kMaxCachedRegions || words >= kMaxCachedWords) {
+    regions.clear();
+    words = 0;
+  }
+  words += code.size();
+  regions.emplace(bytes_of(compiled->region.code()), compiled);
+  return compiled;
+}
+
+size_t Executable::cache_size() {
+  const std::lock_guard lock(cache().mutex);
+  return cache().regions.size();
+}
+
+std::shared_ptr<const RegionPlan> Executable::plan_for(const PlanKey& key,
+                                                       const mx::Stream& stream) const {
+  std::unique_lock lock(mutex_);
+  for (const auto& [known_key, plan] : plans_) {
+    if (known_key == key) return plan;
+  }
+  lock.unlock();  // planning may compile
+  auto plan = std::make_shared<const RegionPlan>(region, program(), key, stream);
+  lock.lock();
+  if (plans_.size() == kMaxPlansOfRegion) plans_.erase(plans_.begin());
+  plans_.emplace_back(key, plan);
+  return plan;
+}
+
+void Executable::run(const std::vector<mx::array>& inputs, std::span<mx::array> outputs,
+                     const mx::Stream& stream) const {
+  thread_local PlanKey key;
+  key.write(region, inputs, stream);
+  launch(plan_for(key, stream), inputs, outputs[0], stream);
+}
+
+}  // namespace strided

@@ -1,0 +1,41 @@
+// A region with its program, shared by every node that has the same code.
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <mutex>
+#include <variant>
+#include <vector>
+
+#include "ir/compile.h"
+#include "runtime/plan.h"
+
+namespace strided {
+
+class Executable {
+ public:
+  // From a bounded cache: the layers and the steps of a model repeat the same few regions.
+  static std::shared_ptr<const Executable> get(const RegionCode& code);
+  static size_t cache_size();
+
+  explicit Executable(const RegionCode& code) : region(code), outcome_(compile(region)) {}
+
+  [[nodiscard]] const Obstacles* obstacles() const { return std::get_if<Obstacles>(&outcome_); }
+  [[nodiscard]] const Program& program() const { return std::get<Program>(outcome_); }
+
+  // Runs the region on a stream, now that its inputs have strides. It remembers the last few plans.
+  void run(const std::vector<mx::array>& inputs, std::span<mx::array> outputs,
+           const mx::Stream& stream) const;
+
+  const Region region;
+
+ private:
+  [[nodiscard]] std::shared_ptr<const RegionPlan> plan_for(const PlanKey& key,
+                                                           const mx::Stream& stream) const;
+
+  const std::variant<Program, Obstacles> outcome_;
+  mutable std::mutex mutex_;
+  mutable std::vector<std::pair<PlanKey, std::shared_ptr<const RegionPlan>>> plans_;
+};
+
+}  // namespace strided

@@ -1,0 +1,96 @@
+#include "runtime/launch.h"
+
+#include <optional>
+
+#include "host/gpu.h"
+#include "host/memory.h"
+#include "host/streams.h"
+#include "runtime/settings.h"
+
+namespace strided {
+namespace {
+
+void place_output(const RegionPlan& plan, const std::vector<mx::array>& inputs, mx::array& output,
+                  const mx::Stream& stream) {
+  const auto share = [&](const mx::array& owner) {
+    const auto offset_items =
+        (plan.result.offset_bytes + origin_of(owner, stream) - owner.offset()) /
+        static_cast<int64_t>(output.itemsize());
+    output.copy_shared_buffer(owner, plan.strides, plan.flags, plan.stored_items, offset_items);
+  };
+  if (plan.result.buffer < std::ssize(inputs)) {
+    share(inputs[plan.result.buffer]);
+    ++(plan.kinds.empty() ? counters.views : counters.donations);
+    return;
+  }
+  mx::Shape stored_shape = output.shape();
+  for (size_t axis = 0; axis < output.ndim(); ++axis) {
+    if (plan.strides[axis] == 0 && output.size() != 0) stored_shape[axis] = 1;
+  }
+  const bool as_allocated = plan.flags.row_contiguous || output.size() == 0;
+  mx::array storage =
+      as_allocated ? output : mx::array(std::move(stored_shape), output.dtype(), nullptr, {});
+  allocate(storage, stream);
+  if (!as_allocated) share(storage);
+}
+
+std::byte* address_in(const mx::array& array, int64_t offset_bytes) {
+  return array.size() == 0 ? nullptr
+                           : static_cast<std::byte*>(array.buffer().raw_ptr()) + offset_bytes;
+}
+
+std::span<const std::byte> with_scalars(const gpu::BuiltLaunch& launch,
+                                        const std::vector<mx::array>& inputs) {
+  if (launch.scalars.empty()) return launch.arguments;
+  thread_local std::vector<std::byte> arguments;
+  arguments = launch.arguments;
+  for (const auto& scalar : launch.scalars) {
+    const auto bits = bits_on_host(inputs[scalar.buffer], scalar.offset_bytes, scalar.bytes);
+    if (bits) launch.give(scalar, *bits, arguments);
+  }
+  return arguments;
+}
+
+void encode(const gpu::Kernel& kernel, const std::vector<mx::array>& inputs,
+            const mx::array& output, const mx::Stream& stream) {
+  std::optional<mx::array> scratch;
+  if (kernel.scratch_bytes > 0) {
+    scratch =
+        mx::array({static_cast<int>(ceil_div(kernel.scratch_bytes, 8))}, mx::uint64, nullptr, {});
+    gpu::allocate(*scratch, stream);
+  }
+  thread_local std::vector<gpu::BufferBinding> bindings;
+  for (const gpu::BuiltLaunch& launch : kernel.launches) {
+    bindings.clear();
+    for (const auto& [buffer, offset_bytes, written] : launch.slots) {
+      const mx::array& array = buffer == gpu::kScratchBuffer ? *scratch
+                               : written                     ? output
+                                                             : inputs[buffer];
+      bindings.push_back({&array, offset_bytes, written});
+    }
+    gpu::encode(
+        {launch.pipeline, bindings, with_scalars(launch, inputs), launch.groups, launch.threads},
+        stream);
+  }
+  if (scratch) gpu::keep_alive(*scratch, stream);
+}
+
+}  // namespace
+
+void launch(std::shared_ptr<const RegionPlan> plan, const std::vector<mx::array>& inputs,
+            mx::array& output, const mx::Stream& stream) {
+  place_output(*plan, inputs, output, stream);
+  for (const KernelKind kind : plan->kinds) ++counters.launches[static_cast<int>(kind)];
+  for (const gpu::Kernel& kernel : plan->gpu_kernels) encode(kernel, inputs, output, stream);
+  if (plan->cpu_kernels.empty()) return;
+  std::vector<std::byte*> buffers;
+  buffers.reserve(inputs.size() + 1);
+  for (const mx::array& input : inputs)
+    buffers.push_back(address_in(input, origin_of(input, stream)));
+  buffers.push_back(address_in(output, output.offset()));
+  run_on_stream(stream, [plan = std::move(plan), buffers = std::move(buffers)] {
+    for (const auto& kernel : plan->cpu_kernels) cpu::run(*kernel, buffers);
+  });
+}
+
+}  // namespace strided

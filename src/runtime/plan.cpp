@@ -1,0 +1,91 @@
+#include "runtime/plan.h"
+
+#include <algorithm>
+
+#include "host/gpu.h"
+#include "host/memory.h"
+#include "host/streams.h"
+#include "runtime/settings.h"
+
+namespace strided {
+namespace {
+
+// As in MLX: a buffer is shared or donated only if it is at most this much too large.
+constexpr size_t kSpareBytes = 16384;
+constexpr size_t kBuffersCompared = 64;
+
+// An empty input has no address, so it never stands for a buffer.
+int buffer_number(const std::vector<mx::array>& inputs, size_t i) {
+  for (size_t earlier = i - std::min(i, kBuffersCompared); earlier < i; ++earlier) {
+    if (inputs[earlier].size() != 0 &&
+        inputs[earlier].data_shared_ptr() == inputs[i].data_shared_ptr()) {
+      return static_cast<int>(earlier);
+    }
+  }
+  return static_cast<int>(i);
+}
+
+// MLX refuses float64 on a real GPU's stream, but not on one that is emulated.
+bool runs_on_gpu(const Region& region, const mx::Stream& stream) {
+  const auto is_double = [](const Node& node) { return node.dtype.type == Type::F64; };
+  return uses_gpu(stream) && std::ranges::none_of(region.nodes(), is_double);
+}
+
+}  // namespace
+
+int64_t origin_of(const mx::array& first_in_buffer, const mx::Stream& stream) {
+  return uses_gpu(stream) ? 0 : first_in_buffer.offset();
+}
+
+bool may_alias(const Region& region, size_t buffer_bytes) {
+  return !region.has(NodeKind::Contiguous) || buffer_bytes <= region.root().bytes() + kSpareBytes;
+}
+
+void PlanKey::write(const Region& region, const std::vector<mx::array>& arrays,
+                    const mx::Stream& stream) {
+  gpu_index = stream.device.type == mx::Device::gpu ? stream.device.index : -1;
+  forced_map_kind = settings.forced_map_kind;
+  wide_indices = settings.wide_indices;
+  threads = cpu::thread_count();
+  inputs.resize(arrays.size());
+  for (size_t i = 0; i < arrays.size(); ++i) {
+    const mx::array& input = arrays[i];
+    const size_t buffer_bytes = input.size() == 0 ? 0 : input.buffer_size();
+    if (input.size() != 0) check_bounds(input, buffer_bytes);
+    if (i == 0) result_may_alias = may_alias(region, buffer_bytes);
+    Layout& layout = inputs[i];
+    layout.buffer = buffer_number(arrays, i);
+    layout.offset_bytes = input.offset() - origin_of(arrays[layout.buffer], stream);
+    layout.strides.assign(input.strides().begin(), input.strides().end());
+    layout.donatable = input.size() != 0 && input.is_donatable() &&
+                       buffer_bytes <= region.root().bytes() + kSpareBytes;
+  }
+}
+
+RegionPlan::RegionPlan(const Region& region, const Program& program, const PlanKey& key,
+                       const mx::Stream& stream) {
+  const BoundProgram bound = bind_program(region, program, key.inputs, key.result_may_alias);
+  const Words shape = region.root().shape;
+  result = bound.result;
+  stored_items = bound.stored_items;
+  strides = mx::Strides(result.strides.begin(), result.strides.end());
+  flags = {is_gapless(shape, result.strides), is_row_major(shape, result.strides),
+           is_column_major(shape, result.strides)};
+  for (const Loop& loop : bound.loops) {
+    if (runs_on_gpu(region, stream)) {
+      gpu_kernels.push_back(gpu::prepare(loop, settings.overrides(), gpu::device_of(stream)));
+      kinds.push_back(gpu_kernels.back().kind);
+    } else {
+      cpu_kernels.push_back(cpu::prepare(loop, settings.overrides()));
+      kinds.push_back(cpu::summarize(*cpu_kernels.back()).kind);
+    }
+  }
+}
+
+PlanSummary summarize_loop(const Region& region, const Loop& loop, const mx::Stream& stream) {
+  if (!runs_on_gpu(region, stream))
+    return cpu::summarize(*cpu::prepare(loop, settings.overrides()));
+  return gpu::plan_for_gpu(loop, gpu::device_of(stream).limits, settings.overrides()).summary();
+}
+
+}  // namespace strided
