@@ -1,11 +1,12 @@
-"""The bar chart of `bench --plot`. matplotlib is optional, so it is imported late."""
+"""The chart that `--plot` draws. matplotlib is optional, so it is imported late."""
 
 import importlib.util
+import itertools
 from pathlib import Path
 
 from . import machine
 
-_GROUP_HEIGHT = 0.8  # of a case's row
+_MARKERS = "os^D"  # so that the series differ without colour too
 
 
 def why_not(path: Path) -> str | None:
@@ -22,16 +23,17 @@ def why_not(path: Path) -> str | None:
 
 
 def draw(path: Path, cases: list[str], shares: dict[str, list[float]]) -> None:
-    """For each case, one bar for each label of `shares`: its share of a dense copy's speed."""
+    """For each case, one dot for each label of `shares`: its share of a dense copy's speed."""
     from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(8, 1.5 + 0.45 * len(cases)), layout="constrained")
-    axes, rows, height = figure.subplots(), range(len(cases)), _GROUP_HEIGHT / len(shares)
-    for place, (label, values) in enumerate(shares.items()):
-        shift = (place + 0.5) * height - _GROUP_HEIGHT / 2
-        axes.barh([row + shift for row in rows], values, height, label=label)
+    figure = Figure(figsize=(8, 1.5 + 0.25 * len(cases)), layout="constrained")
+    axes, rows = figure.subplots(), range(len(cases))
+    for (label, values), marker in zip(shares.items(), itertools.cycle(_MARKERS)):
+        axes.plot(values, rows, marker, label=label, alpha=0.8)
     axes.axvline(1, color="gray", linewidth=1)
+    axes.grid(alpha=0.3)
     axes.set_yticks(rows, cases)
+    axes.set_xlim(left=0)
     axes.invert_yaxis()
     axes.set(xlabel="share of the speed of a dense copy", title=machine.describe()["device"])
     figure.legend(loc="outside lower center", ncols=len(shares))
