@@ -2,8 +2,7 @@
 
 import argparse
 import importlib
-import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from statistics import mean, median
 
 import mlx.core as mx
@@ -13,12 +12,14 @@ from mlx_lm.models.cache import make_prompt_cache
 import mlx_strided as ms
 from mlx_strided import _ext
 from mlx_strided._cli import machine
+from mlx_strided._cli.timing import time_rounds
 
 MODELS = ["llama", "phi3", "gemma2", "gpt2", "qwen3_moe", "mamba"]
 VOCABULARY = 256
 MOST_PREFILLS = 21
 PREFILL_SECONDS = 0.3
 TOKENS_IN_TURN = 5
+GRAPHS_BUILT = 30
 
 
 def make_model(name: str, width: int, layers: int) -> nn.Module:
@@ -42,70 +43,72 @@ def make_model(name: str, width: int, layers: int) -> nn.Module:
 
 
 class Generation:
-    """Greedy decoding with a KV cache, and the seconds that each step took."""
+    """Greedy decoding with a KV cache. The first step of all is the prefill."""
 
     def __init__(
         self, model: nn.Module, forward: Callable[..., mx.array], prompt: mx.array
     ) -> None:
         self.forward, self.cache, self.tokens = forward, make_prompt_cache(model), prompt
-        self.building: list[float] = []
-        self.whole: list[float] = []
 
-    def run(self, steps: int) -> None:
-        """The first step of all is the prefill."""
+    def build(self) -> None:
+        self.tokens = self.forward(self.tokens, cache=self.cache)[:, -1:].argmax(-1)
+
+    def evaluate(self) -> None:
+        mx.eval(self.tokens)
+
+    def run(self, steps: int = 1) -> None:
         for _ in range(steps):
-            start = time.perf_counter()
-            self.tokens = self.forward(self.tokens, cache=self.cache)[:, -1:].argmax(-1)
-            self.building.append(time.perf_counter() - start)
-            mx.eval(self.tokens)
-            self.whole.append(time.perf_counter() - start)
+            self.build()
+            self.evaluate()
 
 
-def in_turns(pair: list[Generation], turn: int) -> list[Generation]:
-    """Neither way is always the first to meet a new shape."""
-    return pair[:: -1 if turn % 2 else 1]
+def step_seconds(pair: list[Generation], turn: int, steps: int) -> list[float]:
+    """The mean for each of the pair. Neither is always the first to meet a new shape."""
+    order = -1 if turn % 2 else 1
+    times = time_rounds([way.run for way in pair[::order]], 1, calls=steps)
+    return [taken for (taken,) in times[::order]]
 
 
-def by_rounds(seconds: list[float]) -> list[float]:
+def by_rounds(seconds: Sequence[float]) -> list[float]:
     """The mean of each two turns: one in which a way went first, and one in which it did not."""
-    size = 2 * TOKENS_IN_TURN
-    return [mean(seconds[start : start + size]) for start in range(0, len(seconds), size)]
+    return [mean(seconds[start : start + 2]) for start in range(0, len(seconds), 2)]
 
 
-def report(name: str, model: nn.Module, prompt: mx.array, tokens: int) -> None:
+def report(name: str, model: nn.Module, prompt: mx.array, tokens: int) -> list[str]:
+    """Prints the times, and returns the model's row of the table."""
     prefills: list[list[float]] = []
-    start = time.perf_counter()
     for turn in range(MOST_PREFILLS):
         pair = [Generation(model, forward, prompt) for forward in (model, ms.fuse(model))]
-        for way in in_turns(pair, turn):
-            way.run(1)
-        if turn == 0:  # which compiled kernels
-            start = time.perf_counter()
-            continue
-        prefills.append([way.whole[0] for way in pair])
-        if time.perf_counter() - start > PREFILL_SECONDS and turn >= 2:
+        times = step_seconds(pair, turn, 1)
+        if turn > 0:  # the first compiled kernels
+            prefills.append(times)
+        if sum(map(sum, prefills)) > PREFILL_SECONDS and turn >= 2:
             break
 
     # The caches keep growing, so that no length of one is met twice.
     for way in pair:
         way.run(TOKENS_IN_TURN)
     before = _ext.counters()
-    for turn in range(tokens // TOKENS_IN_TURN):
-        for way in in_turns(pair, turn):
-            way.run(TOKENS_IN_TURN)
-    after, warm = _ext.counters(), 1 + TOKENS_IN_TURN
+    turns = [step_seconds(pair, turn, TOKENS_IN_TURN) for turn in range(tokens // TOKENS_IN_TURN)]
+    after = _ext.counters()
+    halves = [half for way in pair for half in (way.build, way.evaluate)]
+    stock_builds, _, fused_builds, _ = time_rounds(halves, GRAPHS_BUILT)
 
-    line = f"{name:10}"
-    for times in (zip(*prefills, strict=True), (by_rounds(way.whole[warm:]) for way in pair)):
+    line, row = f"{name:10}", [name]
+    for times in (zip(*prefills, strict=True), map(by_rounds, zip(*turns, strict=True))):
         stock, fused = (median(each) * 1e3 for each in times)
         line += f"{stock:12.3f}{fused:9.3f}{fused / stock:6.2f}"
-    stock, fused = (median(way.building[warm:]) * 1e3 for way in pair)
-    regions = (after["regions"] - before["regions"]) / len(pair[1].whole[warm:])
-    late = after["compiled"] - before["compiled"]
-    print(f"{line}{stock:12.3f}{fused:7.3f}{regions:9.0f}{late:14}", flush=True)
+        row.append(f"{fused / stock:.2f}")
+    line += f"{median(stock_builds) * 1e3:12.3f}{median(fused_builds) * 1e3:7.3f}"
+    regions = (after["regions"] - before["regions"]) / (len(turns) * TOKENS_IN_TURN)
+    print(f"{line}{regions:9.0f}{after['compiled'] - before['compiled']:14}", flush=True)
+    return row
 
 
 def main() -> None:
+    # Late, since tests load this file without its folder on the path.
+    from doc_tables import device_label, print_table
+
     gpu = machine.on_gpu()
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--models", nargs="+", default=MODELS, choices=MODELS)
@@ -119,8 +122,11 @@ def main() -> None:
     print(f"{'median ms':10}{'prefill':>27}{'a token':>27}{'building its graph':>19}")
     print(f"{'':10}{'MLX    fused ratio':>27}{'MLX    fused ratio':>27}{'MLX  fused':>19}", end="")
     print("  regions  late kernels")
-    for name in options.models:
+    rows = [
         report(name, make_model(name, options.width, options.layers), prompt, options.tokens)
+        for name in options.models
+    ]
+    print_table(["Model", f"{device_label()}: prefill", "A token"], rows)
 
 
 if __name__ == "__main__":

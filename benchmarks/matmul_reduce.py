@@ -4,6 +4,7 @@ import argparse
 from functools import partial
 
 import mlx.core as mx
+from doc_tables import print_table
 
 import mlx_strided as ms
 from mlx_strided import _panels
@@ -13,23 +14,39 @@ from mlx_strided._cli.timing import peak_bytes, sample, seconds
 SHAPES = [(8192, 64, 16384), (2048, 1024, 50257)]
 
 
-def report(a: mx.array, b: mx.array, op: str, panel_kib: list[int], backward: bool) -> None:
+def duration(taken: float) -> str:
+    return f"{taken:.3g} s" if taken >= 0.1 else f"{taken * 1e3:.2f} ms"
+
+
+def report(
+    a: mx.array, b: mx.array, op: str, panel_kib: list[int], backward: bool
+) -> list[list[str]]:
+    """Prints a line for each size of panel, and returns their rows of the table."""
     product_bytes = a.shape[0] * b.shape[1] * 4
     stock = seconds(lambda: getattr(mx, op)(a @ b, -1))
     forward = partial(ms.matmul_reduce, op=op, axis=-1)
     gradients = mx.grad(lambda a, b: forward(a, b).sum(), (0, 1))
+    rows = []
     for kib in panel_kib:
         _panels.PANEL_ITEMS[mx.default_device().type] = kib * 256
         ours = seconds(partial(forward, a, b))
-        line = f"  {op:10}{kib:10}{stock * 1e3:10.2f}{ours * 1e3:10.2f}{stock / ours:9.2f}x"
-        line += f"{peak_bytes(partial(forward, a, b)) / product_bytes:9.3f}"
+        speed_up = f"{stock / ours:.2f}x"
+        forward_memory = f"{peak_bytes(partial(forward, a, b)) / product_bytes:.3f}"
+        backward_memory = ""
         if backward:
             extra = peak_bytes(partial(gradients, a, b)) - a.nbytes - b.nbytes
-            line += f"{extra / product_bytes:10.3f}"
+            backward_memory = f"{extra / product_bytes:.3f}"
+        line = f"  {op:10}{kib:10}{stock * 1e3:10.2f}{ours * 1e3:10.2f}{speed_up:>10}"
+        line += f"{forward_memory:>9}{backward_memory:>10}"
         if backward and machine.on_gpu():  # a CPU would take minutes
             plain = mx.grad(lambda a, b: getattr(mx, op)(a @ b, -1).sum(), (0, 1))
             line += "".join(f"{seconds(partial(f, a, b)) * 1e3:10.2f}" for f in (plain, gradients))
         print(line, flush=True)
+        label = f"`{op}`" if len(panel_kib) == 1 else f"`{op}`, panels of {kib} KiB"
+        rows.append(
+            [label, duration(stock), duration(ours), speed_up, forward_memory, backward_memory]
+        )
+    return rows
 
 
 def main() -> None:
@@ -45,12 +62,19 @@ def main() -> None:
     print(machine.header(), end="\n\n")
     print(" " * 13 + "panel KiB    MLX ms   ours ms  speed-up  forward  backward", end="")
     print("  gradients: MLX, ours ms" if machine.on_gpu() else "")
+    table = []
     for rows, inner, columns in (SHAPES[i] for i in options.shapes):
-        print(f"{rows} x {inner} by {inner} x {columns}")
+        product = f"{rows} x {inner} by {inner} x {columns}"
+        print(product, flush=True)
         a, b = sample((rows, inner)) / inner, sample((inner, columns))
         mx.eval(a)
         for op in options.ops:
-            report(a, b, op, options.panel_kib, not options.forward_only)
+            for row in report(a, b, op, options.panel_kib, not options.forward_only):
+                table.append([product, *row])
+                product = ""  # it heads only its first row
+    print_table(
+        ["Product", "Op", "MLX", "Ours", "Speed-up", "Memory, forward", "Memory, backward"], table
+    )
 
 
 if __name__ == "__main__":

@@ -1,26 +1,29 @@
 """Fixed costs: a first call, ops on tiny arrays, and lowering for each node of a graph."""
 
-import itertools
-import time
-import timeit
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from statistics import median
 
 import mlx.core as mx
+from doc_tables import print_table, span
 
 import mlx_strided as ms
 from mlx_strided import _ext
 from mlx_strided._cli import machine
-from mlx_strided._cli.timing import sample
+from mlx_strided._cli.timing import sample, seconds_once, time_rounds
 
 NODES_PER_LAYER = 20
+CHAIN_ROUNDS = 100
+LOWERING_ROUNDS = 5
+
+Rows = list[list[str]]  # of the table
 
 
-def first_calls() -> None:
+def first_calls() -> Rows:
     x = sample((1024, 1024))
     mx.eval(mx.abs(x))  # MLX's own start is not ours
     print("first call, ms")
+    times = []
     for name, build in {
         "tiles": lambda: ms.abs(x.T, order="C"),
         "rows": lambda: ms.exp(x[:, 1:]),
@@ -28,32 +31,38 @@ def first_calls() -> None:
         "softmax": lambda: ms.softmax(x, 0),
         "fused": lambda: ms.fuse(lambda: mx.concatenate([mx.sin(x.T) * x, mx.tanh(x)], 1))(),
     }.items():
-        start = time.perf_counter()
-        mx.eval(build())
-        print(f"  {name:10}{(time.perf_counter() - start) * 1e3:8.1f}")
+        times.append(seconds_once(lambda build=build: mx.eval(build())))
+        print(f"  {name:10}{times[-1] * 1e3:8.1f}", flush=True)
+    return [["A first call, with compilation", f"{span(times)} s", ""]]
 
 
-def small_ops() -> None:
+def small_ops() -> Rows:
     def microseconds(build: Callable[[], mx.array], batch: int) -> float:
-        times = timeit.repeat(
-            lambda: mx.eval([build() for _ in range(batch)]), number=100, repeat=7
-        )
-        return min(times) / (100 * batch) * 1e6
+        (times,) = time_rounds([lambda: mx.eval([build() for _ in range(batch)])], 7, calls=100)
+        return min(times) / batch * 1e6
 
     view = sample((32, 32)).T
     mx.eval(view)
     print("\n4 KiB view, us an op    alone: MLX   ours   16 an eval: MLX   ours")
+    times = {}
     for name, args in {
         "abs": (view,),
         "add": (view, 1),
         "contiguous": (view,),
         "sum": (view, 0),
     }.items():
-        stock, ours = (partial(getattr(module, name), *args) for module in (mx, ms))
+        builds = [partial(getattr(module, name), *args) for module in (mx, ms)]
+        times[name] = [[microseconds(build, batch) for build in builds] for batch in (1, 16)]
+        alone, shared = times[name]
         print(
-            f"  {name:20}{microseconds(stock, 1):12.1f}{microseconds(ours, 1):7.1f}"
-            f"{microseconds(stock, 16):18.1f}{microseconds(ours, 16):7.1f}"
+            f"  {name:20}{alone[0]:12.1f}{alone[1]:7.1f}{shared[0]:18.1f}{shared[1]:7.1f}",
+            flush=True,
         )
+    labels = ["`abs` of a 4 KiB view, evaluated alone", "The same, 16 to an evaluation"]
+    return [
+        [label, f"{ours:.1f} us", f"{stock:.1f} us"]
+        for label, (stock, ours) in zip(labels, times["abs"], strict=True)
+    ]
 
 
 def short_chains() -> None:
@@ -67,20 +76,21 @@ def short_chains() -> None:
         return x
 
     buffer, fused = sample((2**11,)), ms.fuse(chains)
+
+    def way(run: Callable[..., mx.array], ops: int, lengths: Iterable[int]) -> Callable[[], None]:
+        """Each call takes an input of the next length."""
+        inputs = [buffer[:length] for length in lengths]
+        mx.eval(inputs)
+        remaining = iter(inputs)
+        return lambda: mx.eval(run(next(remaining), ops))
+
+    same, growing = [504] * CHAIN_ROUNDS, range(512, 512 + 8 * CHAIN_ROUNDS, 8)
     default = _ext.set_min_bytes(0)
     print("\ntiny ops, us an eval of 8 chains   MLX   fused   fused, at a new shape")
     for ops in range(6):
-        lengths = itertools.count(512, 8)
-        times: list[list[float]] = [[], [], []]
-        for _ in range(100):
-            for way, each in enumerate(times):
-                x = buffer[: next(lengths) if way == 2 else 504]
-                mx.eval(x)
-                start = time.perf_counter()
-                mx.eval((fused if way else chains)(x, ops))
-                each.append((time.perf_counter() - start) * 1e6)
-        print(f"  {ops} in a chain{median(times[0]):24.0f}", end="")
-        print(f"{median(times[1]):8.0f}{median(times[2]):24.0f}")
+        ways = [way(chains, ops, same), way(fused, ops, same), way(fused, ops, growing)]
+        stock, ours, at_new_shape = (median(each) * 1e6 for each in time_rounds(ways, CHAIN_ROUNDS))
+        print(f"  {ops} in a chain{stock:24.0f}{ours:8.0f}{at_new_shape:24.0f}", flush=True)
     _ext.set_min_bytes(default)
 
 
@@ -92,31 +102,41 @@ def layers(x: mx.array, weight: mx.array, count: int) -> mx.array:
     return x
 
 
-def lowering() -> None:
-    weight = sample((64, 64))
+def node_costs(label: str, build: Callable[[], mx.array]) -> tuple[int, float, float]:
+    """A graph's nodes, and the microseconds for each to build it and to lower it."""
+    nodes, outputs = len(ms.explain(build()).nodes), []
+    stages = [
+        lambda: outputs.append(build()),
+        lambda: _ext.lower_graph(outputs, [], 0, False),
+        outputs.clear,  # so that neither of the others pays to free the graph
+    ]
+    before = _ext.counters()["regions"]
+    built, lowered, _ = (min(each) / nodes * 1e6 for each in time_rounds(stages, LOWERING_ROUNDS))
+    regions = (_ext.counters()["regions"] - before) // LOWERING_ROUNDS
+    print(f"  {label:20}{nodes:8}{built:10.2f}{lowered:10.2f}{regions:9}", flush=True)
+    return nodes, built, lowered
+
+
+def lowering() -> Rows:
+    weight, inputs = sample((64, 64)), {"one row": sample((1, 64)), "4096 rows": sample((4096, 64))}
     print(f"\n{'lowering, us a node':22}{'nodes':>8}{'building':>10}{'lowering':>10}{'regions':>9}")
-    for label, rows in {"one row": 1, "4096 rows": 4096}.items():
-        x = sample((rows, 64))
-        for count in (4000 // NODES_PER_LAYER, 40_000 // NODES_PER_LAYER):
-            nodes = len(ms.explain(layers(x, weight, count)).nodes)
-            building, lowered = [], []
-            for _ in range(5):
-                regions, start = _ext.counters()["regions"], time.perf_counter()
-                y = layers(x, weight, count)
-                built = time.perf_counter()
-                _ext.lower_graph([y], [], 0, False)
-                lowered.append(time.perf_counter() - built)
-                building.append(built - start)
-                del y
-            print(
-                f"  {label:20}{nodes:8}{min(building) / nodes * 1e6:10.2f}"
-                f"{min(lowered) / nodes * 1e6:10.2f}{_ext.counters()['regions'] - regions:9}"
-            )
+    rows = []
+    for count in (4000 // NODES_PER_LAYER, 40_000 // NODES_PER_LAYER):
+        costs = [
+            node_costs(label, partial(layers, x, weight, count)) for label, x in inputs.items()
+        ]
+        nodes, built, lowered = zip(*costs, strict=True)
+        label = f"Lowering a graph of {round(max(nodes), -2):,} nodes, for each node"
+        rows.append([label, f"{span(lowered)} us", f"{span(built)} us to build it"])
+    return rows
+
+
+def main() -> None:
+    print(machine.header(), end="\n\n")
+    first, small = first_calls(), small_ops()
+    short_chains()
+    print_table(["What", "Ours", "Stock MLX"], small + first + lowering())
 
 
 if __name__ == "__main__":
-    print(machine.header(), end="\n\n")
-    first_calls()
-    small_ops()
-    short_chains()
-    lowering()
+    main()

@@ -4,11 +4,10 @@ import argparse
 import functools
 import math
 import random
-import statistics
 from typing import NamedTuple
 
 import mlx.core as mx
-from tqdm import tqdm
+from doc_tables import device_label, mean_and_worst, print_table
 
 import mlx_strided as ms
 from mlx_strided._cli import machine
@@ -17,7 +16,9 @@ from mlx_strided._cli.timing import copy_seconds, sample, seconds
 DTYPES = {"uint8": mx.uint8, "bfloat16": mx.bfloat16, "float32": mx.float32, "int64": mx.int64}
 MAPS = {1: lambda a: -a, 2: lambda a, b: a + b, 3: lambda a, b, c: a * b + c}
 BUDGET_SECONDS = 0.03
-RACE_RUNS = 26  # the first round of a CPU loop's race: see docs/cpu.md
+WARMING_CALLS = 2  # the CPU tunes a large loop in its second call
+POOR_SHARE = 0.6 if machine.on_gpu() else 0.25
+NO_GAPS, GAPS = "Inputs with no gaps", "With crops or steps"
 
 
 class Operand(NamedTuple):
@@ -78,17 +79,9 @@ def draw_case(rng: random.Random, input_bytes: int) -> Case:
     return Case(shape, dtype, operands, tuple(sorted(rng.sample(range(len(shape)), reduced_count))))
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--cases", type=int, default=300)
-    parser.add_argument("--mib", type=int, default=256 if machine.on_gpu() else 48, help="of input")
-    parser.add_argument("--only", type=int, nargs="+", help="run these cases, and explain them")
-    parser.add_argument("--worst", type=int, default=12, help="how many of each group to list")
-    parser.add_argument("--verify", action="store_true", help="compare with stock MLX, slowly")
-    parser.add_argument("--early", action="store_true", help="time a CPU before its race is run")
-    options = parser.parse_args()
-    rng, input_bytes = random.Random(options.seed), options.mib * 2**20
+def measure(seed: int, options: argparse.Namespace) -> dict[str, list[tuple[float, str]]]:
+    """For each group, the share of copy speed and the description of each of its cases."""
+    rng, input_bytes = random.Random(seed), options.mib * 2**20
     cases = [draw_case(rng, input_bytes) for _ in range(options.cases)]
 
     @functools.cache
@@ -105,8 +98,8 @@ def main() -> None:
         moved = sixteenths * input_bytes // 16
         return min(copy_seconds(moved) for _ in range(2)) / moved
 
-    groups: dict[str, list[tuple[float, str]]] = {"no gaps": [], "gaps": []}
-    for number in tqdm(options.only or range(len(cases)), leave=False, disable=None):
+    groups: dict[str, list[tuple[float, str]]] = {NO_GAPS: [], GAPS: []}
+    for number in options.only or range(len(cases)):
         case = cases[number]
         views = [operand.view(memory(case.dtype, i)) for i, operand in enumerate(case.operands)]
         mx.eval(views)
@@ -119,27 +112,48 @@ def main() -> None:
                 *(v.astype(mx.float32) if "float" in case.dtype else v for v in views)
             )
             if not mx.allclose(build().astype(mx.float32), exact.astype(mx.float32), 2e-2):
-                tqdm.write(f"differs from stock MLX: {number} {case}")
-        for _ in range(0 if options.early or machine.on_gpu() else RACE_RUNS):
+                print(f"differs from stock MLX: {number} {case}")
+        for _ in range(WARMING_CALLS):
             mx.eval(build())
         moved = sum(view.nbytes for view in views) + build().nbytes
         copy = moved * copy_seconds_per_byte(round(16 * moved / input_bytes))
         kinds = "+".join(kernel.kind for kernel in plan.kernels)
-        group = "gaps" if case.operands[0].gaps else "no gaps"
-        groups[group].append(
-            (copy / seconds(build, BUDGET_SECONDS), f"{number:3} {kinds:7} {case}")
-        )
+        share, label = copy / seconds(build, BUDGET_SECONDS), f"{number:3} {kinds:7} {case}"
+        groups[GAPS if case.operands[0].gaps else NO_GAPS].append((share, label))
+        print(f"  {share:.2f}  {label}", flush=True)
         mx.clear_cache()
+    return groups
 
+
+def summary(shares: list[float]) -> str:
+    if not shares:
+        return ""
+    poor = sum(share < POOR_SHARE for share in shares)
+    return f"{mean_and_worst(shares)}; {poor} of {len(shares)} are under {POOR_SHARE}"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seed", type=int, nargs="+", default=[0], help="a sweep for each")
+    parser.add_argument("--cases", type=int, default=300)
+    parser.add_argument("--mib", type=int, default=256 if machine.on_gpu() else 48, help="of input")
+    parser.add_argument("--only", type=int, nargs="+", help="run these cases, and explain them")
+    parser.add_argument("--worst", type=int, default=12, help="how many of each group to list")
+    parser.add_argument("--verify", action="store_true", help="compare with stock MLX, slowly")
+    options = parser.parse_args()
     print(machine.header())
-    for name, results in groups.items():
-        if shares := [share for share, _ in results]:
-            mean = statistics.geometric_mean(shares)
-            print(
-                f"\n{name}: {len(shares)} cases, geometric mean {mean:.2f}, worst {min(shares):.2f}"
-            )
+    rows = []
+    for seed in options.seed:
+        print(f"\nSeed {seed}")
+        row = [device_label(), seed]
+        for name, results in measure(seed, options).items():
+            row.append(summary([share for share, _ in results]))
+            if results:
+                print(f"\n{name}: {row[-1]}. The worst:")
             for share, label in sorted(results)[: options.worst]:
-                print(f"  {share:.2f}  {label}")
+                print(f"  {share:.2f}  {label}", flush=True)
+        rows.append(row)
+    print_table(["Machine", "Seed", NO_GAPS, GAPS], rows)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,9 @@
 """GB/s on the CPU, from one thread up to the default count."""
 
+from collections.abc import Callable
+
 import mlx.core as mx
+from doc_tables import print_table
 
 import mlx_strided as ms
 from mlx_strided._cli import machine
@@ -11,19 +14,21 @@ def main() -> None:
     mx.set_default_device(mx.cpu)
     x, most = sample((8192, 8192)), ms.get_num_threads()
     counts = sorted({min(2**power, most) for power in range(most.bit_length() + 1)})
-    print(f"{machine.header()}\n\n{'threads':16}" + "".join(f"{count:8}" for count in counts))
-    for name, build in {
-        "dense abs": lambda: ms.abs(x),
-        "transposed abs": lambda: ms.abs(x.T, order="C"),
-        "transposed exp": lambda: ms.exp(x.T, order="C"),
-        "column sums": lambda: ms.sum(x, 0),
-        "row softmax": lambda: ms.softmax(x, 1),
-    }.items():
-        line = f"{name:16}"
-        for count in counts:
-            ms.set_num_threads(count)
-            line += f"{(x.nbytes + build().nbytes) / seconds(build) / 1e9:8.1f}"
-        print(line, flush=True)
+    builds = {
+        "Dense `abs`": lambda: ms.abs(x),
+        "Transposed `abs`": lambda: ms.abs(x.T, order="C"),
+        "Transposed `exp`": lambda: ms.exp(x.T, order="C"),
+        "Column sums": lambda: ms.sum(x, 0),
+        "Row softmax": lambda: ms.softmax(x, 1),
+    }
+
+    def speed(build: Callable[[], mx.array], threads: int) -> str:
+        ms.set_num_threads(threads)
+        return f"{(x.nbytes + build().nbytes) / seconds(build) / 1e9:.1f}"
+
+    print(machine.header())
+    rows = ([name, *(speed(build, count) for count in counts)] for name, build in builds.items())
+    print_table(["Threads", *counts], rows)
 
 
 if __name__ == "__main__":
