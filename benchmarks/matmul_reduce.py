@@ -7,9 +7,9 @@ import mlx.core as mx
 from doc_tables import print_table
 
 import mlx_strided as ms
-from mlx_strided import _panels
 from mlx_strided._cli import machine
 from mlx_strided._cli.timing import peak_bytes, sample, seconds
+from mlx_strided._matmul import panels
 
 SHAPES = [(8192, 64, 16384), (2048, 1024, 50257)]
 
@@ -28,7 +28,7 @@ def report(
     gradients = mx.grad(lambda a, b: forward(a, b).sum(), (0, 1))
     rows = []
     for kib in panel_kib:
-        _panels.PANEL_ITEMS[mx.default_device().type] = kib * 256
+        panels.PANEL_ITEMS[mx.default_device().type] = kib * 256
         ours = seconds(partial(forward, a, b))
         speed_up = f"{stock / ours:.2f}x"
         forward_memory = f"{peak_bytes(partial(forward, a, b)) / product_bytes:.3f}"
@@ -50,7 +50,7 @@ def report(
 
 
 def main() -> None:
-    default_kib = _panels.PANEL_ITEMS[mx.default_device().type] // 256
+    default_kib = panels.PANEL_ITEMS[mx.default_device().type] // 256
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--ops", nargs="+", default=["max", "logsumexp"])
     parser.add_argument("--shapes", nargs="+", type=int, default=[0, 1], choices=[0, 1])

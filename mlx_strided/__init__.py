@@ -9,13 +9,13 @@ from . import _host as _host  # first: the extension cannot load without the rig
 
 # isort: split
 from . import _environment as _environment
-from ._binary import *
-from ._copies import *
-from ._explain import *
-from ._fusion import *
-from ._matmul import *
-from ._reductions import *
+from ._matmul.reduce import *
+from ._ops.binary import *
+from ._ops.copies import *
+from ._ops.reductions import *
+from ._ops.unary import *
 from ._settings import *
-from ._sparse import *
-from ._unary import *
+from ._sparse.functions import *
+from ._transforms.explain import *
+from ._transforms.fusion import *
 from ._version import __version__ as __version__

@@ -8,8 +8,8 @@ from typing import Any
 
 import mlx.core as mx
 
-from .._copies import tile
-from .._unary import negative
+from .._ops.copies import tile
+from .._ops.unary import negative
 from .machine import on_gpu
 
 # One evaluation costs a GPU about 40 us, so builds that take less than this share one.

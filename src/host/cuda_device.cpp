@@ -1,5 +1,7 @@
 // One Linux binary serves mlx[cpu] and mlx[cuda], and builds with no CUDA toolkit. So all that is
-// CUDA's is looked up at run time, in libmlx and in the libraries that it has loaded.
+// CUDA's is looked up at run time, in libmlx and in the libraries that it has loaded. MLX's
+// public precompiled_cuda_kernel would hash the cubin at each launch, and allows no donation, no
+// scratch memory and only one launch for a node.
 #include <dlfcn.h>
 
 #include <future>

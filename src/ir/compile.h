@@ -1,4 +1,11 @@
-// From a region to its program: views are pushed down to the loads.
+// From a region to its program. The compiler walks from the root down with an affine map from the
+// loop's coordinates to each node's, so views end up in the loads.
+// - A reshape that splits an axis splits the loop's. One that would make the map non-affine ends
+//   the region. A final reshape is free: its operand is stored row-major.
+// - Concatenations, pads and slice updates cut the loop into parts. Up to 8 equal parts are joined
+//   into one loop with several stores, so RoPE reads its input once.
+// - A reduction adds loop axes, or takes those that its result is broadcast back along. Of two in a
+//   part that disagree, the earlier ends the region (cuts.h).
 #pragma once
 
 #include <cstdint>

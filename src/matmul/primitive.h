@@ -14,7 +14,7 @@ namespace mx = mlx::core;
 // rank, and no empty axis. With x = a @ b + bias, `weight` gives the items:
 //   "none": x      "exp": scale * exp(x - target)      "equal": scale * (x == target)
 // `result` is the name of a reduction, which keeps the last axis; or "items"; or "gradient", which
-// is items @ b.T in the shape and dtype of a. "logsumexp" gives the two parts of _logsumexp.py.
+// is items @ b.T in the shape and dtype of a. "logsumexp" gives the two parts of logsumexp.py.
 mx::array product_node(const std::string& result, const std::string& weight,
                        const std::vector<mx::array>& operands);
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import sys
 from pathlib import Path
 
@@ -72,3 +73,22 @@ def test_a_quotient_that_items_share_is_left_to_the_compiler(expression, plain, 
     assert output_of(source, STRIDED_EMULATOR_LOG=str(log)) == "True"
     text = "".join(Path(path).read_text() for path in log.read_text().splitlines())
     assert (text.count("f32(a / b)"), text.count("f32(divide(a, b))")) == (plain, own)
+
+
+def test_a_kernel_is_named_for_its_loop_and_main_ops(tmp_path):
+    source = """
+        import mlx.core as mx, mlx_strided as ms
+        x = mx.ones((64, 64))
+        mx.eval(x)
+        mx.eval(ms.abs(x), ms.contiguous(x.T), ms.logsumexp(x, 1), ms.matmul_reduce(x, x, "max"))
+    """
+    log = tmp_path / "kernels"
+    output_of(source, STRIDED_EMULATOR_LOG=str(log))
+    text = "".join(Path(path).read_text() for path in log.read_text().splitlines())
+    assert set(re.findall(r"\[\[kernel]] void strided_(\w+)", text)) == {
+        "rows_abs",
+        "tiles_copy",
+        "reduce_max_sum_exp",
+        "product_max",
+        "join_max",
+    }

@@ -5,8 +5,8 @@ import mlx.core as mx
 import numpy as np
 import pytest
 import reference
+from ops.test_elementwise import operands
 from support import DTYPES, any_size, assert_values, name_of, run_ours, to_mlx, to_numpy
-from test_elementwise import operands
 
 import mlx_strided as ms
 from mlx_strided import _ext

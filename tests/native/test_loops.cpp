@@ -7,6 +7,7 @@
 #include "cpu/kernel.h"
 #include "cpu/plan/plan_builder.h"
 #include "cpu/plan/planner.h"
+#include "cpu/run/autotune.h"
 #include "loop/simplify.h"
 #include "random_case.h"
 #include "reference.h"
@@ -153,6 +154,28 @@ void test_candidate_plans(const Options& options) {
   }
   if (!unseen.empty())
     require(false, "raise --effort: no plan was made that is: " + *unseen.begin());
+}
+
+// Tuning runs a loop many times over, or in slices if it overwrites its input.
+void test_autotuning(const Options& options) {
+  const cpu::Sizes everything_is_large{0, 0, 0};
+  std::set<bool> in_place;
+  for (int i = 0; i < options.effort; ++i) {
+    std::mt19937_64 random(options.seed * 1000000 + i);
+    const Case test = random_case(random, int64_t{1} << (10 + i % 6), i % 2 == 0);
+    const Loop loop = cpu::adapted(test.loop, everything_is_large);
+    in_place.insert(loop.is_in_place());
+    cpu::Way way{cpu::first_plan(loop, {}, everything_is_large), cpu::Prefetch::None};
+    const std::vector<Buffer> wanted = interpret(test);
+    cpu::set_thread_count(1 + i % 3);
+    const auto tune = [&](auto buffers) {
+      way = cpu::run_and_tune(loop, way, everything_is_large, buffers);
+    };
+    require_same(test, run_case(test, 0, tune), wanted);
+    const auto rerun = [&](auto buffers) { cpu::run_plan(*way.plan, way.prefetch, buffers); };
+    require_same(test, run_case(test, 8, rerun), wanted);
+  }
+  require(in_place.size() == 2, "a loop in place and another must be tuned: raise --effort");
 }
 
 // Such a machine prefetches in loops that are too small to tune.

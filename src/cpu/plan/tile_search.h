@@ -4,7 +4,8 @@
 #include <algorithm>
 #include <vector>
 
-#include "cpu/plan/tiling.h"
+#include "cpu/plan/runs.h"
+#include "cpu/plan/units.h"
 
 namespace strided::cpu {
 

@@ -11,8 +11,6 @@
 
 namespace strided::cpu {
 
-constexpr int64_t round_up(int64_t value, int64_t unit) { return ceil_div(value, unit) * unit; }
-
 // A tile is a box of coordinates, walked as planes of lines of columns. SIMD lanes run along the
 // columns. When a loop reduces, either the columns are reduced and the lines kept, or the reverse.
 struct CpuTiling {
@@ -35,9 +33,6 @@ struct CpuTiling {
 
 // A fold prefetches along a line that is this long, rather than in the next tile.
 inline constexpr int64_t kMinFollowedLineBytes = 4096;
-
-// At most this many axes end in a shorter tile: each doubles the tile shapes to plan for.
-inline constexpr int kMaxRaggedAxes = 4;
 
 // The defaults are as much as a loop gains from: a larger last cache serves many more cores.
 struct Caches {

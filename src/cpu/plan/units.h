@@ -11,4 +11,9 @@ inline constexpr int64_t kChunkItems = 32;
 inline constexpr int64_t kLaneBytes = 16;
 inline constexpr int64_t kLineBytes = 64;  // of cache
 
+// At most this many axes end in a shorter tile: each doubles the tile shapes to plan for.
+inline constexpr int kMaxRaggedAxes = 4;
+
+constexpr int64_t round_up(int64_t value, int64_t unit) { return (value + unit - 1) / unit * unit; }
+
 }  // namespace strided::cpu

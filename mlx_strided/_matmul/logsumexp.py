@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 import mlx.core as mx
 
-from ._call import Operand
+from .._call import Operand
 
 Parts: TypeAlias = tuple[mx.array, mx.array]
 

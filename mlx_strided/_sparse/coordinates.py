@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import mlx.core as mx
 
-from ._ext import enabled, in_shapeless_trace, multiply_high
+from .._ext import enabled, in_shapeless_trace, multiply_high
 
 
 def scalar(value: int) -> mx.array:

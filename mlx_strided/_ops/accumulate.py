@@ -9,9 +9,9 @@ from typing import Any, TypeAlias
 
 import mlx.core as mx
 
-from . import _shapeless
-from ._call import Axes, Operand, Stream, on_stream
-from ._ext import in_shapeless_trace
+from .._call import Axes, Operand, Stream, on_stream
+from .._ext import in_shapeless_trace
+from . import shapeless
 
 Op: TypeAlias = Callable[..., mx.array]
 
@@ -77,7 +77,7 @@ def extremum_from(reduce: Op, join: Op) -> Op:
         check_broadcasts(reduce.__name__, "initial", initial, "result", extremum.shape)
         if empty and in_shapeless_trace():
             with on_stream(stream):
-                extremum = _shapeless.extremum(a, axis, keepdims, is_maximum=reduce is mx.max)
+                extremum = shapeless.extremum(a, axis, keepdims, is_maximum=reduce is mx.max)
         elif empty:
             return mx.where(True, initial, extremum.astype(a.dtype, stream=stream), stream=stream)
         return join(extremum, initial, stream=stream)

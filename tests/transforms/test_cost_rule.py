@@ -77,7 +77,7 @@ def test_a_tiny_compiled_integer_division_is_taken():
 
 
 def test_other_work_in_a_graph_changes_nothing_about_tiny_regions():
-    """A graph that seems to hold nothing worth taking is only glanced at."""
+    """A graph that seems to hold nothing worth taking gets only the prescan."""
     steps = [mx.add, mx.multiply, mx.maximum, lambda a, _: -a, lambda a, _: a.T, mx.matmul]
 
     def build(x, seed):

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from support import ON_GPU, run_python
 
-BENCHMARKS = Path(__file__).parents[1] / "benchmarks"
+BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
 SMALL_SUITES = """
 import itertools
 

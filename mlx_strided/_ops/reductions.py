@@ -2,9 +2,9 @@
 
 import mlx.core as mx
 
-from . import _shapeless
-from ._accumulate import extremum_from, total_from, widened
-from ._call import Axes, Operand, Order, Stream, call
+from .._call import Axes, Operand, Order, Stream, call
+from . import shapeless
+from .accumulate import extremum_from, total_from, widened
 
 __all__ = [
     "all", "any", "argmax", "argmin", "logsumexp", "max", "mean", "min", "prod", "softmax", "std",
@@ -12,7 +12,7 @@ __all__ = [
 ]  # fmt: skip
 
 _mean, _var, _std = widened(mx.mean), widened(mx.var), widened(mx.std)
-_logsumexp, _softmax = widened(_shapeless.logsumexp), widened(_shapeless.softmax)
+_logsumexp, _softmax = widened(shapeless.logsumexp), widened(shapeless.softmax)
 _sum_from, _prod_from = total_from(mx.sum, mx.add), total_from(mx.prod, mx.multiply)
 _max_from, _min_from = extremum_from(mx.max, mx.maximum), extremum_from(mx.min, mx.minimum)
 

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Literal, TypeAlias
 
 import mlx.core as mx
 
-from . import _coordinates as coordinates
-from ._call import Stream, on_stream
-from ._ext import lower_call
+from .._call import Stream, on_stream
+from .._ext import lower_call
+from . import coordinates
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike

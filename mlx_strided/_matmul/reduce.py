@@ -7,14 +7,14 @@ from typing import Literal, TypeVar, cast
 
 import mlx.core as mx
 
-from . import _product
-from . import _reductions as reductions
-from ._accumulate import HALF_TYPES, check_broadcasts
-from ._call import Operand, Stream, call, on_stream
-from ._ext import in_shapeless_trace, lower_call
-from ._logsumexp import Parts, excess_of, joined, shift_for
-from ._panels import Panels, Window, multiply, narrowed, paced, slices
-from ._shapeless import beside, extremum
+from .._call import Operand, Stream, call, on_stream
+from .._ext import in_shapeless_trace, lower_call
+from .._ops import reductions
+from .._ops.accumulate import HALF_TYPES, check_broadcasts
+from .._ops.shapeless import beside, extremum
+from . import kernel
+from .logsumexp import Parts, excess_of, joined, shift_for
+from .panels import Panels, Window, multiply, narrowed, paced, slices
 
 __all__ = ["matmul_reduce"]
 
@@ -182,8 +182,8 @@ def _reduce(op: str, *operands: mx.array) -> tuple[mx.array, ...]:
         return (call(_sum, "K", *operands),)
     if a.shape[-1] == 0:  # the product is all zeros, as with one inner element that is 0
         operands = (a.sum(-1, keepdims=True), b.sum(-2, keepdims=True), *bias)
-    has_kernel = _product.has_kernel(a.shape[-1])
-    forward = _on_this_stream(partial(_product.forward if has_kernel else _forward, op))
+    has_kernel = kernel.has_kernel(a.shape[-1])
+    forward = _on_this_stream(partial(kernel.forward if has_kernel else _forward, op))
     if op in _EXTREMA:
         return forward(*map(mx.stop_gradient, operands))
 
@@ -193,7 +193,7 @@ def _reduce(op: str, *operands: mx.array) -> tuple[mx.array, ...]:
         cotangent, target = cotangents[-1], result[0]
         if op == "logsumexp":
             cotangent, target = cotangent * mx.exp(-result[1]), shift_for(target)
-        return (_product.backward if has_kernel else _backward)(op, operands, cotangent, target)
+        return (kernel.backward if has_kernel else _backward)(op, operands, cotangent, target)
 
     reduce = mx.custom_function(forward)
     reduce.vjp(_on_this_stream(backward))
@@ -282,7 +282,7 @@ def matmul_reduce(
         else:
             operands = [x[(None,) * (rank - x.ndim)] for x in operands]
             if axis % rank == rank - 2:
-                operands = _product.transposed(*operands)
+                operands = kernel.transposed(*operands)
             results = tuple(part.squeeze(-1) for part in _reduce(op, *operands))
         result = results[0]
         if op in _EXTREMA:

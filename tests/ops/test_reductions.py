@@ -11,6 +11,7 @@ from support import (
     FLOATS,
     HALVES,
     INTEGERS,
+    any_size,
     assert_equal,
     assert_values,
     cpu_only,
@@ -168,7 +169,7 @@ def test_long_reductions_with_few_outputs(name, shape, axis):
 
 @pytest.mark.parametrize(("shape", "axis"), [((3, 70_001), 1), ((5000, 70), 0), ((200_003,), 0)])
 class TestTwoPassesOverLongRows:
-    """Each share of a row folds around its own mean or maximum, and the shares are then joined."""
+    """Each segment of a row folds around its own mean or maximum, and they are then joined."""
 
     @pytest.mark.parametrize("name", ["var", "std", "logsumexp", "softmax"])
     def test_far_from_zero(self, name, shape, axis):
@@ -377,3 +378,13 @@ def test_bits_do_not_depend_on_the_thread_count(name):
     finally:
         ms.set_num_threads(before)
     assert len(results) == 1
+
+
+@any_size
+def test_a_spelled_out_argmax_keeps_its_own_meaning_for_nan():
+    """A GPU runs the two passes of an argmax as one. These two differ, since NaN equals nothing."""
+    x = to_mlx([[1.0, 5.0, 5.0, 2.0] * 50, [1.0, np.nan, 3.0, 2.0] * 50], "float32")
+    places, none = ready(mx.arange(200, dtype=mx.uint32)), mx.array(2**32 - 1, mx.uint32)
+    first = ms.fuse(lambda x: mx.where(x == x.max(1, keepdims=True), places, none).min(1))(x)
+    assert run_ours(first)["reduce"] == 1
+    assert first.tolist() == [1, 2**32 - 1]

@@ -6,10 +6,10 @@ from typing import Any, ParamSpec, TypeVar, cast, overload
 
 import mlx.core as mx
 
-from ._call import Order, is_row_major
-from ._ext import clock, lower_graph, node_ids
-from ._modules import fused_module
-from ._trees import arrays_in, with_arrays
+from .._call import Order, is_row_major
+from .._ext import clock, lower_graph, node_ids
+from .modules import fused_module
+from .trees import arrays_in, with_arrays
 
 __all__ = ["async_eval", "eval", "fuse", "jvp", "vjp"]
 

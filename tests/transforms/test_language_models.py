@@ -12,7 +12,7 @@ from support import ON_GPU, assert_close, counted, ready
 import mlx_strided as ms
 
 caches = pytest.importorskip("mlx_lm.models.cache")
-benchmark = runpy.run_path(str(Path(__file__).parents[1] / "benchmarks" / "language_models.py"))
+benchmark = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "language_models.py"))
 each_model = pytest.mark.parametrize("name", benchmark["MODELS"])
 TOKENS = [[5, 17, 200, 3, 99, 42, 7, 150, 1, 64]]
 TOLERANCE = 1e-2 if ON_GPU else 1e-4  # TF32 matmuls magnify a change in the last bit

@@ -4,8 +4,8 @@ from typing import SupportsIndex
 
 import mlx.core as mx
 
-from ._call import Axes, Stream, on_stream
-from ._ext import extremum_like, in_shapeless_trace
+from .._call import Axes, Stream, on_stream
+from .._ext import extremum_like, in_shapeless_trace
 
 
 def _listed(axis: Axes, rank: int) -> list[int]:

@@ -21,7 +21,8 @@ from support import (
 )
 
 import mlx_strided as ms
-from mlx_strided import _ext, _panels
+from mlx_strided import _ext
+from mlx_strided._matmul import panels
 
 DIFFERENTIABLE = ["sum", "max", "min", "logsumexp"]
 OPS = [*DIFFERENTIABLE, "argmax", "argmin"]
@@ -35,7 +36,7 @@ SHAPES = [
 
 @pytest.fixture
 def small_panels(monkeypatch):
-    monkeypatch.setitem(_panels.PANEL_ITEMS, mx.default_device().type, 256)
+    monkeypatch.setitem(panels.PANEL_ITEMS, mx.default_device().type, 256)
 
 
 def operands(shapes, dtype="float32"):

@@ -113,7 +113,7 @@ def test_overlapping_tiles_in_place():
 @pytest.mark.parametrize(
     ("shape", "axes"),
     [((521, 7, 509), (1,)), ((13, 301, 11, 23), (1, 2)), ((3, 100_003, 5), (0, 1, 2))],
-    ids=["whole rows", "lanes", "shares"],
+    ids=["whole rows", "lanes", "segments"],
 )
 def test_folds_of_operands_that_disagree(shape, axes, dtype):
     order = tuple(range(len(shape)))

@@ -2,8 +2,8 @@
 
 import mlx.core as mx
 
-from ._call import Operand, Order, Stream, call, is_row_major
-from ._ext import lower_call
+from .._call import Operand, Order, Stream, call, is_row_major
+from .._ext import lower_call
 
 __all__ = [
     "add", "arctan2", "atan2", "bitwise_and", "bitwise_left_shift", "bitwise_or",

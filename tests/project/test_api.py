@@ -12,7 +12,8 @@ from support import PUBLIC_NAMES, output_of, run_python
 import mlx_strided as ms
 from mlx_strided import _ext, _host
 
-TESTS = Path(__file__).parent
+HERE = Path(__file__).parent
+ROOT = HERE.parents[1]
 
 
 def declaration(name):
@@ -26,7 +27,7 @@ def declaration(name):
 
 def test_the_public_api_is_the_recorded_one():
     """After a change that is meant, edit public_api.txt."""
-    recorded = (TESTS / "public_api.txt").read_text().splitlines()
+    recorded = (HERE / "public_api.txt").read_text().splitlines()
     assert [declaration(name) for name in PUBLIC_NAMES] == recorded
 
 
@@ -37,7 +38,7 @@ def test_the_stub_names_what_the_extension_has():
 
 
 def test_every_public_name_is_documented():
-    reference = (TESTS.parent / "docs" / "api.md").read_text()
+    reference = (ROOT / "docs" / "api.md").read_text()
     for name in PUBLIC_NAMES:
         assert inspect.getdoc(getattr(ms, name)), name
         assert re.search(rf"`{name}\b", reference), name
@@ -51,7 +52,7 @@ def test_aliases_are_those_of_mlx():
 
 
 def test_one_version_of_mlx_is_named_everywhere():
-    pins = re.findall(r'"mlx(?:\[\w+\])?==([\d.]+)"', (TESTS.parent / "pyproject.toml").read_text())
+    pins = re.findall(r'"mlx(?:\[\w+\])?==([\d.]+)"', (ROOT / "pyproject.toml").read_text())
     assert set(pins) == {_host.MLX_VERSION} == {_ext.mlx_version} == {mx.__version__}
 
 

@@ -2,7 +2,7 @@
 
 import mlx.core as mx
 
-from ._call import Operand, Order, Stream, call
+from .._call import Operand, Order, Stream, call
 
 __all__ = [
     "abs", "acos", "acosh", "arccos", "arccosh", "arcsin", "arcsinh", "arctan", "arctanh",

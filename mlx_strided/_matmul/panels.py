@@ -8,7 +8,7 @@ from typing import TypeAlias, cast
 
 import mlx.core as mx
 
-from ._ext import enabled, lower_call
+from .._ext import enabled, lower_call
 
 # The (start, stop) of a block on each axis.
 Window: TypeAlias = tuple[tuple[int, int], ...]

@@ -2,8 +2,8 @@
 
 from typing import Any, Literal, NamedTuple
 
-from . import _ext
-from ._trees import arrays_in
+from .. import _ext
+from .trees import arrays_in
 
 __all__ = ["Explanation", "Kernel", "Node", "explain"]
 

@@ -5,7 +5,7 @@ from typing import Literal
 
 import mlx.core as mx
 
-from ._call import Axes, Operand, Order, Stream, call
+from .._call import Axes, Operand, Order, Stream, call
 
 __all__ = [
     "concat", "concatenate", "contiguous", "flatten", "pad", "repeat", "reshape", "roll", "stack",

@@ -5,8 +5,8 @@ The last axis is reduced and kept. Operands are `a`, `b` and perhaps a bias, of 
 
 import mlx.core as mx
 
-from . import _reductions as reductions
-from ._ext import backend, enabled, product_node
+from .._ext import backend, enabled, product_node
+from .._ops import reductions
 
 # The longest inner axis for the kernel on Metal, where it has no matrix instructions and MLX's
 # matmul does. An estimate: it has not been measured.
@@ -43,11 +43,11 @@ def backward(
     ]
     for bias in operands[2:]:
         if bias.shape[-1] == 1:
-            shares = product_node("sum", weight, by_row)
+            weights = product_node("sum", weight, by_row)
         elif bias.shape[-2] == 1:
-            shares = product_node("sum", weight, by_column).swapaxes(-1, -2)
+            weights = product_node("sum", weight, by_column).swapaxes(-1, -2)
         else:
-            shares = product_node("items", weight, by_row)
+            weights = product_node("items", weight, by_row)
         axes = [axis for axis, extent in enumerate(bias.shape) if extent == 1]
-        gradients.append(reductions.sum(shares, axes, keepdims=True).astype(bias.dtype))
+        gradients.append(reductions.sum(weights, axes, keepdims=True).astype(bias.dtype))
     return tuple(gradients)

@@ -7,7 +7,7 @@ from typing import Any
 
 import mlx.core as mx
 
-from ._ext import arrays_in as arrays_in
+from .._ext import arrays_in as arrays_in
 
 
 def _fields(tree: object) -> Iterable[str]:

@@ -1,0 +1,1 @@
+"""`matmul_reduce`, and the two ways that it runs."""

@@ -1,0 +1,1 @@
+"""Sparse (COO) coordinates under another shape."""

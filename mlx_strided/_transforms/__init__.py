@@ -1,0 +1,1 @@
+"""What takes a whole function or graph: `fuse`, `eval`, `explain` and their kin."""
