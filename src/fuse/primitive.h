@@ -11,7 +11,7 @@
 
 namespace strided {
 
-namespace mx = mlx::core;
+using Arrays = std::vector<mx::array>;
 
 // Why an input was not taken into the region. The first five are Obstacle::Reason's.
 enum class Boundary : uint8_t {

@@ -75,12 +75,6 @@ int64_t Body::work(int64_t costly_step_work) const {
   return total;
 }
 
-int Body::add(const Step& step) {
-  const auto position = std::ranges::find(steps, step) - steps.begin();
-  if (position == std::ssize(steps)) steps.push_back(step);
-  return static_cast<int>(position);
-}
-
 int Body::add_map(Op op, int a, int b, int c) {
   const Type type = info(op).has(kCompares) ? Type::U8 : steps[op == Op::Select ? b : a].type;
   return add({StepKind::Map, type, op, {a, b, c}});

@@ -1,6 +1,7 @@
 // The arithmetic of one kernel: typed steps, with no shapes and no memory.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <concepts>
 #include <cstdint>
@@ -46,6 +47,14 @@ inline bool is_costly(const Step& step) {
   return step.kind == StepKind::Map && info(step.op).has(kCostly);
 }
 
+// The number of `item` in a list, which gains it unless an equal one is there.
+template <typename T>
+int find_or_add(std::vector<T>& list, const T& item) {
+  const auto number = std::ranges::find(list, item) - list.begin();
+  if (number == std::ssize(list)) list.push_back(item);
+  return static_cast<int>(number);
+}
+
 struct Body {
   std::vector<Step> steps;
   std::vector<int> results;         // the step that each store operand writes
@@ -72,7 +81,7 @@ struct Body {
         roots, [&](int i) { return steps[i].kind == StepKind::Reduce && !through_reductions; });
   }
   // Appends a step, unless an equal one is there, and returns its number.
-  int add(const Step& step);
+  int add(const Step& step) { return find_or_add(steps, step); }
   int add_map(Op op, int a, int b = 0, int c = 0);
   int add_constant(Type type, uint64_t bits);
 };

@@ -8,7 +8,6 @@
 
 #include "ir/arithmetic.h"
 #include "ir/cuts.h"
-#include "ir/repeats.h"
 #include "ir/space.h"
 
 namespace strided {
@@ -23,9 +22,7 @@ constexpr int kMaxDepth = 256;
 using Value = std::optional<int>;
 
 int add_load(Part& part, const Load& load) {
-  const auto position = std::ranges::find(part.loads, load) - part.loads.begin();
-  if (position == std::ssize(part.loads)) part.loads.push_back(load);
-  return part.body.add({StepKind::Load, load.type, {}, {static_cast<int>(position)}});
+  return part.body.add({StepKind::Load, load.type, {}, {find_or_add(part.loads, load)}});
 }
 
 // All that was built on such a node has the wrong shape, so it cannot be put right.
@@ -192,8 +189,7 @@ class PartBuilder {
     const int32_t last_axis = operand.rank() - 1;
     Words axes(&last_axis, 1);
     if (node.kind == NodeKind::Reduce || node.kind == NodeKind::ArgReduce) axes = node.params;
-    int64_t length = 1;
-    for (const int axis : axes) length *= operand.shape[axis];
+    const int64_t length = volume(operand.shape, axes);
     if (length == 0) return arithmetic_.reduce_nothing(node.op, node.dtype);
 
     const auto row = length == 1 ? place : navigator.unreduce(place, axes, operand.shape);

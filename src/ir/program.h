@@ -2,6 +2,9 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
+#include <numeric>
+#include <span>
 #include <vector>
 
 #include "ir/body.h"
@@ -11,6 +14,17 @@ namespace strided {
 using Dims = std::vector<int64_t>;
 
 constexpr int64_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
+
+// The items of a box: along the axes [first, last), along some listed axes, or in all.
+inline int64_t volume(const Dims& box, int first, int last) {
+  return std::reduce(box.begin() + first, box.begin() + last, int64_t{1}, std::multiplies{});
+}
+int64_t volume(const auto& box, std::span<const int> axes) {
+  int64_t items = 1;
+  for (const int axis : axes) items *= box[axis];
+  return items;
+}
+inline int64_t volume(const Dims& box) { return volume(box, 0, static_cast<int>(box.size())); }
 
 // Which item of an array each point of an iteration space names.
 struct Place {

@@ -18,12 +18,6 @@ void pin_axis(Place& place, int axis) {
   }
 }
 
-int64_t product(Words shape, Words axes) {
-  int64_t count = 1;
-  for (const int axis : axes) count *= shape[axis];
-  return count;
-}
-
 }  // namespace
 
 Dims row_major_strides(Words shape) {
@@ -141,7 +135,7 @@ std::optional<Place> Navigator::unreduce(Place place, Words axes, Words operand_
     steps[axis] = count;
     count *= space_.extents[axis];
   }
-  if (!space_.once_for_each_row(place) || count != product(operand_shape, axes) ||
+  if (!space_.once_for_each_row(place) || count != volume(operand_shape, axes) ||
       !unflatten(place, 0, std::move(steps), axes, operand_shape)) {
     return std::nullopt;
   }

@@ -267,8 +267,7 @@ BoundProgram bind_program(const Region& region, const Program& program,
     if (result) {
       stored = cheapest;
       bound.result = *result;
-      bound.stored_items = 1;
-      for (const int axis : order) bound.stored_items *= program.store_shape[axis];
+      bound.stored_items = volume(program.store_shape, order);
     }
   }
   for (size_t i = 0; i < program.parts.size(); ++i) {

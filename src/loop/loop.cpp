@@ -1,28 +1,18 @@
 #include "loop/loop.h"
 
 #include <algorithm>
-#include <functional>
-#include <numeric>
 
 namespace strided {
-
-int64_t Loop::kept_size() const {
-  return std::reduce(extents.begin(), extents.begin() + kept_rank, int64_t{1}, std::multiplies{});
-}
-
-int64_t Loop::reduced_size() const {
-  return std::reduce(extents.begin() + kept_rank, extents.end(), int64_t{1}, std::multiplies{});
-}
 
 bool Loop::varies_within_row(const Operand& operand) const {
   return std::any_of(operand.strides_bytes.begin() + kept_rank, operand.strides_bytes.end(),
                      [](int64_t stride) { return stride != 0; });
 }
 
-int64_t Loop::items(const Operand& operand) const {
+int64_t items_in(const Dims& box, const Operand& operand) {
   int64_t count = 1;
-  for (int axis = 0; axis < rank(); ++axis) {
-    if (operand.strides_bytes[axis] != 0) count *= extents[axis];
+  for (size_t axis = 0; axis < box.size(); ++axis) {
+    if (operand.strides_bytes[axis] != 0) count *= box[axis];
   }
   return count;
 }

@@ -23,6 +23,9 @@ struct Operand {
   bool operator==(const Operand&) const = default;
 };
 
+// Distinct items that an operand touches over a box of coordinates, overlaps aside.
+int64_t items_in(const Dims& box, const Operand& operand);
+
 // Runs `body` at every coordinate. No extent is 0, and there may be no axes.
 //
 // The axes from `kept_rank` on are reduced; only a body that reduces has any. A *row* is what one
@@ -40,8 +43,9 @@ struct Loop {
   Body body;
 
   [[nodiscard]] int rank() const { return static_cast<int>(extents.size()); }
-  [[nodiscard]] int64_t kept_size() const;
-  [[nodiscard]] int64_t reduced_size() const;
+  [[nodiscard]] int64_t kept_size() const { return volume(extents, 0, kept_rank); }
+  [[nodiscard]] int64_t reduced_size() const { return volume(extents, kept_rank, rank()); }
+  [[nodiscard]] int64_t size() const { return volume(extents); }
   [[nodiscard]] int operand_count() const { return static_cast<int>(loads.size() + stores.size()); }
   // Loads are numbered first, then stores.
   [[nodiscard]] const Operand& operand(int i) const {
@@ -51,8 +55,7 @@ struct Loop {
     return i < std::ssize(loads) ? loads[i] : stores[i - loads.size()];
   }
   [[nodiscard]] bool varies_within_row(const Operand& operand) const;
-  // Distinct items that an operand touches, overlaps aside.
-  [[nodiscard]] int64_t items(const Operand& operand) const;
+  [[nodiscard]] int64_t items(const Operand& operand) const { return items_in(extents, operand); }
   // Of memory, so a position has none.
   [[nodiscard]] int64_t bytes(const Operand& operand) const {
     return operand.buffer == kNoBuffer ? 0 : items(operand) * item_bytes(operand.type);

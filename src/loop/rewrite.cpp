@@ -8,9 +8,7 @@ namespace strided {
 namespace {
 
 Step load_step(Loop& loop, const Operand& operand) {
-  const auto position = std::ranges::find(loop.loads, operand) - loop.loads.begin();
-  if (position == std::ssize(loop.loads)) loop.loads.push_back(operand);
-  return {StepKind::Load, operand.type, {}, {static_cast<int>(position)}};
+  return {StepKind::Load, operand.type, {}, {find_or_add(loop.loads, operand)}};
 }
 
 Operand at_item(Operand operand, const Loop& loop, int64_t item) {

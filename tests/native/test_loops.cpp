@@ -5,7 +5,6 @@
 #include <set>
 
 #include "cpu/kernel.h"
-#include "cpu/plan/plan_builder.h"
 #include "cpu/plan/planner.h"
 #include "cpu/run/autotune.h"
 #include "loop/simplify.h"

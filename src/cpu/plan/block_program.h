@@ -5,7 +5,6 @@
 #include <optional>
 #include <vector>
 
-#include "cpu/plan/scratch_layout.h"
 #include "cpu/plan/tile.h"
 
 namespace strided::cpu {

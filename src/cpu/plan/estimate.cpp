@@ -38,41 +38,27 @@ double cycles_of(const std::vector<Transfer>& transfers) {
   return cycles;
 }
 
-// The counts of one walk over a tile.
-struct Walk {
-  double blocks;
-  double block_lines;
-  double block_chunks;
-
-  Walk(const BlockProgram& program, const TileShape& shape) {
-    const int64_t down = ceil_div(shape.lines, program.block.lines);
-    const int64_t across = ceil_div(shape.width, program.block.width);
-    blocks = static_cast<double>(down * across);
-    for (const int64_t extent : shape.planes) blocks *= static_cast<double>(extent);
-    block_lines = static_cast<double>(shape.lines) / static_cast<double>(down);
-    block_chunks =
-        static_cast<double>(ceil_div(shape.width, kChunkItems)) / static_cast<double>(across);
-  }
-};
-
 double cycles_of(const BlockProgram& program, const TileShape& shape, double join_lines = 0,
                  double join_chunks = 0) {
   if (program.refs.empty()) return 0;
-  const Walk walk(program, shape);
-  double block = kBlockCycles + join_lines * walk.block_lines + join_chunks * walk.block_chunks;
+  const auto down = static_cast<double>(ceil_div(shape.lines, program.block.lines));
+  const auto across = static_cast<double>(ceil_div(shape.width, program.block.width));
+  const double block_lines = static_cast<double>(shape.lines) / down;
+  const double block_chunks = static_cast<double>(ceil_div(shape.width, kChunkItems)) / across;
+  double block = kBlockCycles + join_lines * block_lines + join_chunks * block_chunks;
   const auto add_step = [&](double lines, double chunks, int work_per_item) {
     const double chunk = std::max(kMinChunkCycles, kWorkCycles * work_per_item * kChunkItems);
     block += kStepCallCycles + lines * (kStepLineCycles + chunks * chunk);
   };
   for (const BlockProgram::Instruction& step : program.code)
-    add_step(step.each_line ? walk.block_lines : 1, step.each_column ? walk.block_chunks : 1,
+    add_step(step.each_line ? block_lines : 1, step.each_column ? block_chunks : 1,
              step.work_per_item);
   for (const BlockProgram::MemoryRef& ref : program.refs) {
     // A result is copied out if it streams, or ends inside a chunk.
     if (ref.is_written && (ref.place.streams || ref.stand_in != 0))
-      add_step(walk.block_lines, walk.block_chunks + kStepLineCycles, ref.place.item_bytes);
+      add_step(block_lines, block_chunks + kStepLineCycles, ref.place.item_bytes);
   }
-  return walk.blocks * block;
+  return down * across * static_cast<double>(volume(shape.planes)) * block;
 }
 
 double spill_cycles(double bytes) {
@@ -85,13 +71,9 @@ double spill_cycles(double bytes) {
 Estimate estimate(const Loop& loop, const Plan& plan) {
   const CpuTiling& tiling = plan.tiling;
   const std::vector<Traversal> accesses = traversals_of(loop, plan.streams);
-  double items = 1;
   double tiles_per_row = 1;
-  for (int axis = 0; axis < loop.rank(); ++axis) {
-    items *= static_cast<double>(tiling.tile[axis]);
-    if (axis >= loop.kept_rank)
-      tiles_per_row *= static_cast<double>(ceil_div(loop.extents[axis], tiling.tile[axis]));
-  }
+  for (int axis = loop.kept_rank; axis < loop.rank(); ++axis)
+    tiles_per_row *= static_cast<double>(ceil_div(loop.extents[axis], tiling.tile[axis]));
   const auto cached = static_cast<double>(cached_bytes(tiling.tile, accesses));
   // The more of L2 a tile takes, the more of it is evicted between its prefetch and its use.
   const double crowding = cached / static_cast<double>(Caches{}.core_bytes);
@@ -123,7 +105,8 @@ Estimate estimate(const Loop& loop, const Plan& plan) {
   } else {
     for_tile = std::max(for_tile, memory);  // a fold in place computes while it waits
   }
-  result.expected = (for_tile + for_rows / tiles_per_row) / items;
+  result.expected =
+      (for_tile + for_rows / tiles_per_row) / static_cast<double>(volume(tiling.tile));
   return result;
 }
 

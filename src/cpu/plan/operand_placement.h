@@ -30,25 +30,24 @@ class OperandPlacement {
   [[nodiscard]] const std::vector<bool>& streamed() const { return streamed_; }
 
  private:
-  // How a tile lies in scratch. Column axes have no stride here: they are dense in every shape.
-  struct ScratchTile {
-    int item_bytes;
-    bool has_columns;
+  // Operands that are copied together, as one with a last axis that goes from piece to piece.
+  struct Pieces;
+
+  // How a tile of some pieces lies in memory, or in scratch.
+  struct TileLayout {
+    Address address;
     Dims strides;
-    MoveAxis pieces;  // operands that are copied together: `from` in scratch, `to` in memory
-    int64_t bytes = 0;
+    bool has_columns = false;  // their axes then have no stride here: they are dense in every shape
+    int64_t bytes = 0;         // of scratch
   };
 
-  [[nodiscard]] ScratchTile layout_like(const Operand& operand, MoveAxis pieces,
-                                        bool is_load) const;
-  [[nodiscard]] Dims strides_in(const ScratchTile& layout, const Dims& box) const;
+  [[nodiscard]] Pieces alone(int operand) const;
+  [[nodiscard]] Pieces pieces_with(int operand) const;
+  [[nodiscard]] TileLayout layout_like(const Pieces& pieces, bool is_load) const;
   [[nodiscard]] Location place_at(Address address, int item_bytes, Columns columns,
                                   const Dims& strides) const;
-  [[nodiscard]] int64_t run_bytes(const Operand& store, MoveAxis pieces) const;
-  template <typename AxesOf>
-  Transfer transfer(Address from, Address to, const Operand& operand, AxesOf axes_of) const;
-  Transfer load_transfer(int load, const ScratchTile& layout, Address staged) const;
-  void add_store_transfers(int operand, const ScratchTile& layout, Address staged,
+  [[nodiscard]] Transfer transfer(const Pieces& pieces, TileLayout from, TileLayout to) const;
+  void add_store_transfers(const Pieces& pieces, const TileLayout& staged,
                            std::vector<Transfer>& transfers);
 
   const Loop& loop_;
@@ -57,7 +56,8 @@ class OperandPlacement {
   bool streams_;  // where runs are long enough
   ScratchLayout& scratch_;
   std::vector<bool> streamed_;
-  Dims row_strides_;  // of a row buffer, in items
+  std::vector<int> outer_axes_;  // of a reduction: the line axis, then the planes
+  Dims row_strides_;             // of a row buffer, in items
   int64_t row_buffer_items_ = 1;
 };
 

@@ -1,6 +1,7 @@
 // One way to run a loop: its tiles, and what is done on each.
 #pragma once
 
+#include <memory>
 #include <vector>
 
 #include "cpu/plan/block_program.h"
@@ -53,5 +54,21 @@ struct Plan {
   int64_t totals_offset = 0;  // all Totals lie in this range
   int64_t totals_bytes = 0;
 };
+
+// What holds for a loop however it is tiled.
+struct Traits {
+  Schedule schedule;
+  int walks;      // over each element
+  int64_t work;   // as in Plan
+  bool uncached;  // as in TilingRequest
+  bool streams;
+  bool fetches;  // until timing shows otherwise
+  int64_t core_cache_bytes;
+};
+
+// Null if it does not fit in scratch. `extents` are the loop's or, for a plan that is quick to
+// build and only to estimate, one tile's.
+std::unique_ptr<const Plan> build_plan(const Loop& loop, const Traits& traits, CpuTiling tiling,
+                                       const Dims& extents);
 
 }  // namespace strided::cpu

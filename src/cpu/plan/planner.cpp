@@ -3,16 +3,15 @@
 #include <algorithm>
 #include <stdexcept>
 
-#include "cpu/plan/alternatives.h"
 #include "cpu/plan/estimate.h"
-#include "cpu/plan/plan_builder.h"
 #include "loop/rewrite.h"
+#include "loop/simplify.h"
 
 namespace strided::cpu {
 namespace {
 
 // Bytes that can be moved in the time of one step on one item (Zen 3, AVX2).
-constexpr int64_t kCostlyStepWork = 16;
+constexpr int64_t kCostlyStepBytes = 16;
 // A float32 total of so few terms is within 1e-6 of the sum of their magnitudes.
 constexpr int64_t kMaxNarrowTerms = 16;
 // A large loop of rows this short is quicker as a map (layouts benchmark, Emerald Rapids).
@@ -29,6 +28,9 @@ constexpr double kMaxAlternativeFraction = 0.9;
 // The same for candidates, which are timed.
 constexpr double kMinTimedAwkwardness = 1.5;
 constexpr double kMaxCandidateFraction = 1.3;
+// These bound the time to plan.
+constexpr size_t kMaxOrders = 8;
+constexpr size_t kMaxSearchedOperands = 6;
 
 // Gives long float32 sums and products a float64 total, and rounds that once.
 Loop widen_totals(const Loop& loop) {
@@ -50,28 +52,20 @@ bool should_stream(const Loop& loop, const Sizes& large) {
   return microkernels().moves.can_stream && !loop.is_in_place() && bytes >= large.streamed;
 }
 
-int64_t work_of(const Loop& loop) {
-  return loop.moved_bytes() +
-         loop.body.work(kCostlyStepWork) *
-             std::min(loop.kept_size() * loop.reduced_size(), int64_t{1} << 48);
-}
-
 Traits traits_of(const Loop& loop, const Sizes& large) {
-  Schedule order = loop.body.reduces() ? schedule(loop) : Schedule{};
-  const int walks = std::max(1, order.passes + (loop.varies_within_row(loop.stores[0]) ? 1 : 0));
   const int64_t moved = loop.moved_bytes();
   // The order of a sum must not depend on the machine.
   const Caches caches = loop.body.reduces() ? Caches{} : large.caches;
+  Traits traits{.schedule = loop.body.reduces() ? schedule(loop) : Schedule{}};
+  traits.walks =
+      std::max(1, traits.schedule.passes + (loop.varies_within_row(loop.stores[0]) ? 1 : 0));
+  traits.work = moved + loop.body.work(kCostlyStepBytes) * std::min(loop.size(), int64_t{1} << 48);
+  traits.uncached = moved >= large.uncached;
+  traits.streams = traits.uncached && should_stream(loop, large);
   // Prefetching only slows a loop whose operands the last cache holds (permutes benchmark, Zen 5).
-  const bool fetches = moved >= caches.shared_bytes * 3 / 4;
-  const bool uncached = moved >= large.uncached;
-  return {std::move(order),
-          walks,
-          work_of(loop),
-          uncached,
-          uncached && should_stream(loop, large),
-          fetches,
-          caches.core_bytes};
+  traits.fetches = moved >= caches.shared_bytes * 3 / 4;
+  traits.core_cache_bytes = caches.core_bytes;
+  return traits;
 }
 
 std::unique_ptr<const Plan> build_usual(const Loop& loop, const Traits& traits,
@@ -84,25 +78,62 @@ std::unique_ptr<const Plan> build_usual(const Loop& loop, const Traits& traits,
                          std::to_string(loop.body.steps.size()) + " steps that do not.");
 }
 
-struct Estimated {
+// Axes, innermost first. Lanes run along the first.
+using Order = std::vector<int>;
+
+// Lanes may follow any large operand, or any long axis.
+std::vector<Order> orders_of(const Loop& loop, const std::vector<Traversal>& accesses) {
+  std::vector<Order> orders;
+  const auto add = [&](Order order) {
+    for (int axis = loop.rank() - 1; axis >= 0; --axis) {
+      if (std::ranges::count(order, axis) == 0) order.push_back(axis);
+    }
+    const bool folds_columns = order[0] >= loop.kept_rank;
+    std::ranges::stable_partition(
+        order, [&](int axis) { return (axis >= loop.kept_rank) == folds_columns; });
+    if (orders.size() < kMaxOrders) find_or_add(orders, order);
+  };
+  for (const Traversal& access : accesses) {
+    if (access.reuse == 1 || access.is_store) add(access.axes);
+  }
+  for (int axis = loop.rank() - 1; axis >= 0; --axis) {
+    if (loop.extents[axis] >= kChunkItems) add({axis});
+  }
+  return orders;
+}
+
+// Another way to tile a loop, for when the usual one is slow.
+struct Alternative {
+  Loop loop;  // the same, with its axes in another order
+  CpuTiling tiling;
   double cycles;  // expected, for each item
-  Alternative alternative;
+
+  [[nodiscard]] std::unique_ptr<const Plan> build(const Traits& traits) const {
+    return build_plan(loop, traits, tiling, loop.extents);
+  }
 };
 
 // The quickest first.
-std::vector<Estimated> rank_alternatives(const Loop& loop, const Traits& traits,
-                                         const TilingRequest& request) {
-  std::vector<Estimated> ranked;
-  for (Alternative& each : alternative_tilings(loop, request)) {
-    if (const auto trial = build_plan(each.loop, traits, each.tiling, each.tiling.tile))
-      ranked.push_back({estimate(each.loop, *trial).expected, std::move(each)});
+std::vector<Alternative> rank_alternatives(const Loop& loop, const Traits& traits,
+                                           TilingRequest request) {
+  const std::vector<Traversal> accesses = traversals_of(loop, request.streams);
+  std::vector<Alternative> ranked;
+  for (Order& order : orders_of(loop, accesses)) {
+    request.folds_columns = order[0] >= loop.kept_rank;
+    std::ranges::reverse(order);
+    std::ranges::stable_partition(order, [&](int axis) { return axis < loop.kept_rank; });
+    Loop ordered = loop;
+    select_axes(ordered, order);
+    for (const bool searches_runs : {false, true}) {
+      if (searches_runs && accesses.size() > kMaxSearchedOperands) break;
+      request.searches_runs = searches_runs;
+      const CpuTiling tiling = choose_tiling(ordered, request);
+      if (const auto trial = build_plan(ordered, traits, tiling, tiling.tile))
+        ranked.push_back({ordered, tiling, estimate(ordered, *trial).expected});
+    }
   }
-  std::ranges::stable_sort(ranked, {}, &Estimated::cycles);
+  std::ranges::stable_sort(ranked, {}, &Alternative::cycles);
   return ranked;
-}
-
-std::unique_ptr<const Plan> build_alternative(const Alternative& chosen, const Traits& traits) {
-  return build_plan(chosen.loop, traits, chosen.tiling, chosen.loop.extents);
 }
 
 TilingRequest request_for(const Traits& traits) {
@@ -147,9 +178,9 @@ std::unique_ptr<const Plan> first_plan(const Loop& loop, const Overrides& overri
   if (loop.moved_bytes() < large.searched || traits.walks > 1 || overrides.map_kind) return usual;
   const auto [floor, expected] = estimate(loop, *usual);
   if (expected < floor * kMinAwkwardness) return usual;
-  const std::vector<Estimated> ranked = rank_alternatives(loop, traits, request);
+  const std::vector<Alternative> ranked = rank_alternatives(loop, traits, request);
   if (ranked.empty() || ranked[0].cycles >= expected * kMaxAlternativeFraction) return usual;
-  auto faster = build_alternative(ranked[0].alternative, traits);
+  auto faster = ranked[0].build(traits);
   return faster ? std::move(faster) : std::move(usual);
 }
 
@@ -177,10 +208,10 @@ std::vector<std::unique_ptr<const Plan>> candidate_plans(const Loop& loop, const
   const auto [floor, expected] = estimate(loop, *usual);
   add(std::move(usual));
   if (traits.walks == 1 && expected >= floor * kMinTimedAwkwardness) {
-    for (const auto& [cycles, alternative] : rank_alternatives(loop, traits, request)) {
+    for (const Alternative& alternative : rank_alternatives(loop, traits, request)) {
       if (std::ssize(candidates) < kMaxCandidatePlans - 1 &&
-          cycles < expected * kMaxCandidateFraction)
-        add(build_alternative(alternative, traits));
+          alternative.cycles < expected * kMaxCandidateFraction)
+        add(alternative.build(traits));
     }
   }
   if (traits.streams) {

@@ -45,15 +45,4 @@ int64_t cached_bytes(const Dims& tile, const std::vector<Traversal>& accesses);
 // The time that memory takes over a tile, as the bytes of long runs that it moves in as long.
 double traffic_bytes(const Dims& tile, const std::vector<Traversal>& accesses);
 
-struct TileLimits {
-  int64_t kept_items;
-  int64_t item_bytes;    // of all operands
-  int64_t cached_bytes;  // as above
-};
-
-// The tile with the least traffic for each item, of those that hold `start`. It tries each length
-// of run for each operand, and so finds the gains that only the end of an axis brings.
-Dims search_runs(const Loop& loop, const std::vector<Traversal>& accesses, const Dims& start,
-                 const TileLimits& limits);
-
 }  // namespace strided::cpu

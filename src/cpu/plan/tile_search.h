@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <limits>
 #include <vector>
 
 #include "cpu/plan/runs.h"
@@ -13,6 +14,11 @@ namespace strided::cpu {
 inline constexpr int64_t kLongRunBytes = 4096;
 // A streamed store does not wait for memory, so its runs may be this many times shorter.
 inline constexpr int64_t kStreamDiscount = 2;
+// Where runs are short, longer ones are worth more than staying in L2 (sweep benchmark, Zen 5).
+inline constexpr int64_t kMaxSearchedBytes = 544 << 10;
+inline constexpr int64_t kMaxSearchedRunBytes = 1024;
+// Bounds the time to plan.
+inline constexpr int kMaxTries = 1000;
 
 class TileSearch {
  public:
@@ -22,7 +28,7 @@ class TileSearch {
   // Grows axes [first, last), innermost first, until they hold `items`.
   void fill(int first, int last, int64_t items) {
     for (int axis = last - 1; axis >= first; --axis) {
-      while (volume(first, last) < items && grow(axis)) {
+      while (volume(tile_, first, last) < items && grow(axis)) {
       }
     }
   }
@@ -53,13 +59,43 @@ class TileSearch {
     }
   }
 
-  void minimize_traffic(const std::vector<Traversal>& accesses, const TileLimits& limits) {
-    tile_ = search_runs(loop_, accesses, tile_, limits);
+  // Takes the tile with the least traffic for each item, of those that hold this one. It tries each
+  // length of run for each operand, and so finds the gains that only the end of an axis brings.
+  void minimize_traffic(const std::vector<Traversal>& accesses, int64_t max_cached_bytes) {
+    const auto fits = [&](const Dims& tile) {
+      int64_t bytes = 0;
+      for (const Traversal& access : accesses)
+        bytes += volume(tile, access.axes) * item_bytes(access.operand->type);
+      return volume(tile, 0, loop_.kept_rank) <= max_kept_ &&
+             std::max(bytes, volume(tile)) <= kMaxSearchedBytes &&
+             cached_bytes(tile, accesses) <= max_cached_bytes;
+    };
+    double least = std::numeric_limits<double>::infinity();
+    int tries = 0;
+    const auto search = [&](const auto& deeper, Dims tile, size_t index) -> void {
+      if (index == accesses.size()) {
+        const double cost = traffic_bytes(tile, accesses) / static_cast<double>(volume(tile));
+        if (cost < least) tile_ = std::move(tile);
+        least = std::min(least, cost);
+        return;
+      }
+      const Traversal& access = accesses[index];
+      const auto is_partial = [&](int axis) { return tile[axis] < loop_.extents[axis]; };
+      while (fits(tile) && ++tries <= kMaxTries) {
+        deeper(deeper, tile, index + 1);
+        const auto axis = std::ranges::find_if(access.axes, is_partial);
+        if (axis == access.axes.end() || Runs(tile, access).bytes >= kMaxSearchedRunBytes) return;
+        // Doubling must not leave a sliver.
+        const int64_t extent = loop_.extents[*axis];
+        tile[*axis] = tile[*axis] * 5 / 2 >= extent ? extent : tile[*axis] * 2;
+      }
+    };
+    search(search, tile_, 0);
   }
 
   // Takes in the rest of the rows if that is little. Returns whether the tile then holds them.
   bool complete_rows() {
-    const auto held = [&] { return volume(loop_.kept_rank, loop_.rank()); };
+    const auto held = [&] { return volume(tile_, loop_.kept_rank, loop_.rank()); };
     if (held() * 5 / 4 >= loop_.reduced_size())
       fill(loop_.kept_rank, loop_.rank(), loop_.reduced_size());
     return held() == loop_.reduced_size();
@@ -82,18 +118,12 @@ class TileSearch {
   }
 
  private:
-  [[nodiscard]] int64_t volume(int first, int last) const {
-    int64_t items = 1;
-    for (int axis = first; axis < last; ++axis) items *= tile_[axis];
-    return items;
-  }
-
   bool grow(int axis) {
     const int64_t before = tile_[axis];
     tile_[axis] = std::min(2 * before, loop_.extents[axis]);
     // Extents are not powers of two, so the limits give a little.
-    const bool fits = volume(0, loop_.rank()) <= max_items_ + max_items_ / 4 &&
-                      volume(0, loop_.kept_rank) <= max_kept_;
+    const bool fits = volume(tile_) <= max_items_ + max_items_ / 4 &&
+                      volume(tile_, 0, loop_.kept_rank) <= max_kept_;
     if (!fits) tile_[axis] = before;
     return tile_[axis] != before;
   }

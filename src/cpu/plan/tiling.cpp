@@ -22,8 +22,6 @@ constexpr int64_t kTotalsBytes = 16 << 10;
 // Well inside L2 (permutes benchmark). Out of cache, or for a row of several passes, half of L2.
 constexpr int64_t kMaxStagedBytes = 64 << 10;
 constexpr int64_t kMaxUncachedBytes = 256 << 10;
-// Where runs are short, longer ones are worth more than staying in L2.
-constexpr int64_t kMaxSearchedBytes = 544 << 10;
 // So that threads can share a loop of middling size.
 constexpr int64_t kMinTiles = 8;
 // Finding tiles is a part of a cheap map's time in cache, so it takes larger ones while this many
@@ -148,11 +146,7 @@ int64_t resident_bytes(const Loop& loop, const CpuTiling& tiling, bool rereads) 
     const Operand& operand = loop.operand(i);
     const bool stays = rereads && i < std::ssize(loop.loads);
     if (!stays && tiling.has_dense_lines(operand, loop.extents)) continue;
-    int64_t bytes = item_bytes(operand.type);
-    for (int axis = 0; axis < loop.rank(); ++axis) {
-      if (operand.strides_bytes[axis] != 0) bytes *= tiling.tile[axis];
-    }
-    total += bytes;
+    total += items_in(tiling.tile, operand) * item_bytes(operand.type);
   }
   return total;
 }
@@ -180,12 +174,6 @@ std::optional<CpuTiling> following_tiling(const Loop& loop) {
   return tiling;
 }
 
-int64_t CpuTiling::width(const Dims& extents) const {
-  int64_t items = 1;
-  for (const int axis : columns) items *= extents[axis];
-  return items;
-}
-
 bool CpuTiling::varies_along_columns(const Operand& operand) const {
   return std::ranges::any_of(columns, [&](int axis) { return operand.strides_bytes[axis] != 0; });
 }
@@ -201,9 +189,8 @@ bool CpuTiling::has_dense_lines(const Operand& operand, const Dims& loop_extents
 }
 
 CpuTiling choose_tiling(const Loop& loop, const TilingRequest& request) {
-  const int passes = request.passes;
-  const int squeeze = request.squeeze;
-  const int64_t max_bytes = request.uncached || passes > 1 ? kMaxUncachedBytes : kMaxStagedBytes;
+  const int walks = request.walks;
+  const int64_t max_bytes = request.uncached || walks > 1 ? kMaxUncachedBytes : kMaxStagedBytes;
   const bool reduces = loop.body.reduces();
   const int rank = loop.rank();
   std::vector<Traversal> accesses = traversals_of(loop, request.streams);
@@ -226,17 +213,17 @@ CpuTiling choose_tiling(const Loop& loop, const TilingRequest& request) {
 
   // Such a loop runs as fast as memory if its totals stay in L1, and so does what it prefetches: a
   // little of each long line, or the whole of the next tile.
-  const bool folds_long_lines = reduces && !folds_columns && passes == 1 && request.uncached &&
+  const bool folds_long_lines = reduces && !folds_columns && walks == 1 && request.uncached &&
                                 !request.searches_runs && loads_have_long_lines(loop, accesses);
   const int64_t min_items = kMinTileBytes / item;
-  const int64_t size = loop.kept_size() * loop.reduced_size();
+  const int64_t size = loop.size();
   const bool is_cheap = kind == KernelKind::Rows && !request.uncached &&
                         std::ranges::none_of(loop.body.steps, is_costly);
-  const int64_t whole_row = passes > 1 ? loop.reduced_size() : 1;
+  const int64_t whole_row = walks > 1 ? loop.reduced_size() : 1;
   int64_t max_items = std::min(
       {max_bytes / item, std::max({size / kMinTiles, min_items, whole_row}), request.max_items});
-  max_items = std::max<int64_t>(max_items >> squeeze, 1);
-  const int64_t max_kept = reduces ? std::max<int64_t>(kMaxKeptItems >> squeeze, 1)
+  max_items = std::max<int64_t>(max_items >> request.squeeze, 1);
+  const int64_t max_kept = reduces ? std::max<int64_t>(kMaxKeptItems >> request.squeeze, 1)
                                    : std::numeric_limits<int64_t>::max();
   for (;; max_items /= 2) {
     TileSearch search(loop, max_items, max_kept);
@@ -253,19 +240,18 @@ CpuTiling choose_tiling(const Loop& loop, const TilingRequest& request) {
     }
     if (request.searches_runs) {
       if (!reduces) search.fill(0, rank, kChunkItems);
-      search.minimize_traffic(accesses,
-                              {max_kept, kMaxSearchedBytes, request.core_cache_bytes * 7 / 8});
+      search.minimize_traffic(accesses, request.core_cache_bytes * 7 / 8);
     } else {
       search.lengthen_runs(accesses, kLongRunBytes);
     }
     search.fill(0, rank, is_cheap ? std::max(min_items, size / kMinCheapTiles) : min_items);
-    if (request.uncached && folds_columns && passes == 1 && search.complete_rows())
+    if (request.uncached && folds_columns && walks == 1 && search.complete_rows())
       search.fill(0, loop.kept_rank, kMinFoldedLines);
 
     CpuTiling tiling{
         .kind = kind, .tile = std::move(search).balanced(), .folds_columns = folds_columns};
     assign_axes(loop, tiling);
-    const int64_t resident = resident_bytes(loop, tiling, passes > 1);
+    const int64_t resident = resident_bytes(loop, tiling, walks > 1);
     const bool fits = resident <= max_bytes * 5 / 4 &&
                       (!request.uncached || resident + 2 * cached_bytes(tiling.tile, accesses) <=
                                                 request.core_cache_bytes);

@@ -20,12 +20,11 @@ struct CpuTiling {
   int line_axis = -1;        // -1: a plane is one line
   std::vector<int> planes;   // the other axes along which a tile extends, innermost first
   bool folds_columns = false;
-  std::vector<int>
-      order;  // of a map's tiles: all axes, the fastest first. Empty for the loop's own
+  std::vector<int> order;  // of a map's tiles: all axes, fastest first. Empty for the loop's own
 
   bool operator==(const CpuTiling&) const = default;
 
-  [[nodiscard]] int64_t width(const Dims& extents) const;
+  [[nodiscard]] int64_t width(const Dims& box) const { return volume(box, columns); }
   [[nodiscard]] bool varies_along_columns(const Operand& operand) const;
   // Whether each line of the operand is one run of memory, which needs no staging.
   [[nodiscard]] bool has_dense_lines(const Operand& operand, const Dims& loop_extents) const;
@@ -41,7 +40,7 @@ struct Caches {
 };
 
 struct TilingRequest {
-  int passes;     // walks over each row
+  int walks;      // over each element
   bool uncached;  // the loop is too large for the last cache
   bool streams;   // stores bypass the cache
   int64_t core_cache_bytes;

@@ -4,11 +4,13 @@
 #include <array>
 #include <atomic>
 #include <cstring>
+#include <memory>
+#include <mutex>
+#include <new>
 #include <thread>
 #include <utility>
 
 #include "cpu/run/pool.h"
-#include "cpu/run/scratch.h"
 #include "cpu/run/workspace.h"
 
 namespace strided::cpu {
@@ -17,6 +19,33 @@ namespace {
 // With less work than this, a thread costs more to call than it saves (permutes benchmark, EPYC).
 constexpr int64_t kMinWorkPerThread = 256 << 10;
 constexpr int kMaxStretches = 32;
+
+// Its pages cost nothing until they are touched.
+struct alignas(kLineBytes) Scratch {
+  std::byte bytes[kScratchBytes];
+};
+
+Scratch reserve;
+std::mutex reserve_mutex;
+
+// Null if there is no memory for it.
+std::byte* thread_scratch() noexcept {
+  thread_local std::unique_ptr<Scratch> scratch;
+  if (!scratch) scratch.reset(new (std::nothrow) Scratch);
+  return scratch ? scratch->bytes : nullptr;
+}
+
+// Scratch for a thread that must go on: its own, or else a turn at the process's one reserve.
+struct SureScratch {
+  std::byte* data = thread_scratch();
+  std::unique_lock<std::mutex> turn;
+
+  SureScratch() noexcept {
+    if (data != nullptr) return;
+    turn = std::unique_lock(reserve_mutex);
+    data = reserve.bytes;
+  }
+};
 
 // A job is one segment of the rows of one kept tile. In a phase, every job runs some passes.
 struct Phase {
@@ -206,13 +235,12 @@ void run_plan(const Plan& plan, Prefetch prefetch, Buffers buffers) noexcept {
   const SureScratch scratch;
   const int last_pass = static_cast<int>(plan.passes.size()) - 1;
   if (plan.segments == 1) {
-    Phase phase{plan, prefetch, buffers, scratch.data(), 0, last_pass, 1};
+    Phase phase{plan, prefetch, buffers, scratch.data, 0, last_pass, 1};
     return run_phase(phase, plan.work);
   }
   for (int pass = 0; pass <= last_pass; ++pass) {
     const bool stores_rows = pass == last_pass && !plan.row_stores.empty();
-    Phase phase{
-        plan, prefetch, buffers, scratch.data(), pass, pass, stores_rows ? 1 : plan.segments};
+    Phase phase{plan, prefetch, buffers, scratch.data, pass, pass, stores_rows ? 1 : plan.segments};
     run_phase(phase, stores_rows ? 0 : plan.work);
     join_segments(phase);
   }
@@ -222,7 +250,7 @@ double run_slice(const Plan& plan, Prefetch prefetch, Buffers buffers, int64_t s
                  int64_t slices) noexcept {
   const SureScratch scratch;
   const int last_pass = plan.segments == 1 ? static_cast<int>(plan.passes.size()) - 1 : 0;
-  Phase phase{plan, prefetch, buffers, scratch.data(), 0, last_pass, plan.segments};
+  Phase phase{plan, prefetch, buffers, scratch.data, 0, last_pass, plan.segments};
   const int64_t all = phase.jobs;
   phase.first_job = all * slice / slices;
   phase.jobs = all * (slice + 1) / slices - phase.first_job;

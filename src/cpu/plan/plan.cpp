@@ -1,4 +1,4 @@
-#include "cpu/plan/plan_builder.h"
+#include "cpu/plan/plan.h"
 
 #include <algorithm>
 
@@ -13,13 +13,14 @@ constexpr int64_t kMinTilesPerSegment = 4;  // hides the cost of joining it
 // How many values a step has.
 enum class Level : uint8_t { Uniform, Row, Element };
 
+// Deals a body's steps out among the block programs of a plan.
 class PlanBuilder {
  public:
   PlanBuilder(const Loop& loop, const Traits& traits, Plan& plan)
       : loop_(loop),
         body_(loop.body),
         traits_(traits),
-        order_(traits.order),
+        schedule_(traits.schedule),
         plan_(plan),
         placement_(loop, plan.tiling, plan.grid, plan.streams, scratch_),
         needed_(body_.needed_by(body_.results, true)),
@@ -33,8 +34,8 @@ class PlanBuilder {
     plan_.rows.width = placement_.row_buffer_items();
     place_uniform_values();
     place_totals();
-    plan_.passes.resize(order_.passes + 1);
-    for (int pass = 0; pass <= order_.passes; ++pass) build_pass(pass);
+    plan_.passes.resize(schedule_.passes + 1);
+    for (int pass = 0; pass <= schedule_.passes; ++pass) build_pass(pass);
     if (plan_.streams)
       plan_.tails_offset = scratch_.reserve(Stream::kMaxTails * sizeof(Stream::Tail));
     // A reduction leaves room for the totals of its segments.
@@ -58,7 +59,7 @@ class PlanBuilder {
     if (step.kind == StepKind::Load) {
       const Operand& load = loop_.loads[step.args[0]];
       if (load.buffer != kNoBuffer && loop_.items(load) == 1) return Level::Uniform;
-      return !reduces() || order_.per_element[index] ? Level::Element : Level::Row;
+      return !reduces() || schedule_.per_element[index] ? Level::Element : Level::Row;
     }
     Level level = Level::Uniform;
     for (int arg = 0; arg < step.arity(); ++arg) level = std::max(level, levels_[step.args[arg]]);
@@ -110,7 +111,7 @@ class PlanBuilder {
 
   // The steps that a pass folds, or stores for each element. Passes count from 0 here.
   [[nodiscard]] std::vector<int> roots_of(int pass) const {
-    if (pass == order_.passes) return stores_elements() ? body_.results : std::vector<int>{};
+    if (pass == schedule_.passes) return stores_elements() ? body_.results : std::vector<int>{};
     std::vector<int> roots;
     for (const int fold : folds_of(pass)) roots.push_back(body_.steps[fold].args[0]);
     return roots;
@@ -119,7 +120,7 @@ class PlanBuilder {
   [[nodiscard]] std::vector<int> folds_of(int pass) const {
     std::vector<int> folds;
     for (int i = 0; i < std::ssize(body_.steps); ++i) {
-      if (needed_[i] && body_.steps[i].kind == StepKind::Reduce && order_.pass[i] == pass + 1)
+      if (needed_[i] && body_.steps[i].kind == StepKind::Reduce && schedule_.pass[i] == pass + 1)
         folds.push_back(i);
     }
     return folds;
@@ -154,7 +155,7 @@ class PlanBuilder {
 
   void build_pass(int index) {
     Pass& pass = plan_.passes[index];
-    const bool is_last = index == order_.passes;
+    const bool is_last = index == schedule_.passes;
     if (is_last && !stores_elements()) return build_row_stores(pass);
 
     const std::vector<TileShape>& shapes = plan_.grid.shapes();
@@ -211,7 +212,7 @@ class PlanBuilder {
   }
 
   void save_costly_values(int index, const std::vector<bool>& reached, BlockRequest& request) {
-    for (int later = index + 1; later <= order_.passes; ++later) {
+    for (int later = index + 1; later <= schedule_.passes; ++later) {
       const auto is_worth_saving = [&](int i) {
         return reached[i] && levels_[i] == Level::Element && is_costly(body_.steps[i]);
       };
@@ -256,7 +257,7 @@ class PlanBuilder {
   const Loop& loop_;
   const Body& body_;
   const Traits& traits_;
-  const Schedule& order_;
+  const Schedule& schedule_;
   Plan& plan_;
   ScratchLayout scratch_;
   OperandPlacement placement_;
