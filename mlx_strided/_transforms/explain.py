@@ -82,17 +82,8 @@ class Explanation(NamedTuple):
 
 
 def _node(row: dict[str, Any]) -> Node:
-    node = Node(row["name"], tuple(row["shape"]), row["dtype"], row["lowered"])
-    if not node.lowered:
-        return node
-    return node._replace(
-        replaces=tuple(row["nodes"]),
-        kernels=tuple(Kernel(k["kind"], k["detail"], tuple(k["steps"])) for k in row["kernels"]),
-        bytes_moved=row["bytes_moved"],
-        stock_bytes=row["stock_bytes"],
-        boundaries=tuple(row["boundaries"]),
-        assumed_dense=row["assumed_dense"],
-    )
+    kernels = tuple(Kernel(*kernel) for kernel in row.pop("kernels"))
+    return Node(**row, kernels=kernels)
 
 
 def explain(*arrays: Any) -> Explanation:

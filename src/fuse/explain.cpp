@@ -126,7 +126,7 @@ class Explainer {
     report.assumed_dense = forecasts_[array.id()].assumed;
     report.stock_bytes = stock_bytes(own.region());
     for (const Node& node : own.region().nodes()) {
-      if (node.kind != NodeKind::Input) report.nodes.emplace_back(node.name());
+      if (node.kind != NodeKind::Input) report.replaces.emplace_back(node.name());
     }
     for (const Boundary boundary : own.boundaries()) {
       report.boundaries.emplace_back(kBoundaryTexts[static_cast<int>(boundary)]);

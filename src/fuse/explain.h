@@ -21,7 +21,7 @@ struct NodeReport {
   std::string dtype;
   bool lowered = false;
   // The rest are for lowered nodes.
-  std::vector<std::string> nodes;
+  std::vector<std::string> replaces;
   std::vector<KernelReport> kernels;
   std::vector<std::string> boundaries;
   int64_t bytes_moved = 0;

@@ -66,14 +66,13 @@ mx::array row_major_copy(const mx::array& array) {
   const mx::Device device = array.dtype() == mx::float64 ? mx::Device::cpu : mx::default_device();
   const mx::array copy = mx::contiguous(
       array, false, has_stream ? array.primitive().stream() : mx::default_stream(device));
-  const mx::array* const root = &copy;
-  return lower_call({&root, 1}, false)[0];
+  return lower_call(copy, false);
 }
 
 // Lowers the walked graph, if there is one, and returns the roots.
-std::vector<mx::array> finish(ArrayRefs roots, Walk* walk, const CostRule& cost, bool row_major) {
+Arrays finish(ArrayRefs roots, Walk* walk, const CostRule& cost, bool row_major) {
   if (walk != nullptr) lower_regions(*walk, cost, row_major);
-  std::vector<mx::array> results;
+  Arrays results;
   results.reserve(roots.size());
   std::vector<size_t> to_copy;
   for (size_t i = 0; i < roots.size(); ++i) {
@@ -90,7 +89,7 @@ std::vector<mx::array> finish(ArrayRefs roots, Walk* walk, const CostRule& cost,
 
 }  // namespace
 
-std::vector<mx::array> lower_call(ArrayRefs roots, bool row_major) {
+Arrays lower_call(ArrayRefs roots, bool row_major) {
   if (!may_lower()) {
     if (lowering_enabled()) guard_reductions(roots);
     return finish(roots, nullptr, kAnySize, row_major);
@@ -103,8 +102,7 @@ std::vector<mx::array> lower_call(ArrayRefs roots, bool row_major) {
   return finish(roots, &walk, kAnySize, row_major);
 }
 
-std::vector<mx::array> lower_graph(ArrayRefs roots, ArrayRefs arguments, int64_t since,
-                                   bool row_major) {
+Arrays lower_graph(ArrayRefs roots, ArrayRefs arguments, int64_t since, bool row_major) {
   if (!may_lower()) return finish(roots, nullptr, kAnySize, row_major);
   const CostRule cost(min_bytes);
   History& past = history;

@@ -1,6 +1,7 @@
 // Lowering: which pending nodes are rewritten, in place, as Strided nodes.
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <cstdint>
 #include <optional>
@@ -18,16 +19,18 @@ inline constinit std::atomic<int64_t> min_bytes = CostRule::kNoThreshold;
 
 inline bool lowering_enabled() { return lowers_on_this_thread.value_or(lowers_by_default); }
 
-// Both return the roots. With `row_major`, a root that cannot be rewritten (it is evaluated, say)
+// These return the roots. With `row_major`, a root that cannot be rewritten (it is evaluated, say)
 // is replaced by a copy.
 
 // Lowers the nodes that only the roots keep alive, at any size.
-std::vector<mx::array> lower_call(ArrayRefs roots, bool row_major);
+Arrays lower_call(ArrayRefs roots, bool row_major);
+inline mx::array lower_call(const mx::array& root, bool row_major) {
+  return std::move(lower_call(std::array{&root}, row_major)[0]);
+}
 
 // Lowers all that is pending above `arguments`, but not below the results of calls that ended
 // before `since`: a loop that carries lazy state would otherwise take quadratic time.
-std::vector<mx::array> lower_graph(ArrayRefs roots, ArrayRefs arguments, int64_t since,
-                                   bool row_major);
+Arrays lower_graph(ArrayRefs roots, ArrayRefs arguments, int64_t since, bool row_major);
 
 // Counts this thread's calls of lower_graph, from 1.
 int64_t lowering_clock();

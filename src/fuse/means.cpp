@@ -155,7 +155,7 @@ bool reads_a_sum(const mx::array& array) {
 
 bool widen_float16_means(Walk& walk) {
   if (!walk.has_float16_sum) return false;
-  std::vector<mx::array> compiled;
+  Arrays compiled;
   std::vector<std::pair<mx::array, mx::array>> rewrites;
   IdMap uncertain;
   Widener widener;

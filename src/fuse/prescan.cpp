@@ -6,7 +6,7 @@
 namespace strided {
 
 inline void Prescan::release(Shared& shared, int group) {
-  if (!shared.visited) stack_.push_back({shared.visit.array, group});
+  if (!shared.visited) stack_.push_back({shared.first.array, group});
   shared.visited = true;
 }
 
@@ -22,7 +22,7 @@ inline void Prescan::meet(const mx::array& array, int group, bool is_root,
   if (number == next) shared_.push_back({{&array, group}, uses});
   Shared& shared = shared_[number];
   if (!is_root) --shared.unseen_uses;
-  if (group == kNoGroup || group != shared.visit.group) release(shared, kNoGroup);
+  if (group == kNoGroup || group != shared.first.group) release(shared, kNoGroup);
   if (shared.unseen_uses == 0) release(shared, group);
 }
 
@@ -65,7 +65,7 @@ bool Prescan::finds_work(ArrayRefs roots, const Walk::Rules& rules, const CostRu
 std::vector<const mx::array*> Prescan::held() const {
   std::vector<const mx::array*> arrays;
   for (size_t i = stops_; i < shared_.size(); ++i) {
-    if (shared_[i].unseen_uses > 0) arrays.push_back(shared_[i].visit.array);
+    if (shared_[i].unseen_uses > 0) arrays.push_back(shared_[i].first.array);
   }
   return arrays;
 }

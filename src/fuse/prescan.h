@@ -21,12 +21,12 @@ class Prescan {
 
  private:
   static constexpr int kNoGroup = -1;
-  struct Visit {
+  struct Meeting {
     const mx::array* array;
     int group;  // that all its users are in
   };
   struct Shared {
-    Visit visit;
+    Meeting first;
     long unseen_uses;
     bool visited = false;
   };
@@ -34,7 +34,7 @@ class Prescan {
   void meet(const mx::array& array, int group, bool is_root, const Walk::Rules& rules);
   void release(Shared& shared, int group);
 
-  std::vector<Visit> stack_;
+  std::vector<Meeting> stack_;
   std::vector<Shared> shared_;
   IdMap numbers_;  // of the shared nodes
   std::vector<Tally> groups_;

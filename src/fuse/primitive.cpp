@@ -7,7 +7,7 @@
 
 namespace strided {
 
-mx::array Strided::single_op(Op op, const std::vector<mx::array>& args, const mx::Stream& stream) {
+mx::array Strided::single_op(Op op, const Arrays& args, const mx::Stream& stream) {
   const Dtype dtype = to_dtype(args[0].dtype());
   const Words shape = shape_of(args[0]);
   RegionCode code;
@@ -27,7 +27,7 @@ bool Strided::is_equivalent(const mx::Primitive& other) const {
   return region().code() == static_cast<const Strided&>(other).region().code();
 }
 
-std::vector<mx::Shape> Strided::output_shapes(const std::vector<mx::array>& inputs) {
+std::vector<mx::Shape> Strided::output_shapes(const Arrays& inputs) {
   for (const Node& node : region().nodes()) {
     if (node.kind == NodeKind::Input &&
         !std::ranges::equal(node.shape, shape_of(inputs[node.params[0]]))) {

@@ -6,12 +6,11 @@
 #include <utility>
 #include <vector>
 
+#include "fuse/walk.h"
 #include "mlx/primitives.h"
 #include "runtime/executable.h"
 
 namespace strided {
-
-using Arrays = std::vector<mx::array>;
 
 // Why an input was not taken into the region. The first five are Obstacle::Reason's.
 enum class Boundary : uint8_t {
@@ -41,7 +40,7 @@ class Strided final : public mx::Primitive {
   }
 
   // A node for an op that MLX does not have. The operands share their shape and dtype.
-  static mx::array single_op(Op op, const std::vector<mx::array>& args, const mx::Stream& stream);
+  static mx::array single_op(Op op, const Arrays& args, const mx::Stream& stream);
 
   [[nodiscard]] const Executable& executable() const { return *executable_; }
   [[nodiscard]] const Region& region() const { return executable_->region; }
@@ -49,25 +48,20 @@ class Strided final : public mx::Primitive {
 
   [[nodiscard]] const char* name() const override { return "Strided"; }
   [[nodiscard]] bool is_equivalent(const mx::Primitive& other) const override;
-  std::vector<mx::Shape> output_shapes(const std::vector<mx::array>& inputs) override;
+  std::vector<mx::Shape> output_shapes(const Arrays& inputs) override;
 
-  void eval_cpu(const std::vector<mx::array>& inputs, std::vector<mx::array>& outputs) override {
-    eval_gpu(inputs, outputs);
-  }
-  void eval_gpu(const std::vector<mx::array>& inputs, std::vector<mx::array>& outputs) override {
+  void eval_cpu(const Arrays& inputs, Arrays& outputs) override { eval_gpu(inputs, outputs); }
+  void eval_gpu(const Arrays& inputs, Arrays& outputs) override {
     executable_->run(inputs, outputs, stream());
   }
 
   // In transforms.cpp.
-  std::vector<mx::array> vjp(const std::vector<mx::array>& primals,
-                             const std::vector<mx::array>& cotangents,
-                             const std::vector<int>& argnums,
-                             const std::vector<mx::array>& outputs) override;
-  std::vector<mx::array> jvp(const std::vector<mx::array>& primals,
-                             const std::vector<mx::array>& tangents,
-                             const std::vector<int>& argnums) override;
-  std::pair<std::vector<mx::array>, std::vector<int>> vmap(const std::vector<mx::array>& inputs,
-                                                           const std::vector<int>& axes) override;
+  Arrays vjp(const Arrays& primals, const Arrays& cotangents, const std::vector<int>& argnums,
+             const Arrays& outputs) override;
+  Arrays jvp(const Arrays& primals, const Arrays& tangents,
+             const std::vector<int>& argnums) override;
+  std::pair<Arrays, std::vector<int>> vmap(const Arrays& inputs,
+                                           const std::vector<int>& axes) override;
 
  private:
   std::shared_ptr<const Executable> executable_;

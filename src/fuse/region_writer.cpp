@@ -116,7 +116,7 @@ Node RegionWriter::write_compiled(int member) {
     tape_values_.push_back({inputs_of(compiled)[i].id(), args_[i], array.inputs()[i].shape()});
   }
   Node node{};
-  const std::vector<mx::array>& tape = tape_of(compiled);
+  const Arrays& tape = tape_of(compiled);
   for (const mx::array& entry : tape) {
     const auto [kind, op] = *meaning_on_tape(entry);
     mx::Shape shape = has_fixed_shape(entry, kind) ? entry.shape() : mx::Shape{};
@@ -148,7 +148,7 @@ void RegionWriter::replace(std::shared_ptr<const Executable> executable,
                            std::vector<Boundary> boundaries) {
   mx::array& root = handle(walk_->vertices[members_[0]]);
   const mx::Stream stream = root.primitive().stream();
-  std::vector<mx::array> inputs;
+  Arrays inputs;
   inputs.reserve(inputs_.size());
   for (const Input& input : inputs_) {
     // MLX must still see that no gradient goes to such an input. A cotangent of zeros is not the

@@ -10,12 +10,8 @@
 namespace strided {
 namespace {
 
-using Values = std::vector<mx::array>;
-
-Values guarded(Values results) {
-  std::vector<const mx::array*> roots;
-  for (const mx::array& result : results) roots.push_back(&result);
-  guard_reductions(roots);
+Arrays guarded(Arrays results) {
+  guard_reductions(refs_to(results));
   return results;
 }
 
@@ -25,35 +21,35 @@ class AnyLengthReduce final : public mx::Reduce {
   explicit AnyLengthReduce(mx::Reduce& stock)
       : Reduce(stock.stream(), stock.state().first, stock.state().second) {}
 
-  void eval_cpu(const Values& inputs, mx::array& out) override {
+  void eval_cpu(const Arrays& inputs, mx::array& out) override {
     if (inputs[0].shape() != out.shape()) return Reduce::eval_cpu(inputs, out);
     convert(inputs, out, &UnaryPrimitive::eval_cpu);
   }
 
-  void eval_gpu(const Values& inputs, mx::array& out) override {
+  void eval_gpu(const Arrays& inputs, mx::array& out) override {
     if (inputs[0].shape() != out.shape()) return Reduce::eval_gpu(inputs, out);
     convert(inputs, out, &UnaryPrimitive::eval_gpu);
   }
 
-  Values vjp(const Values& primals, const Values& cotangents, const std::vector<int>& argnums,
-             const Values& outputs) override {
+  Arrays vjp(const Arrays& primals, const Arrays& cotangents, const std::vector<int>& argnums,
+             const Arrays& outputs) override {
     return guarded(Reduce::vjp(primals, cotangents, argnums, outputs));
   }
 
-  Values jvp(const Values& primals, const Values& tangents,
+  Arrays jvp(const Arrays& primals, const Arrays& tangents,
              const std::vector<int>& argnums) override {
     return guarded(Reduce::jvp(primals, tangents, argnums));
   }
 
-  std::pair<Values, std::vector<int>> vmap(const Values& inputs,
+  std::pair<Arrays, std::vector<int>> vmap(const Arrays& inputs,
                                            const std::vector<int>& axes) override {
     auto [results, result_axes] = Reduce::vmap(inputs, axes);
     return {guarded(std::move(results)), std::move(result_axes)};
   }
 
  private:
-  void convert(const Values& inputs, mx::array& out,
-               void (UnaryPrimitive::*eval)(const Values&, mx::array&)) {
+  void convert(const Arrays& inputs, mx::array& out,
+               void (UnaryPrimitive::*eval)(const Arrays&, mx::array&)) {
     if (inputs[0].dtype() == out.dtype()) return out.copy_shared_buffer(inputs[0]);
     // MLX does not export the class. The node is gone before it runs, so the input can be donated.
     const auto cast = mx::astype(inputs[0], out.dtype(), stream()).primitive_ptr();

@@ -72,9 +72,9 @@ void split_divmod(const mx::array& array) {
     return;
   }
   const mx::Stream stream = array.primitive().stream();
-  const std::vector<mx::array> outputs = array.outputs();
+  const Arrays outputs = array.outputs();
   // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): `become` replaces them.
-  const std::vector<mx::array> inputs = array.inputs();
+  const Arrays inputs = array.inputs();
   become(outputs[0], mx::floor_divide(inputs[0], inputs[1], stream));
   become(outputs[1], mx::remainder(inputs[0], inputs[1], stream));
 }
@@ -87,8 +87,8 @@ void split_pieces(const mx::array& array, const CostRule& cost) {
   const Summary summary = summarize(whole);
   if (summary.form == Summary::Opaque || summary.form == Summary::Lowered) return;
   if (!writes_memory(summary.meaning.kind) && !cost.is_large(summary)) return;
-  const std::vector<mx::array> outputs = array.outputs();
-  std::vector<mx::array> slices;
+  const Arrays outputs = array.outputs();
+  Arrays slices;
   for (const mx::array& piece : outputs) {
     if (piece.size() == 0) return;
     const mx::Shape start = start_of_piece(piece);
@@ -107,12 +107,12 @@ bool spell_out_compiled(const mx::array& array) {
   if (!std::ranges::all_of(tape_of(compiled), [](auto& step) { return !!meaning_on_tape(step); }))
     return false;
   const mx::Stream stream = primitive->stream();
-  const std::vector<mx::array> outputs = array.outputs();
+  const Arrays outputs = array.outputs();
   std::unordered_map<std::uintptr_t, mx::array> values;
   for (size_t i = 0; i < array.inputs().size(); ++i)
     values.emplace(inputs_of(compiled)[i].id(), array.inputs()[i]);
   for (const mx::array& entry : tape_of(compiled)) {
-    std::vector<mx::array> args;
+    Arrays args;
     for (const mx::array& input : entry.inputs()) args.push_back(values.at(input.id()));
     const bool follows_operands = args.size() > 1 && !meaning_of(entry);  // a shapeless Broadcast
     mx::array value =

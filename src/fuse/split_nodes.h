@@ -2,11 +2,8 @@
 #pragma once
 
 #include "fuse/cost.h"
-#include "mlx/array.h"
 
 namespace strided {
-
-namespace mx = mlx::core;
 
 // Makes a call of an mx.compile'd function the nodes of its tape. False if one is not understood.
 bool spell_out_compiled(const mx::array& array);

@@ -1,30 +1,25 @@
 #include "fuse/transforms.h"
 
 #include <algorithm>
+#include <array>
 #include <unordered_map>
 #include <unordered_set>
 
 #include "fuse/lower.h"
 #include "fuse/primitive.h"
-#include "fuse/summary.h"
-#include "fuse/walk.h"
 #include "host/stock_ops.h"
 #include "mlx/ops.h"
 
 namespace strided {
 namespace {
 
-using Values = std::unordered_map<std::uintptr_t, mx::array>;
+using ArraysById = std::unordered_map<std::uintptr_t, mx::array>;
 
 // The nodes between `inputs` and `root`, each after its own inputs.
-std::vector<mx::array> nodes_between(const std::vector<mx::array>& inputs, const mx::array& root) {
-  std::vector<const mx::array*> stops;
-  stops.reserve(inputs.size());
-  for (const mx::array& input : inputs) stops.push_back(&input);
-  const mx::array* const start = &root;
+Arrays nodes_between(const Arrays& inputs, const mx::array& root) {
   Walk walk;
-  walk.run({&start, 1}, {.stops = stops});
-  std::vector<mx::array> nodes;
+  walk.run(std::array{&root}, {.stops = refs_to(inputs)});
+  Arrays nodes;
   for (auto vertex = walk.order.rbegin(); vertex != walk.order.rend(); ++vertex) {
     nodes.push_back(*walk.vertices[*vertex].array);
   }
@@ -45,12 +40,12 @@ std::vector<int> inputs_in(const Set& set, const mx::array& node) {
   return positions;
 }
 
-mx::array take_or_zeros(Values& values, const mx::array& key, const mx::Stream& stream) {
+mx::array take_or_zeros(ArraysById& values, const mx::array& key, const mx::Stream& stream) {
   auto entry = values.extract(key.id());
   return entry ? std::move(entry.mapped()) : mx::zeros_like(key, stream);
 }
 
-mx::array any_op(Op op, const std::vector<mx::array>& args, const mx::Stream& stream) {
+mx::array any_op(Op op, const Arrays& args, const mx::Stream& stream) {
   return is_in_mlx(op) ? apply(op, args, stream) : Strided::single_op(op, args, stream);
 }
 
@@ -63,9 +58,8 @@ std::optional<Op> map_op(const mx::array& node) {
 }
 
 // One rule for all elementwise ops: MLX's own rule for the bitwise ones forgets to broadcast.
-std::pair<std::vector<mx::array>, std::vector<int>> batch_map(Op op, std::vector<mx::array> args,
-                                                              const std::vector<int>& axes,
-                                                              const mx::Stream& stream) {
+std::pair<Arrays, std::vector<int>> batch_map(Op op, Arrays args, const std::vector<int>& axes,
+                                              const mx::Stream& stream) {
   for (size_t i = 0; i < args.size(); ++i) {
     if (axes[i] >= 0) args[i] = mx::moveaxis(args[i], axes[i], 0, stream);
   }
@@ -74,11 +68,10 @@ std::pair<std::vector<mx::array>, std::vector<int>> batch_map(Op op, std::vector
 
 // The region as stock nodes over `inputs`. They are always fresh, because some of MLX's primitives
 // change their own state under vmap.
-mx::array replay(const Region& region, const std::vector<mx::array>& inputs,
-                 const mx::Stream& stream) {
-  std::vector<mx::array> values;
+mx::array replay(const Region& region, const Arrays& inputs, const mx::Stream& stream) {
+  Arrays values;
   for (const Node& node : region.nodes()) {
-    std::vector<mx::array> args;
+    Arrays args;
     for (const int arg : node.args) args.push_back(values[arg]);
     values.push_back(node.kind == NodeKind::Input ? inputs[node.params[0]]
                      : node.kind == NodeKind::Map ? any_op(node.op, args, stream)
@@ -87,9 +80,9 @@ mx::array replay(const Region& region, const std::vector<mx::array>& inputs,
   return values.back();
 }
 
-std::vector<mx::array> replay_vjp(const Region& region, const std::vector<mx::array>& primals,
-                                  const mx::array& cotangent, const std::vector<int>& argnums,
-                                  const mx::array& output, const mx::Stream& stream) {
+Arrays replay_vjp(const Region& region, const Arrays& primals, const mx::array& cotangent,
+                  const std::vector<int>& argnums, const mx::array& output,
+                  const mx::Stream& stream) {
   const mx::array root = replay(region, primals, stream);
   // The real output saves computing it again. A reduction's rule compares its output with its
   // operand, though, and only values from one replay are sure to be equal.
@@ -104,11 +97,11 @@ std::vector<mx::array> replay_vjp(const Region& region, const std::vector<mx::ar
                 reuses ? std::optional(Computed{*last, output}) : std::nullopt);
 }
 
-std::pair<std::vector<mx::array>, std::vector<int>> replay_vmap(
-    const Region& region, const std::vector<mx::array>& inputs, const std::vector<int>& axes,
-    const mx::Stream& stream) {
+std::pair<Arrays, std::vector<int>> replay_vmap(const Region& region, const Arrays& inputs,
+                                                const std::vector<int>& axes,
+                                                const mx::Stream& stream) {
   std::unordered_map<std::uintptr_t, std::pair<mx::array, int>> batched;
-  std::vector<mx::array> examples = inputs;
+  Arrays examples = inputs;
   for (size_t i = 0; i < inputs.size(); ++i) {
     if (axes[i] < 0) continue;
     mx::Shape shape = inputs[i].shape();
@@ -119,7 +112,7 @@ std::pair<std::vector<mx::array>, std::vector<int>> replay_vmap(
   const mx::array root = replay(region, examples, stream);
   for (const mx::array& node : nodes_between(examples, root)) {
     if (inputs_in(batched, node).empty()) continue;
-    std::vector<mx::array> args = node.inputs();
+    Arrays args = node.inputs();
     std::vector<int> arg_axes(args.size(), -1);
     for (const int position : inputs_in(batched, node)) {
       std::tie(args[position], arg_axes[position]) = batched.at(args[position].id());
@@ -145,32 +138,29 @@ std::pair<std::vector<mx::array>, std::vector<int>> replay_vmap(
 }
 
 // The replayed graph is gone by now, so what the transform made is all that is fresh.
-std::vector<mx::array> lowered(std::vector<mx::array> arrays) {
-  std::vector<const mx::array*> roots;
-  roots.reserve(arrays.size());
-  for (const mx::array& array : arrays) roots.push_back(&array);
-  lower_call(roots, false);
+Arrays lowered(Arrays arrays) {
+  lower_call(refs_to(arrays), false);
   return arrays;
 }
 
 }  // namespace
 
-std::vector<mx::array> vjp_of(const mx::array& root, const std::vector<mx::array>& primals,
-                              const mx::array& cotangent, const std::vector<int>& argnums,
-                              const mx::Stream& stream, const std::optional<Computed>& computed) {
-  const std::vector<mx::array> nodes = nodes_between(primals, root);
+Arrays vjp_of(const mx::array& root, const Arrays& primals, const mx::array& cotangent,
+              const std::vector<int>& argnums, const mx::Stream& stream,
+              const std::optional<Computed>& computed) {
+  const Arrays nodes = nodes_between(primals, root);
   std::unordered_set<std::uintptr_t> active;
   for (const int argnum : argnums) active.insert(primals[argnum].id());
   for (const mx::array& node : nodes) {
     if (!blocks_derivatives(node) && !inputs_in(active, node).empty()) active.insert(node.id());
   }
 
-  Values cotangents{{root.id(), cotangent}};
+  ArraysById cotangents{{root.id(), cotangent}};
   for (auto node = nodes.rbegin(); node != nodes.rend(); ++node) {
     if (!active.contains(node->id()) || !cotangents.contains(node->id())) continue;
     const std::vector<int> positions = inputs_in(active, *node);
     const bool reuses = computed && node->id() == computed->node.id();
-    const std::vector<mx::array> results =
+    const Arrays results =
         node->primitive().vjp(node->inputs(), {take_or_zeros(cotangents, *node, stream)}, positions,
                               {reuses ? computed->value : *node});
     for (size_t i = 0; i < positions.size(); ++i) {
@@ -179,7 +169,7 @@ std::vector<mx::array> vjp_of(const mx::array& root, const std::vector<mx::array
     }
   }
   // An array that is two of the inputs gets its whole gradient at the first.
-  std::vector<mx::array> gradients;
+  Arrays gradients;
   gradients.reserve(argnums.size());
   for (const int argnum : argnums) {
     gradients.push_back(take_or_zeros(cotangents, primals[argnum], stream));
@@ -187,15 +177,14 @@ std::vector<mx::array> vjp_of(const mx::array& root, const std::vector<mx::array
   return gradients;
 }
 
-mx::array jvp_of(const mx::array& root, const std::vector<mx::array>& primals,
-                 const std::vector<mx::array>& tangents, const std::vector<int>& argnums,
-                 const mx::Stream& stream) {
-  Values known;
+mx::array jvp_of(const mx::array& root, const Arrays& primals, const Arrays& tangents,
+                 const std::vector<int>& argnums, const mx::Stream& stream) {
+  ArraysById known;
   for (size_t i = 0; i < argnums.size(); ++i) known.emplace(primals[argnums[i]].id(), tangents[i]);
   for (const mx::array& node : nodes_between(primals, root)) {
     const std::vector<int> positions = inputs_in(known, node);
     if (positions.empty() || blocks_derivatives(node)) continue;
-    std::vector<mx::array> args;
+    Arrays args;
     args.reserve(positions.size());
     for (const int position : positions) args.push_back(known.at(node.inputs()[position].id()));
     known.emplace(node.id(), node.primitive().jvp(node.inputs(), args, positions)[0]);
@@ -203,23 +192,19 @@ mx::array jvp_of(const mx::array& root, const std::vector<mx::array>& primals,
   return take_or_zeros(known, root, stream);
 }
 
-std::vector<mx::array> Strided::vjp(const std::vector<mx::array>& primals,
-                                    const std::vector<mx::array>& cotangents,
-                                    const std::vector<int>& argnums,
-                                    const std::vector<mx::array>& outputs) {
+Arrays Strided::vjp(const Arrays& primals, const Arrays& cotangents,
+                    const std::vector<int>& argnums, const Arrays& outputs) {
   return lowered(replay_vjp(region(), primals, cotangents[0], argnums, outputs[0], stream()));
 }
 
-std::vector<mx::array> Strided::jvp(const std::vector<mx::array>& primals,
-                                    const std::vector<mx::array>& tangents,
-                                    const std::vector<int>& argnums) {
-  std::vector<mx::array> tangent{
-      jvp_of(replay(region(), primals, stream()), primals, tangents, argnums, stream())};
+Arrays Strided::jvp(const Arrays& primals, const Arrays& tangents,
+                    const std::vector<int>& argnums) {
+  Arrays tangent{jvp_of(replay(region(), primals, stream()), primals, tangents, argnums, stream())};
   return lowered(std::move(tangent));
 }
 
-std::pair<std::vector<mx::array>, std::vector<int>> Strided::vmap(
-    const std::vector<mx::array>& inputs, const std::vector<int>& axes) {
+std::pair<Arrays, std::vector<int>> Strided::vmap(const Arrays& inputs,
+                                                  const std::vector<int>& axes) {
   auto result = replay_vmap(region(), inputs, axes, stream());
   result.first = lowered(std::move(result.first));
   return result;

@@ -6,12 +6,10 @@
 #include <optional>
 #include <vector>
 
-#include "mlx/array.h"
+#include "fuse/walk.h"
 #include "mlx/stream.h"
 
 namespace strided {
-
-namespace mx = mlx::core;
 
 // A pending node whose value another array has.
 struct Computed {
@@ -20,12 +18,10 @@ struct Computed {
 };
 
 // Through the stock nodes between `primals` and `root`.
-std::vector<mx::array> vjp_of(const mx::array& root, const std::vector<mx::array>& primals,
-                              const mx::array& cotangent, const std::vector<int>& argnums,
-                              const mx::Stream& stream,
-                              const std::optional<Computed>& computed = {});
-mx::array jvp_of(const mx::array& root, const std::vector<mx::array>& primals,
-                 const std::vector<mx::array>& tangents, const std::vector<int>& argnums,
-                 const mx::Stream& stream);
+Arrays vjp_of(const mx::array& root, const Arrays& primals, const mx::array& cotangent,
+              const std::vector<int>& argnums, const mx::Stream& stream,
+              const std::optional<Computed>& computed = {});
+mx::array jvp_of(const mx::array& root, const Arrays& primals, const Arrays& tangents,
+                 const std::vector<int>& argnums, const mx::Stream& stream);
 
 }  // namespace strided

@@ -12,9 +12,15 @@
 
 namespace strided {
 
-namespace mx = mlx::core;
-
+using Arrays = std::vector<mx::array>;
 using ArrayRefs = std::span<const mx::array* const>;
+
+inline std::vector<const mx::array*> refs_to(const Arrays& arrays) {
+  std::vector<const mx::array*> refs;
+  refs.reserve(arrays.size());
+  for (const mx::array& array : arrays) refs.push_back(&array);
+  return refs;
+}
 
 // The table points at MLX's own input slots. Copies would change the use counts that it reads.
 class Walk {

@@ -71,26 +71,24 @@ nb::list arrays_in(nb::handle tree, bool into_objects) {
   return found;
 }
 
+// The fields of mlx_strided.Node.
 nb::dict to_dict(const NodeReport& report) {
-  nb::dict node;
-  node["name"] = report.name;
-  node["shape"] = nb::tuple(nb::cast(report.shape));
-  node["dtype"] = report.dtype;
-  node["lowered"] = report.lowered;
-  if (!report.lowered) return node;
+  const auto tuple_of = [](const auto& list) { return nb::tuple(nb::cast(list)); };
   nb::list kernels;
   for (const auto& [plan, steps] : report.kernels) {
-    nb::dict kernel;
-    kernel["kind"] = kKernelKindNames[static_cast<int>(plan.kind)];
-    kernel["detail"] = plan.detail;
-    kernel["steps"] = steps;
-    kernels.append(kernel);
+    const std::string_view kind = kKernelKindNames[static_cast<int>(plan.kind)];
+    kernels.append(nb::make_tuple(kind, plan.detail, tuple_of(steps)));
   }
+  nb::dict node;
+  node["name"] = report.name;
+  node["shape"] = tuple_of(report.shape);
+  node["dtype"] = report.dtype;
+  node["lowered"] = report.lowered;
+  node["replaces"] = tuple_of(report.replaces);
   node["kernels"] = kernels;
-  node["nodes"] = report.nodes;
-  node["boundaries"] = report.boundaries;
   node["bytes_moved"] = report.bytes_moved;
   node["stock_bytes"] = report.stock_bytes;
+  node["boundaries"] = tuple_of(report.boundaries);
   node["assumed_dense"] = report.assumed_dense;
   return node;
 }
@@ -143,7 +141,7 @@ PyObject* call(PyObject* /*module*/, PyObject* const* args, Py_ssize_t count, Py
     nb::object result = nb::steal(PyObject_Vectorcall(args[0], args + 2, count - 2, keywords));
     if (!result.is_valid()) return nullptr;
     const mx::array* const root = nb::cast<const mx::array*>(result);
-    mx::array lowered = std::move(lower_call({&root, 1}, is_row_major_order(args[1], args[0]))[0]);
+    mx::array lowered = lower_call(*root, is_row_major_order(args[1], args[0]));
     return (lowered.id() == root->id() ? result : nb::cast(std::move(lowered))).release().ptr();
   } catch (nb::python_error& error) {
     error.restore();
@@ -161,10 +159,7 @@ void bind_lowering(nb::module_& m) {
         METH_FASTCALL | METH_KEYWORDS, nullptr}}};
   if (PyModule_AddFunctions(m.ptr(), raw.data()) != 0) throw nb::python_error();
   m.def("is_row_major", &is_row_major_order, "order"_a.none(), "op"_a);
-  m.def("lower_call", [](const mx::array& result, bool row_major) {
-    const mx::array* const root = &result;
-    return std::move(lower_call({&root, 1}, row_major)[0]);
-  });
+  m.def("lower_call", nb::overload_cast<const mx::array&, bool>(&lower_call));
   m.def("lower_call",
         [](const ArrayList& results, bool row_major) { return lower_call(results, row_major); });
   m.def("lower_graph",

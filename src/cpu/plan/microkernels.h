@@ -53,8 +53,8 @@ struct MergedTypes {
 // until the run that continues it.
 struct Stream {
   struct Tail {
-    std::array<std::byte, kLineBytes>
-        bytes;  // the last of a run; those in a partial line are unwritten
+    // The last of a run. Those in a partial line are unwritten.
+    std::array<std::byte, kLineBytes> bytes;
     std::byte* end;
   };
   struct Waiting {
@@ -98,14 +98,13 @@ struct MoveKernels {
 
 struct Microkernels {
   Microkernel (*map)(Op op, Type operand);
-  Microkernel (*merged_map)(Op op,
-                            const MergedTypes& types);  // null if there is no such microkernel
+  Microkernel (*merged_map)(Op op, const MergedTypes& types);  // null if there is none
   Microkernel (*cast)(Type from, Type to);
   Microkernel (*copy)(int item_bytes);
   Microkernel (*splat)(int item_bytes);  // makes a chunk of the first item of each line
   // Folds a term into what `out` holds; in[1] holds the identity, and in[3] is prefetched
-  // meanwhile. There is always a microkernel for a
-  // plain term of the total's type, and from F32 to F64 for Add and Multiply. Else it may be null.
+  // meanwhile. There is always a microkernel for a plain term of the total's type, and from F32 to
+  // F64 for Add and Multiply. Else it may be null.
   Microkernel (*fold)(Op op, Term term, Type total, FoldAxis axis);
   const MoveKernels& moves;
 };

@@ -28,7 +28,7 @@ class BlockRunner {
     for (size_t i = 0; i < program.refs.size(); ++i) {
       const BlockProgram::MemoryRef& ref = program.refs[i];
       const Location& place = ref.place;
-      Cursor& cursor = cursors_[i];
+      RefCursor& cursor = cursors_[i];
       cursor.column_bytes = place.columns == Columns::Dense ? place.item_bytes : 0;
       cursor.line_bytes = place.line_bytes;
       cursor.plane = ref.in_next_tile ? start_ahead(place) : workspace.at(place.address);
@@ -48,8 +48,7 @@ class BlockRunner {
   }
 
  private:
-  // Follows a ref.
-  struct Cursor {
+  struct RefCursor {
     View* view;
     std::byte* block;
     std::byte* plane;
@@ -105,7 +104,7 @@ class BlockRunner {
   }
 
   void copy_out(size_t index, uint16_t source, int64_t lines, int64_t width) {
-    const Cursor& cursor = cursors_[index];
+    const RefCursor& cursor = cursors_[index];
     Stream* stream = program_.refs[index].place.streams ? &workspace_.stream : nullptr;
     workspace_.movers->copy_lines(cursor.view_at(cursor.block), views_[source], lines,
                                   width * cursor.column_bytes, workspace_.prefetcher, stream);
@@ -136,14 +135,14 @@ class BlockRunner {
   void run_block(Corner corner) {
     const int64_t lines = std::min(program_.block.lines, shape_.lines - corner.line);
     const int64_t width = std::min(program_.block.width, shape_.width - corner.column);
-    for (Cursor& cursor : std::span(cursors_.data(), program_.refs.size())) {
+    for (RefCursor& cursor : std::span(cursors_.data(), program_.refs.size())) {
       cursor.view->data = cursor.block =
           cursor.plane + (corner.line * cursor.line_bytes + corner.column * cursor.column_bytes);
     }
     const bool ragged = width % kChunkItems != 0;
     if (ragged) begin_stand_ins(lines, width);
     for (const BlockProgram::Drain& drain : program_.drains) {
-      const Cursor& cursor = cursors_[drain.ref];
+      const RefCursor& cursor = cursors_[drain.ref];
       const auto edges = reinterpret_cast<uintptr_t>(cursor.block) | (width * cursor.column_bytes);
       const bool is_direct = drain.can_be_direct && !ragged && edges % kLineBytes == 0;
       cursor.view->chunk_bytes = is_direct ? kChunkItems * cursor.column_bytes : 0;
@@ -169,7 +168,7 @@ class BlockRunner {
   Workspace& workspace_;
   int runs_before_ = 0;
   std::array<int64_t, kMaxTileAxes> coordinates_;
-  std::array<Cursor, BlockProgram::kMaxRefs> cursors_;  // for each ref
+  std::array<RefCursor, BlockProgram::kMaxRefs> cursors_;  // for each ref
   std::array<View, BlockProgram::kMaxViews> views_;
 };
 

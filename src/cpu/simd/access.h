@@ -12,6 +12,8 @@
 
 #ifdef __x86_64__
 #include <immintrin.h>
+#else
+#include <arm_neon.h>
 #endif
 
 // Inlining without optimising makes functions that a sanitizer takes minutes to instrument.

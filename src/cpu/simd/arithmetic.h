@@ -99,7 +99,7 @@ struct Abs {
     if constexpr (std::is_floating_point_v<T>) {
       return std::fabs(a);
     } else {
-      return is_negative(a) ? Negative::apply<Operand<Negative, T>>(a) : a;
+      return is_negative(a) ? Negative::apply<ItemOf<Negative, T>>(a) : a;
     }
   }
 };
@@ -112,7 +112,7 @@ struct FloorDivide {
       return std::floor(a / b);
     } else {
       if (b == 0) return 0;
-      if (is_negative(b) && b == T(-1)) return Negative::apply<Operand<Negative, T>>(a);
+      if (is_negative(b) && b == T(-1)) return Negative::apply<ItemOf<Negative, T>>(a);
       return a / b - ((a % b != 0) & (is_negative(a) != is_negative(b)));
     }
   }
@@ -139,8 +139,8 @@ struct Power {
       return std::pow(a, b);
     } else {
       if (is_negative(b)) return 0;
-      Operand<Multiply, T> base = a;
-      Operand<Multiply, T> product = 1;
+      ItemOf<Multiply, T> base = a;
+      ItemOf<Multiply, T> product = 1;
       for (; b != 0; b >>= 1, base = Square::apply(base)) {
         if ((b & 1) != 0) product = Multiply::apply(product, base);
       }

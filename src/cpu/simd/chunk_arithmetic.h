@@ -6,10 +6,6 @@
 
 #include "cpu/simd/chunks.h"
 
-#ifdef __x86_64__
-#include <immintrin.h>
-#endif
-
 namespace strided::cpu::STRIDED_ISA::ops {
 
 struct HighProducts {

@@ -26,7 +26,7 @@ STRIDED_INLINE T fold_vector(Vector<T, kBytes> items) {
 
 // One chunk, in registers.
 template <typename Arithmetic, typename T>
-struct Lanes {
+struct Held {
   static constexpr int kBytes = std::min<int>(kVectorBytes, kChunkItems * sizeof(T));
   static constexpr int kCount = kChunkItems * sizeof(T) / kBytes;
   using Part = Vector<T, kBytes>;
@@ -34,7 +34,7 @@ struct Lanes {
 
   // Source is T, a narrower integer, or one of terms.h.
   template <typename Source>
-  STRIDED_INLINE Lanes(In chunk, In factor, Source) {
+  STRIDED_INLINE Held(In chunk, In factor, Source) {
 #pragma GCC unroll 16
     for (int i = 0; i < kCount; ++i) {
       if constexpr (std::is_class_v<Source>) {
@@ -48,7 +48,7 @@ struct Lanes {
   }
 
   // In this order, the test for NaN of a maximum does not wait for the fold before it.
-  STRIDED_INLINE void fold(const Lanes& other) {
+  STRIDED_INLINE void fold(const Held& other) {
 #pragma GCC unroll 16
     for (int i = 0; i < kCount; ++i) parts[i] = Arithmetic::apply(other.parts[i], parts[i]);
   }
@@ -64,7 +64,7 @@ struct Lanes {
   }
 
   // Replaces the lanes that are 0 in `kept`.
-  STRIDED_INLINE void mask(const Lanes& kept, T identity) {
+  STRIDED_INLINE void mask(const Held& kept, T identity) {
 #pragma GCC unroll 16
     for (int i = 0; i < kCount; ++i) parts[i] = kept.parts[i] != 0 ? parts[i] : identity + Part{};
   }
@@ -136,8 +136,8 @@ void fold_lines(const View* views, const Args& args, int64_t lines, int64_t widt
     for (int64_t chunk = 0; chunk * kChunkItems < width; ++chunk) {
       const auto read = [&](int64_t line) STRIDED_INLINE_LAMBDA {
         prefetch<Source>(ahead, line, chunk);
-        return Lanes<Arithmetic, T>(chunk_at(in, line, chunk), chunk_at(factor, line, chunk),
-                                    Read{});
+        return Held<Arithmetic, T>(chunk_at(in, line, chunk), chunk_at(factor, line, chunk),
+                                   Read{});
       };
       auto lanes = read(first);
       for (int64_t line = first + 1; line < last; ++line) lanes.fold(read(line));
@@ -172,15 +172,15 @@ void fold_columns(const View* views, const Args& args, int64_t lines, int64_t wi
   for (int64_t line = 0; line < lines; ++line) {
     const auto read = [&](int64_t chunk) STRIDED_INLINE_LAMBDA {
       prefetch<Source>(ahead, line, chunk);
-      return Lanes<Arithmetic, T>(chunk_at(in, line, chunk), chunk_at(factor, line, chunk),
-                                  Source{});
+      return Held<Arithmetic, T>(chunk_at(in, line, chunk), chunk_at(factor, line, chunk),
+                                 Source{});
     };
     int64_t chunk = 0;
     const auto fold_some = [&]() STRIDED_INLINE_LAMBDA {
       const int64_t last = kJoinsOnce ? whole : std::min(whole, chunk + kChunksPerJoin<T>);
       const bool takes_rest = rest != 0 && last == whole;
       auto lanes = read(takes_rest ? whole : chunk++);
-      if (takes_rest) lanes.mask(Lanes<Arithmetic, T>(kept, kept, T{}), identity);
+      if (takes_rest) lanes.mask(Held<Arithmetic, T>(kept, kept, T{}), identity);
       for (; chunk < last; ++chunk) lanes.fold(read(chunk));
       return lanes;
     };
@@ -244,7 +244,7 @@ Microkernel find_fold_of(Term term, Type total, FoldAxis axis) {
     if constexpr (kAccumulates && sizeof(T) < 4) {
       return nullptr;
     } else {
-      return find_fold_along<Arithmetic, ops::Operand<Arithmetic, T>>(axis);
+      return find_fold_along<Arithmetic, ops::ItemOf<Arithmetic, T>>(axis);
     }
   });
 }

@@ -3,16 +3,10 @@
 
 #include "cpu/simd/widening.h"
 
-#ifdef __x86_64__
-#include <immintrin.h>
-#else
-#include <arm_neon.h>
-#endif
-
 namespace strided::cpu::STRIDED_ISA {
 
 using Singles = Vector<float, kVectorBytes>;
-using Words = Vector<uint32_t, kVectorBytes>;
+using Dwords = Vector<uint32_t, kVectorBytes>;
 using Halves = Vector<uint16_t, kVectorBytes / 2>;
 inline constexpr int kSinglesPerChunk = kChunkItems * sizeof(float) / kVectorBytes;
 
@@ -30,7 +24,7 @@ struct Float32 {
 };
 
 // Every word is under 2^16.
-STRIDED_INLINE void write_words(std::byte* halves, int i, Words first, Words second) {
+STRIDED_INLINE void write_words(std::byte* halves, int i, Dwords first, Dwords second) {
 #if defined(__AVX2__) && !defined(__AVX512F__)
   store(halves, i / 2,
         _mm256_permute4x64_epi64(_mm256_packus_epi32(__m256i(first), __m256i(second)), 0xd8));
@@ -64,22 +58,22 @@ struct BFloat16 {
   }
 
   // The upper half of each word is the result.
-  static STRIDED_INLINE Words rounded(Singles x) {
-    const auto bits = Words(x);
-    return x != x ? Words{} + 0x7fc00000 : bits + 0x7fff + ((bits >> 16) & 1);
+  static STRIDED_INLINE Dwords rounded(Singles x) {
+    const auto bits = Dwords(x);
+    return x != x ? Dwords{} + 0x7fc00000 : bits + 0x7fff + ((bits >> 16) & 1);
   }
 
   // Of a product of two items, whose NaN has nothing in its lower half.
   static STRIDED_INLINE Singles round_product(Singles x) {
-    const auto bits = Words(x);
+    const auto bits = Dwords(x);
     return Singles((bits + 0x7fff + ((bits >> 16) & 1)) & 0xffff0000);
   }
 
   // Each word holds an item of `first`, and above it one of `second`. The lower half of a NaN must
   // be 0, or rounding could carry out of it.
-  static STRIDED_INLINE Words rounded_pairs(Singles first, Singles second) {
+  static STRIDED_INLINE Dwords rounded_pairs(Singles first, Singles second) {
     using Items = Vector<uint16_t, kVectorBytes>;
-    const auto pair = [](Words low, Words high) STRIDED_INLINE_LAMBDA {
+    const auto pair = [](Dwords low, Dwords high) STRIDED_INLINE_LAMBDA {
 #if defined(__AVX512F__)
       return Items(_mm512_mask_blend_epi16(0xaaaaaaaa, __m512i(low), __m512i(high)));
 #elif defined(__AVX2__)
@@ -88,12 +82,12 @@ struct BFloat16 {
       return Items((low & 0xffff) | (high & 0xffff0000));
 #endif
     };
-    const Items kept = pair(Words(first) >> 16, Words(second));
-    const Items dropped = pair(Words(first), Words(second) << 16) | (kept & 1);
+    const Items kept = pair(Dwords(first) >> 16, Dwords(second));
+    const Items dropped = pair(Dwords(first), Dwords(second) << 16) | (kept & 1);
 #ifdef __AVX512F__
-    return Words(dropped > 0x8000 ? kept + 1 : kept);
+    return Dwords(dropped > 0x8000 ? kept + 1 : kept);
 #else
-    return Words(kept - Items(Vector<int16_t, kVectorBytes>(dropped ^ 0x8000) > 0));
+    return Dwords(kept - Items(Vector<int16_t, kVectorBytes>(dropped ^ 0x8000) > 0));
 #endif
   }
 
@@ -102,9 +96,9 @@ struct BFloat16 {
     const auto evens_then_odds =
         Vector<uint16_t, kVectorBytes>{0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30,
                                        1, 3, 5, 7, 9, 11, 13, 15, 17, 19, 21, 23, 25, 27, 29, 31};
-    const Words pairs = __builtin_expect(_mm512_cmpunord_ps_mask(first, second), 0) == 0
-                            ? rounded_pairs(first, second)
-                            : (rounded(first) >> 16) | (rounded(second) & 0xffff0000);
+    const Dwords pairs = __builtin_expect(_mm512_cmpunord_ps_mask(first, second), 0) == 0
+                             ? rounded_pairs(first, second)
+                             : (rounded(first) >> 16) | (rounded(second) & 0xffff0000);
     store(items, i / 2, _mm512_permutexvar_epi16(__m512i(evens_then_odds), __m512i(pairs)));
 #else
     write_words(items, i, rounded(first) >> 16, rounded(second) >> 16);
@@ -119,7 +113,7 @@ struct PairedBFloat16 {
   static constexpr int kItemBytes = 2;
 
   static STRIDED_INLINE Singles read(const std::byte* items, int i) {
-    auto pairs = load<Words>(items, i / 2);
+    auto pairs = load<Dwords>(items, i / 2);
 #ifdef __AVX2__
     asm("" : "+v"(pairs));  // else GCC loads them twice
 #endif
@@ -142,13 +136,13 @@ struct Float16 {
 #elif defined(__aarch64__)
     return vcvt_f32_f16(load<float16x4_t>(items, i));
 #else
-    const Words bits = read_widened<uint32_t, uint16_t>(items, i);
-    const Words magnitude = (bits & 0x7fff) << 13;
+    const Dwords bits = read_widened<uint32_t, uint16_t>(items, i);
+    const Dwords magnitude = (bits & 0x7fff) << 13;
     // The product moves the exponent, and normalises subnormals.
-    const auto finite = Words(Singles(magnitude) * 0x1p112F);
+    const auto finite = Dwords(Singles(magnitude) * 0x1p112F);
     // The hardware makes a NaN quiet. MLX's own is signalling, which pow(1, nan) would show.
-    const Words quiet = Words(magnitude > 0x0f800000) & 0x00400000;
-    return Singles(finite | quiet | (Words(magnitude >= 0x0f800000) & 0x7f800000) |
+    const Dwords quiet = Dwords(magnitude > 0x0f800000) & 0x00400000;
+    return Singles(finite | quiet | (Dwords(magnitude >= 0x0f800000) & 0x7f800000) |
                    ((bits & 0x8000) << 16));
 #endif
   }
@@ -161,13 +155,13 @@ struct Float16 {
 #elif defined(__aarch64__)
     return Halves(vcvt_f16_f32(x));
 #else
-    const Words magnitude = Words(x) & 0x7fffffff;
+    const Dwords magnitude = Dwords(x) & 0x7fffffff;
     // Beside 0.5, a float's last place is that of a subnormal half.
-    const Words subnormal = Words(Singles(magnitude) + 0.5F) - 0x3f000000;
-    const Words normal = (magnitude - 0x38000000 + 0xfff + ((magnitude >> 13) & 1)) >> 13;
-    const Words special = (Words(magnitude > 0x7f800000) & 0x200) | 0x7c00;
-    const Words finite = magnitude < 0x38800000 ? subnormal : normal;
-    const Words sign = (Words(x) >> 16) & 0x8000;
+    const Dwords subnormal = Dwords(Singles(magnitude) + 0.5F) - 0x3f000000;
+    const Dwords normal = (magnitude - 0x38000000 + 0xfff + ((magnitude >> 13) & 1)) >> 13;
+    const Dwords special = (Dwords(magnitude > 0x7f800000) & 0x200) | 0x7c00;
+    const Dwords finite = magnitude < 0x38800000 ? subnormal : normal;
+    const Dwords sign = (Dwords(x) >> 16) & 0x8000;
     return __builtin_convertvector((magnitude >= 0x47800000 ? special : finite) | sign, Halves);
 #endif
   }

@@ -3,12 +3,6 @@
 
 #include "cpu/simd/access.h"
 
-#ifdef __x86_64__
-#include <immintrin.h>
-#else
-#include <arm_neon.h>
-#endif
-
 namespace strided::cpu::STRIDED_ISA {
 
 // Each struct gives:

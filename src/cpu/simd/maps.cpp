@@ -92,7 +92,7 @@ Microkernel find_map_of(Type type) {
     } else if constexpr (HasSimd<Arithmetic, T>) {
       return map_bundles<Arithmetic, info(kOp).arity>;
     } else {
-      return map_items<Arithmetic, info(kOp).arity, ops::Operand<Arithmetic, T>>;
+      return map_items<Arithmetic, info(kOp).arity, ops::ItemOf<Arithmetic, T>>;
     }
   });
 }

@@ -5,10 +5,6 @@
 
 #include "cpu/simd/access.h"
 
-#ifdef __x86_64__
-#include <immintrin.h>
-#endif
-
 namespace strided::cpu::STRIDED_ISA::ops {
 
 // The base of an op that gives the same bits for signed and unsigned integers. It is compiled for
@@ -16,7 +12,7 @@ namespace strided::cpu::STRIDED_ISA::ops {
 struct Signless {};
 
 template <typename Arithmetic, typename T>
-using Operand =
+using ItemOf =
     typename std::conditional_t<std::is_base_of_v<Signless, Arithmetic> && std::is_integral_v<T>,
                                 std::make_unsigned<T>, std::type_identity<T>>::type;
 

@@ -6,10 +6,6 @@
 
 #include "cpu/simd/access.h"
 
-#ifdef __x86_64__
-#include <immintrin.h>
-#endif
-
 namespace strided::cpu::STRIDED_ISA {
 
 template <int kHalf, typename Items, size_t... kIndices>
