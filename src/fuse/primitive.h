@@ -6,7 +6,7 @@
 #include <utility>
 #include <vector>
 
-#include "fuse/walk.h"
+#include "host/nodes.h"
 #include "mlx/primitives.h"
 #include "runtime/executable.h"
 

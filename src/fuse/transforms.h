@@ -6,7 +6,7 @@
 #include <optional>
 #include <vector>
 
-#include "fuse/walk.h"
+#include "host/nodes.h"
 #include "mlx/stream.h"
 
 namespace strided {

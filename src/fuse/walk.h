@@ -12,7 +12,6 @@
 
 namespace strided {
 
-using Arrays = std::vector<mx::array>;
 using ArrayRefs = std::span<const mx::array* const>;
 
 inline std::vector<const mx::array*> refs_to(const Arrays& arrays) {

@@ -12,6 +12,8 @@ namespace strided {
 
 namespace mx = mlx::core;
 
+using Arrays = std::vector<mx::array>;
+
 Dtype to_dtype(mx::Dtype dtype);
 mx::Dtype to_mlx(Dtype dtype);
 

@@ -49,10 +49,6 @@ Operands operands_of(const Product& product, const Matrices& out) {
   return {&product.a, &product.b, &product.bias, &product.target, &product.scale, &out};
 }
 
-int64_t matrices_in(const mx::Shape& shape) {
-  return std::accumulate(shape.begin(), shape.end() - 2, int64_t{1}, std::multiplies());
-}
-
 void declare_operand(std::ostream& text, int slot, const Matrices& operand, int inner) {
   const bool given = operand.array != nullptr;
   const mx::Dtype dtype = given ? operand.array->dtype() : mx::float32;
@@ -158,32 +154,17 @@ void launch(const Built& built, const Product& product, const Matrices& out,
               stream);
 }
 
-// How a product's tiles are dealt to groups: each takes a run of them along a row.
-struct TileRuns {
-  int64_t tiles_per_group, splits, groups;
-};
-
-TileRuns grid_for(const mx::Shape& shape, const WarpLayout& warps, int64_t wanted_groups) {
-  const int64_t down = matrices_in(shape) * ceil_div(shape.end()[-2], warps.rows());
-  const int64_t across = ceil_div(shape.back(), warps.columns());
-  const int64_t tiles_per_group = std::min(across, ceil_div(down * across, wanted_groups));
-  const int64_t splits = ceil_div(across, tiles_per_group);
-  return {tiles_per_group, splits, down * splits};
-}
-
-void launch_tiles(const Built& built, const Product& product, const Matrices& out,
-                  const TileRuns& grid, const mx::Stream& stream) {
-  launch(built, product, out,
-         {.rows = product.shape.end()[-2],
-          .columns = product.shape.back(),
-          .inner = product.inner,
-          .tiles_per_group = grid.tiles_per_group,
-          .splits = grid.splits},
-         grid.groups, stream);
-}
-
-int64_t wanted_groups(const mx::Stream& stream) {
-  return kFoldGroupsForEachBusyOne * gpu::device_of(stream).limits.busy_groups;
+// Each group takes a run of tiles along a row.
+gpu::args::ProductArguments deal_tiles(const Product& product, const WarpLayout& warps,
+                                       const mx::Stream& stream, int64_t& groups) {
+  const int64_t rows = product.shape.end()[-2];
+  const int64_t down = std::accumulate(product.shape.begin(), product.shape.end() - 2,
+                                       ceil_div(rows, warps.rows()), std::multiplies());
+  const int64_t across = ceil_div(product.shape.back(), warps.columns());
+  const int64_t wanted = kFoldGroupsForEachBusyOne * gpu::device_of(stream).limits.busy_groups;
+  const int64_t each = std::min(across, ceil_div(down * across, wanted));
+  groups = down * ceil_div(across, each);
+  return {rows, product.shape.back(), product.inner, each, ceil_div(across, each)};
 }
 
 }  // namespace
@@ -213,20 +194,22 @@ Matrices Matrices::transposed() const {
 
 void store_product(const Product& product, const Matrices& out, const mx::Stream& stream) {
   const Built built = build_for(product, Fold::None, out, false, stream);
-  launch_tiles(built, product, out, grid_for(product.shape, built.warps, wanted_groups(stream)),
-               stream);
+  int64_t groups = 0;
+  const auto tiles = deal_tiles(product, built.warps, stream, groups);
+  launch(built, product, out, tiles, groups, stream);
 }
 
 void fold_product(const Product& product, Fold fold, const mx::array& out,
                   const mx::Stream& stream) {
   // The kernel's text needs only the kind of strides that the partial results will have.
   const Built built = build_for(product, fold, {&out, 0, {1, 1}}, false, stream);
-  const TileRuns grid = grid_for(product.shape, built.warps, wanted_groups(stream));
+  int64_t groups = 0;
+  const auto tiles = deal_tiles(product, built.warps, stream, groups);
   mx::Shape shape = product.shape;
-  shape.back() = static_cast<int>(grid.splits) * built.warps.warps_across;
+  shape.back() = static_cast<int>(tiles.splits) * built.warps.warps_across;
   mx::array partials(shape, mx::uint64, nullptr, {});
   gpu::allocate(partials, stream);
-  launch_tiles(built, product, Matrices::of(partials), grid, stream);
+  launch(built, product, Matrices::of(partials), tiles, groups, stream);
 
   const Product rows{{1, 1}, 1, {&partials, 0, {0, 0}}};
   const Matrices result{&out, 0, {0, 0}};

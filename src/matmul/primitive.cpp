@@ -16,8 +16,6 @@
 namespace strided::matmul {
 namespace {
 
-using Arrays = std::vector<mx::array>;
-
 struct Job {
   Fold fold;
   Weight weight;

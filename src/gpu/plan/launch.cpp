@@ -6,8 +6,6 @@
 namespace strided::gpu {
 namespace {
 
-// Division needs the top bit clear, and the last threadgroup counts past the end.
-constexpr int64_t kMaxNarrowCount = (int64_t{1} << 31) - (int64_t{1} << 24);
 constexpr int64_t kMaxNarrowBytes = (int64_t{1} << 32) - 1;
 // An operand with under one in this many of the largest one's bytes hardly adds to the traffic.
 constexpr int64_t kBulkyRatio = 16;
@@ -51,12 +49,11 @@ std::vector<int> find_ways(const Loop& loop, int operand, int64_t ways) {
 
 }  // namespace
 
-Launch::Launch(Skeleton skeleton, Loop given, bool force_wide)
+Launch::Launch(Skeleton skeleton, Loop given, const DeviceLimits& limits)
     : skeleton(skeleton), loop(std::move(given)) {
-  const int64_t counted = skeleton == Skeleton::Reduce
-                              ? std::max(loop.kept_size(), loop.reduced_size())
-                              : loop.kept_size() * loop.reduced_size();
-  wide = force_wide || counted > kMaxNarrowCount;
+  const int64_t counted =
+      skeleton == Skeleton::Reduce ? std::max(loop.kept_size(), loop.reduced_size()) : loop.size();
+  wide = counted > limits.max_narrow_count;
   for (int i = 0; i < loop.operand_count(); ++i) {
     const Operand& operand = loop.operand(i);
     const Span span = span_of(operand, loop.extents);

@@ -67,7 +67,7 @@ struct Launch {
   std::string detail;
 
   // Chooses the index width, and binds the operands.
-  Launch(Skeleton skeleton, Loop loop, bool force_wide);
+  Launch(Skeleton skeleton, Loop loop, const DeviceLimits& limits);
 
   void set_arguments(auto given) {
     packed = args::Packed(given);

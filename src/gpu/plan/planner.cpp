@@ -85,7 +85,9 @@ int64_t most_segments(const Loop& loop) {
 class Planner {
  public:
   Planner(const DeviceLimits& limits, const Overrides& overrides)
-      : limits_(limits), overrides_(overrides) {}
+      : limits_(limits), map_kind_(overrides.map_kind) {
+    if (overrides.wide_indices) limits_.max_narrow_count = 0;
+  }
 
   void add(const Loop& loop) {
     if (!loop.body.reduces()) return add_map(loop);
@@ -112,10 +114,9 @@ class Planner {
 
  private:
   [[nodiscard]] Launch plan_folds(const Loop& loop, int64_t segments) const {
-    const bool wide = overrides_.wide_indices;
     std::optional<Launch> tiled;
-    if (wants_tile_folds(loop)) tiled = plan_tiles(loop, limits_, wide, segments);
-    Launch launch = tiled ? std::move(*tiled) : plan_reduce(loop, limits_, wide, segments);
+    if (wants_tile_folds(loop)) tiled = plan_tiles(loop, limits_, segments);
+    Launch launch = tiled ? std::move(*tiled) : plan_reduce(loop, limits_, segments);
     if (segments > 1) launch.detail += ", " + std::to_string(segments) + " segments";
     return launch;
   }
@@ -131,21 +132,19 @@ class Planner {
   }
 
   void add_map(const Loop& loop) {
-    const bool wide = overrides_.wide_indices;
-    if (overrides_.map_kind ? overrides_.map_kind == KernelKind::Tiles : wants_tiles(loop)) {
-      if (std::optional<Launch> tiles = plan_tiles(loop, limits_, wide)) {
+    if (map_kind_ ? map_kind_ == KernelKind::Tiles : wants_tiles(loop)) {
+      if (std::optional<Launch> tiles = plan_tiles(loop, limits_))
         return plan.launches.push_back(std::move(*tiles));
-      }
     }
     if (loop.rank() == 1 && loop.extents[0] >= kMinItemsForTail) {
       const int64_t tail = loop.extents[0] % kMaxAccessBytes;
       const Loop bulk = cut(loop, 0, loop.extents[0] - tail);
       if (rows_run(bulk) > rows_run(loop)) {
-        plan.launches.push_back(plan_rows(bulk, limits_, wide));
-        return plan.launches.push_back(plan_rows(cut(loop, bulk.extents[0], tail), limits_, wide));
+        plan.launches.push_back(plan_rows(bulk, limits_));
+        return plan.launches.push_back(plan_rows(cut(loop, bulk.extents[0], tail), limits_));
       }
     }
-    plan.launches.push_back(plan_rows(loop, limits_, wide));
+    plan.launches.push_back(plan_rows(loop, limits_));
   }
 
   // A segment that two passes read must stay on chip, so it is as short as its partial results
@@ -171,8 +170,8 @@ class Planner {
     if (split.rest) add(*split.rest);
   }
 
-  const DeviceLimits& limits_;
-  const Overrides& overrides_;
+  DeviceLimits limits_;
+  std::optional<KernelKind> map_kind_;
 };
 
 }  // namespace

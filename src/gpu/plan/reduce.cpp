@@ -143,7 +143,7 @@ int lanes_across_rows(LaneLayout& layout, const DeviceLimits& limits, int one_ba
   const int thread_bits = log2_ceil(limits.max_threads);
   const int64_t neighbours = ceil_div(unbroken_items(loop), layout.rows_adjoin ? layout.rows : 1);
   int& shift = layout.lane_shift = std::min(log2_ceil(neighbours), log2_ceil(kSimdWidth));
-  const bool is_in_cache = loop.kept_size() * loop.reduced_size() <= kMaxNarrowItems;
+  const bool is_in_cache = loop.size() <= kMaxNarrowItems;
   if (is_in_cache && layout.runs > limits.max_threads)
     shift = std::min(shift, log2_ceil(kSectorBytes / kWordBytes / layout.rows_together()));
   if (layout
@@ -178,7 +178,7 @@ LaneLayout choose_layout(const Loop& unordered, const DeviceLimits& limits) {
   const bool is_short = layout.runs <= int64_t{layout.batch} * kMaxShortBatches;
   const bool is_narrow = layout.direction != Direction::AlongRows && !layout.reused;
   if (!layout.rows_adjoin && kept >= int64_t{kSpreadRows} * kSimdWidth &&
-      kept * loop.reduced_size() >= kMaxNarrowItems && (is_short || is_narrow)) {
+      loop.size() >= kMaxNarrowItems && (is_short || is_narrow)) {
     layout.rows = std::clamp(layout.batch / 2, 1, kSpreadRows);
     layout.batch /= layout.rows;
   }
@@ -195,8 +195,7 @@ LaneLayout choose_layout(const Loop& unordered, const DeviceLimits& limits) {
       std::clamp(std::max(wanted_bits, spare_bits), 0, std::min(one_batch_bits, thread_bits));
   layout.lane_shift = std::min(layout.lane_shift, thread_bits - layout.lane_bits);
   const int64_t runs_in_lane = ceil_div(layout.runs, int64_t{1} << layout.lane_bits);
-  if (runs_in_lane <= layout.batch &&
-      kept * loop.reduced_size() >= limits.min_items_for_own_kernel) {
+  if (runs_in_lane <= layout.batch && loop.size() >= limits.min_items_for_own_kernel) {
     layout.one_batch = true;
     layout.batch = static_cast<int>(runs_in_lane);
   }
@@ -260,7 +259,7 @@ bool wants_tile_folds(const Loop& unordered) {
   const auto moves_part_of_a_word = [&](const Operand& load) {
     return streams(loop, load) && item_bytes(load.type) * layout.run < kWordBytes;
   };
-  if (loop.kept_size() * loop.reduced_size() >= kMinItemsToRealign && !layout.rows_adjoin &&
+  if (loop.size() >= kMinItemsToRealign && !layout.rows_adjoin &&
       std::ranges::any_of(loop.loads, moves_part_of_a_word)) {
     return true;
   }
@@ -291,11 +290,10 @@ bool wants_tile_folds(const Loop& unordered) {
   return layout.direction == Direction::Both && (layout.run == 1 || !layout.rows_adjoin);
 }
 
-Launch plan_reduce(const Loop& unordered, const DeviceLimits& limits, bool force_wide,
-                   int64_t segments) {
+Launch plan_reduce(const Loop& unordered, const DeviceLimits& limits, int64_t segments) {
   const LaneLayout layout = choose_layout(unordered, limits);
   const Loop& loop = layout.loop;
-  Launch launch(Skeleton::Reduce, loop, force_wide);
+  Launch launch(Skeleton::Reduce, loop, limits);
   const Schedule when = schedule(loop);
   const std::vector<int> first = first_passes(loop, when);
   const int along_axis = loop.rank() > loop.kept_rank ? loop.rank() - 1 : -1;

@@ -9,6 +9,6 @@ namespace strided::gpu {
 bool wants_tile_folds(const Loop& loop);
 
 // Each row is split into `segments`, as SegmentedRows::partial expects.
-Launch plan_reduce(const Loop& loop, const DeviceLimits& limits, bool force_wide, int64_t segments);
+Launch plan_reduce(const Loop& loop, const DeviceLimits& limits, int64_t segments);
 
 }  // namespace strided::gpu

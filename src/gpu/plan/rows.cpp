@@ -60,8 +60,8 @@ int rows_run(const Loop& loop) {
   return run;
 }
 
-Launch plan_rows(const Loop& loop, const DeviceLimits& limits, bool force_wide) {
-  Launch launch(Skeleton::Rows, loop, force_wide);
+Launch plan_rows(const Loop& loop, const DeviceLimits& limits) {
+  Launch launch(Skeleton::Rows, loop, limits);
   const int axis = loop.rank() - 1;
   const int run = rows_run(loop);
   for (int i = 0; i < loop.operand_count(); ++i)

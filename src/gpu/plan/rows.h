@@ -8,6 +8,6 @@ namespace strided::gpu {
 // The longest run that the kernel can use.
 int rows_run(const Loop& loop);
 
-Launch plan_rows(const Loop& loop, const DeviceLimits& limits, bool force_wide);
+Launch plan_rows(const Loop& loop, const DeviceLimits& limits);
 
 }  // namespace strided::gpu

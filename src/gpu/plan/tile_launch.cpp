@@ -1,6 +1,7 @@
-#include "gpu/plan/tile_launch.h"
-
+// Writes the arguments of a kernel that works in tiles.
 #include <algorithm>
+
+#include "gpu/plan/tiling.h"
 
 namespace strided::gpu {
 namespace {
@@ -149,10 +150,10 @@ std::string describe(const GpuTiling& tiling) {
 
 }  // namespace
 
-Launch launch_tiles(const Loop& loop, const GpuTiling& tiling, int threads, bool force_wide,
+Launch launch_tiles(const Loop& loop, const GpuTiling& tiling, const DeviceLimits& limits,
                     int64_t segments) {
   const bool folds = loop.body.reduces();
-  Launch launch(folds ? Skeleton::TileFolds : Skeleton::Tiles, loop, force_wide);
+  Launch launch(folds ? Skeleton::TileFolds : Skeleton::Tiles, loop, limits);
   const Writer write(launch, tiling);
   const Order kept = write.grid_axes(true);
   const Order reduced = write.grid_axes(false);
@@ -161,7 +162,7 @@ Launch launch_tiles(const Loop& loop, const GpuTiling& tiling, int threads, bool
   const int64_t groups = write.grid_size(kept) * segments;
   launch.groups[2] = ceil_div(groups, kMaxGroupsX);
   launch.groups[0] = ceil_div(groups, launch.groups[2]);
-  launch.threads[0] = threads;
+  launch.threads[0] = limits.max_threads;
   launch.rounds = ceil_div(write.grid_size(reduced), segments);
   launch.threadgroup_bytes = static_cast<int>(tiling.threadgroup_bytes);
 
@@ -200,8 +201,9 @@ Launch launch_tiles(const Loop& loop, const GpuTiling& tiling, int threads, bool
                                               .lines = write.lines(),
                                               .copies = std::move(copies)});
   }
-  launch.sizes = {
-      {"kThreads", threads}, {"kBatch", tiling.batch}, {"kWholeRows", tiling.whole_rows ? 1 : 0}};
+  launch.sizes = {{"kThreads", limits.max_threads},
+                  {"kBatch", tiling.batch},
+                  {"kWholeRows", tiling.whole_rows ? 1 : 0}};
   launch.detail = describe(tiling);
   return launch;
 }

@@ -61,12 +61,6 @@ int64_t stall_cost(const Lines& lines, const Dims& tile, const std::vector<Colum
   return cost;
 }
 
-int64_t places_beside(int axis, const Order& order, const Dims& tile) {
-  int64_t places = 1;
-  for (const int each : order) places *= each == axis ? 1 : tile[each];
-  return places;
-}
-
 // Idle threads leave their turns to other threadgroups, but hold this one's memory.
 int64_t turns_for(int64_t lines, int threads) {
   return ceil_div(lines, kSimdWidth) * kSimdWidth + ceil_div(lines, threads) * threads;
@@ -90,7 +84,7 @@ int64_t parts_for(int64_t length, int64_t others, int threads) {
 std::array<int64_t, 2> deal_runs(const Staging& staging, const Dims& tile, int threads) {
   if (staging.outer.empty()) return {1, 1};
   const int last = staging.outer.back();
-  const int64_t others = places_beside(last, staging.outer, tile);
+  const int64_t others = volume(tile, staging.outer) / tile[last];
   return {parts_for(tile[last], others * staging.chunks[0], threads),
           parts_for(tile[last], others * staging.end_items, threads)};
 }
@@ -98,7 +92,7 @@ std::array<int64_t, 2> deal_runs(const Staging& staging, const Dims& tile, int t
 Lines map_lines(const Dims& tile, const Order& all_axes, const std::vector<Column>& columns,
                 int batch, int threads) {
   const Order order = without_flat_axes(all_axes, tile);
-  const int64_t items = volume(tile, 0, static_cast<int>(tile.size()));
+  const int64_t items = volume(tile);
   const auto cost_of = [&](const Lines& lines, int64_t stall) {
     const int64_t count = items / tile[lines.axis] * lines.parts;
     return turns_for(count, threads) *
@@ -138,7 +132,7 @@ Lines fold_lines(const Dims& tile, const Order& reduced, int64_t rows, int batch
   const Order order = without_flat_axes(reduced, tile);
   if (order.empty()) return {};
   const int axis = std::ranges::max(order, {}, [&](int each) { return tile[each]; });
-  const int64_t others = places_beside(axis, order, tile);
+  const int64_t others = volume(tile, order) / tile[axis];
 
   const int64_t lanes = std::clamp<int64_t>(threads / rows, 1, others * tile[axis]);
   const int64_t parts = std::ranges::min(

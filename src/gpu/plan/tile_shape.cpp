@@ -24,10 +24,6 @@ int64_t even_length(int64_t extent, int64_t most) {
 
 }  // namespace
 
-int64_t volume(const Dims& lengths, int begin, int end) {
-  return std::reduce(lengths.begin() + begin, lengths.begin() + end, int64_t{1}, std::multiplies{});
-}
-
 Order without_flat_axes(Order order, const Dims& tile) {
   std::erase_if(order, [&](int axis) { return tile[axis] == 1; });
   return order;

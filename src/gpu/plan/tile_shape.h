@@ -12,8 +12,6 @@ namespace strided::gpu {
 
 using Order = std::vector<int>;  // axes, the innermost first
 
-int64_t volume(const Dims& lengths, int begin, int end);
-
 Order without_flat_axes(Order order, const Dims& tile);
 
 // Tiles start `steps` apart. On one axis they may be longer than that, and overlap.

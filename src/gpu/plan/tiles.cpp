@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "gpu/plan/rows.h"
-#include "gpu/plan/tile_launch.h"
+#include "gpu/plan/tiling.h"
 #include "loop/simplify.h"
 
 namespace strided::gpu {
@@ -50,12 +50,11 @@ bool wants_tiles(const Loop& loop) {
          (loop.kept_size() >= kMinItemsToRealign && std::ranges::all_of(loop.loads, is_narrow));
 }
 
-std::optional<Launch> plan_tiles(const Loop& loop, const DeviceLimits& limits, bool force_wide,
-                                 int64_t segments) {
+std::optional<Launch> plan_tiles(const Loop& loop, const DeviceLimits& limits, int64_t segments) {
   for (size_t stages = kMaxStages; stages > 0; stages /= 2) {
     const std::optional<GpuTiling> tiling = choose_tiling(loop, limits, segments, stages);
     if (!tiling) continue;
-    Launch launch = launch_tiles(loop, *tiling, limits.max_threads, force_wide, segments);
+    Launch launch = launch_tiles(loop, *tiling, limits, segments);
     if (launch.argument_bytes() <= limits.argument_bytes) return launch;
   }
   return std::nullopt;

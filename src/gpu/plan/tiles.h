@@ -10,7 +10,7 @@ namespace strided::gpu {
 bool wants_tiles(const Loop& map);
 
 // Nothing if the tile's description does not fit the device.
-std::optional<Launch> plan_tiles(const Loop& loop, const DeviceLimits& limits, bool force_wide,
+std::optional<Launch> plan_tiles(const Loop& loop, const DeviceLimits& limits,
                                  int64_t segments = 1);
 
 }  // namespace strided::gpu

@@ -103,7 +103,7 @@ int64_t max_tile_items(const Loop& loop, const std::vector<int>& staged,
   const bool gains = loop.body.reduces() || (is_compute_bound(loop) &&
                                              static_cast<double>(large * staged_bytes) <=
                                                  kMaxLargeMapFraction * limits.threadgroup_bytes);
-  const bool fills_device = loop.kept_size() * loop.reduced_size() >= limits.busy_groups * large;
+  const bool fills_device = loop.size() >= limits.busy_groups * large;
   return gains && fills_device ? large : kTileBytes / widest;
 }
 
@@ -186,8 +186,7 @@ class Tiler {
   }
 
   [[nodiscard]] double cost(const TileShape& tile) const {
-    double tiles = 1;
-    for (const int64_t count : tile.counts) tiles *= static_cast<double>(count);
+    const auto tiles = static_cast<double>(volume(tile.counts));
     const int seam = tile.overlap_axis;
     const double loaded = seam < 0 ? 1
                                    : static_cast<double>(tile.lengths[0][seam]) /
@@ -227,7 +226,7 @@ class Tiler {
       Dims seed = smallest;
       for (const int axis : orders_[i]) {
         seed[axis] = loop_.extents[axis];
-        if (volume(seed, 0, loop_.rank()) > max_items_) break;
+        if (volume(seed) > max_items_) break;
         if (std::ranges::count(seeds, seed) == 0 && seeds.size() < kMaxSeeds) seeds.push_back(seed);
       }
     }
@@ -244,7 +243,7 @@ class Tiler {
 
   // Returns whether the tile fits.
   bool lay_out(const Dims& steps) {
-    if (volume(steps, 0, loop_.rank()) > max_items_) return false;
+    if (volume(steps) > max_items_) return false;
     const int64_t totals = loop_.body.reduces() ? slots(volume(steps, 0, loop_.kept_rank)) : 0;
     if (totals > int64_t{kSlotsInThread} * threads_) return false;
     tiling_.totals_bytes = ceil_div(totals * slot_bytes(loop_), kMaxAccessBytes) * kMaxAccessBytes;
@@ -280,7 +279,7 @@ class Tiler {
       has_short_runs = has_short_runs ||
                        find_runs(loop_, i, orders_[i], tile).bytes[0] < kMinRunBytesWithoutBlocks;
     }
-    const int64_t tile_bytes = element_bytes * volume(tile.steps, 0, loop_.rank());
+    const int64_t tile_bytes = element_bytes * volume(tile.steps);
     if (store_end >= 0 && tile.counts[store_end] * tile_bytes <= kBlockBytes)
       priority[store_end] = 0;
     tiling_.grid_order = final_order(loop_);
@@ -296,7 +295,7 @@ class Tiler {
           return cost(blocks);
         },
         [&](const Dims& block) {
-          return volume(block, 0, loop_.rank()) <= kBlockBytes / element_bytes &&
+          return volume(block) <= kBlockBytes / element_bytes &&
                  volume(block, loop_.kept_rank, loop_.rank()) == reduced;
         });
   }
@@ -340,8 +339,7 @@ std::optional<GpuTiling> choose_tiling(const Loop& loop, const DeviceLimits& lim
   const auto choose = [&](ChunkWidth chunks) {
     return Tiler(loop, limits, segments, max_stages, chunks).choose();
   };
-  if (loop.kept_size() * loop.reduced_size() < limits.min_items_for_own_kernel)
-    return choose(ChunkWidth::AnyLayout);
+  if (loop.size() < limits.min_items_for_own_kernel) return choose(ChunkWidth::AnyLayout);
   std::optional<GpuTiling> wide = choose(ChunkWidth::Wide);
   if (!wide || std::ranges::none_of(wide->stagings, &Staging::has_narrower_chunk)) return wide;
   std::optional<GpuTiling> narrow = choose(ChunkWidth::Narrow);

@@ -32,4 +32,8 @@ bool can_stage(const Loop& loop, const Operand& load);
 std::optional<GpuTiling> choose_tiling(const Loop& loop, const DeviceLimits& limits,
                                        int64_t segments, size_t max_stages);
 
+// In tile_launch.cpp.
+Launch launch_tiles(const Loop& loop, const GpuTiling& tiling, const DeviceLimits& limits,
+                    int64_t segments);
+
 }  // namespace strided::gpu
