@@ -1,7 +1,7 @@
 """Lowering of whole lazy graphs that plain MLX code has built."""
 
 from collections.abc import Callable
-from functools import partial, wraps
+from functools import WRAPPER_ASSIGNMENTS, partial, wraps
 from typing import Any, ParamSpec, TypeVar, cast, overload
 
 import mlx.core as mx
@@ -41,7 +41,10 @@ def fuse(fn: Callable[..., Any] | None = None, *, order: Order = "K") -> Callabl
     if isinstance(fn, dict):
         return cast("Callable[..., Any]", fused_module(fn, fuse, order))
 
-    @wraps(fn, updated=())
+    # An imported function's __qualname__ is None, which a Python function may not have.
+    present = [name for name in WRAPPER_ASSIGNMENTS if getattr(fn, name, None) is not None]
+
+    @wraps(fn, present, updated=())
     def fused(*args: Any, **kwargs: Any) -> Any:
         # Arguments only end the walk early, so a module's weights are not worth listing.
         arguments = arrays_in((args, kwargs), into_objects=False)

@@ -241,6 +241,12 @@ def test_gradient_reaches_initial(name):
     check_like_stock(derive)
 
 
+def test_an_imported_function_can_be_fused(tmp_path):
+    path, x = str(tmp_path / "f.mlxfn"), random((3, 4))
+    mx.export_function(path, lambda x: mx.abs(x).sum(0), x)
+    assert_close(ms.fuse(mx.import_function(path))(x)[0], np.abs(np.array(x)).sum(0))
+
+
 def test_export_needs_lowering_off(tmp_path):
     path, x = str(tmp_path / "f.mlxfn"), random((3, 4))
     with ms.disabled():
