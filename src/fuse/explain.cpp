@@ -68,7 +68,7 @@ class Explainer {
       std::vector<int32_t> params;
       read_params(array, meaning->kind, params);
       follow_view(array, meaning->kind, params);
-    } else if (stock_name(array.primitive()) == "Split") {
+    } else if (is_split(array)) {
       const mx::Shape start = start_of_piece(array);
       std::vector<int32_t> params(start.begin(), start.end());
       params.resize(2 * start.size(), 1);

@@ -77,7 +77,8 @@ Arrays finish(ArrayRefs roots, Walk* walk, const CostRule& cost, bool row_major)
   std::vector<size_t> to_copy;
   for (size_t i = 0; i < roots.size(); ++i) {
     // A size that has wrapped looks small or empty, so such a root may not have been lowered.
-    check_shape(shape_of(*roots[i]), to_dtype(roots[i]->dtype()).type);
+    if (is_known(roots[i]->dtype()))
+      check_shape(shape_of(*roots[i]), to_dtype(roots[i]->dtype()).type);
     results.push_back(*roots[i]);
     if (row_major && (walk == nullptr || walk->root_vertices[i] == Walk::kNotPending))
       to_copy.push_back(i);

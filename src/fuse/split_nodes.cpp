@@ -131,9 +131,8 @@ bool spell_out_compiled(const mx::array& array) {
 }
 
 void split_siblings(const mx::array& array, const CostRule& cost) {
-  const std::string_view name = stock_name(array.primitive());
-  if (name == "DivMod" && array.dtype() != mx::complex64) split_divmod(array);
-  if (name == "Split") split_pieces(array, cost);
+  if (is_divmod(array)) split_divmod(array);
+  if (is_split(array)) split_pieces(array, cost);
 }
 
 }  // namespace strided

@@ -1,11 +1,14 @@
 #include "host/meaning.h"
 
+#include <algorithm>
 #include <array>
 #include <typeinfo>
 #include <unordered_map>
 #include <utility>
 
 #include "host/id_map.h"
+#include "host/signatures.h"
+#include "ir/arithmetic.h"
 
 namespace strided {
 namespace {
@@ -86,30 +89,37 @@ const mx::Compiled* as_compiled(const mx::Primitive& primitive) {
 
 [[gnu::flatten]] std::optional<Meaning> meaning_of(const mx::array& array) {
   const Meaning* const found = look_up(array.primitive());
-  if (found == nullptr) return std::nullopt;
-  Meaning meaning = *found;
-  const std::vector<mx::array>& inputs = array.inputs();
-  const bool computes =
-      meaning.kind == NodeKind::Cast || meaning.kind == NodeKind::Map || reduces(meaning.kind);
-  if (computes && (array.dtype() == mx::complex64 || inputs.back().dtype() == mx::complex64)) {
-    return std::nullopt;
+  if (found == nullptr || !has_signature(array, found->kind, found->op)) return std::nullopt;
+  if (found->kind != NodeKind::ArgReduce) return *found;
+  switch (as<mx::ArgReduce>(array).state().first) {
+    case mx::ArgReduce::ArgMax:
+      return Meaning{NodeKind::ArgReduce, Op::Maximum};
+    case mx::ArgReduce::ArgMin:
+      return Meaning{NodeKind::ArgReduce, Op::Minimum};
   }
-  // In a shapeless trace a Broadcast has more inputs, which give it its shape.
-  if (meaning.kind == NodeKind::Broadcast && inputs.size() != 1) return std::nullopt;
-  if (meaning.kind == NodeKind::Pad && inputs[1].size() != 1) return std::nullopt;
-  if (meaning.kind == NodeKind::ArgReduce) {
-    const bool highest = as<mx::ArgReduce>(array).state().first == mx::ArgReduce::ArgMax;
-    meaning.op = highest ? Op::Maximum : Op::Minimum;
-  }
-  return meaning;
+  return std::nullopt;
 }
 
 std::optional<Meaning> meaning_on_tape(const mx::array& entry) {
   const Meaning* const found = entry.has_primitive() ? look_up(entry.primitive()) : nullptr;
   if (found == nullptr) return std::nullopt;
-  if (found->kind == NodeKind::Broadcast) return *found;
-  const bool elementwise = found->kind == NodeKind::Map || found->kind == NodeKind::Cast;
+  if (found->kind == NodeKind::Broadcast && entry.inputs().size() > 1) {
+    const bool known = std::ranges::all_of(entry.inputs(), is_known, &mx::array::dtype);
+    return known ? std::optional(*found) : std::nullopt;
+  }
+  const bool elementwise = found->kind == NodeKind::Map || found->kind == NodeKind::Cast ||
+                           found->kind == NodeKind::Broadcast;
   return elementwise ? meaning_of(entry) : std::nullopt;
+}
+
+bool is_divmod(const mx::array& array) {
+  return stock_name(array.primitive()) == "DivMod" && is_uniform(array, 2, 2) &&
+         is_defined(Op::Remainder, to_dtype(array.dtype()));
+}
+
+bool is_split(const mx::array& array) {
+  return stock_name(array.primitive()) == "Split" &&
+         is_uniform(array, 1, array.siblings().size() + 1);
 }
 
 }  // namespace strided

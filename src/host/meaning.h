@@ -29,4 +29,8 @@ inline bool has_fixed_shape(const mx::array& entry, NodeKind kind) {
   return kind == NodeKind::Broadcast && entry.inputs().size() == 1;
 }
 
+// Of pending nodes with several results, which are rewritten as nodes with one.
+bool is_divmod(const mx::array& array);
+bool is_split(const mx::array& array);
+
 }  // namespace strided

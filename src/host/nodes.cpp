@@ -31,7 +31,7 @@ constexpr bool is_in_mlx_order() {
   }
   return true;
 }
-static_assert(is_in_mlx_order());
+static_assert(is_in_mlx_order() && kDtypes.back().first.val() == mx::complex64.val());
 
 }  // namespace
 
@@ -74,7 +74,15 @@ void read_params(const mx::array& array, NodeKind kind, std::vector<int32_t>& pa
       return params.push_back(as<mx::ArgReduce>(array).state().second);
     case NodeKind::Softmax:
       return params.push_back(as<mx::Softmax>(array).state() ? 1 : 0);
-    default:
+    case NodeKind::Input:
+    case NodeKind::StopGradient:
+    case NodeKind::Broadcast:
+    case NodeKind::Squeeze:
+    case NodeKind::Reshape:
+    case NodeKind::Full:
+    case NodeKind::Cast:
+    case NodeKind::Map:
+    case NodeKind::LogSumExp:
       return;
   }
 }

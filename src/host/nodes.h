@@ -14,6 +14,11 @@ namespace mx = mlx::core;
 
 using Arrays = std::vector<mx::array>;
 
+// A later MLX may have more dtypes.
+inline bool is_known(mx::Dtype dtype) {
+  return static_cast<unsigned>(dtype.val()) <= static_cast<unsigned>(mx::complex64.val());
+}
+// Of a known dtype.
 Dtype to_dtype(mx::Dtype dtype);
 mx::Dtype to_mlx(Dtype dtype);
 
@@ -29,6 +34,7 @@ const Primitive& as(const mx::array& array) {
   return static_cast<const Primitive&>(array.primitive());
 }
 
+// Of a node that has a meaning.
 void read_params(const mx::array& array, NodeKind kind, std::vector<int32_t>& params);
 
 // Where an output of a Split starts in its operand.

@@ -105,9 +105,13 @@ mx::array rebuild(const Node& node, const std::vector<mx::array>& args, const mx
       return mx::softmax(a, std::vector<int>{-1}, node.params[0] != 0, s);
     case NodeKind::LogSumExp:
       return mx::logsumexp(a, std::vector<int>{-1}, true, s);
-    default:
+    case NodeKind::Reduce:
+    case NodeKind::ArgReduce:
       return rebuild_reduction(node, a, s);
+    case NodeKind::Input:
+      break;
   }
+  throw std::logic_error("[mlx_strided] a node to rebuild must have operands, got an input.");
 }
 
 mx::array remake(const mx::array& array, const std::vector<mx::array>& args,

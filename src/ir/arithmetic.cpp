@@ -54,7 +54,7 @@ int Arithmetic::map(Op op, std::span<const int> values, Dtype operand_dtype) {
     const bool condition = op == Op::Select && i == 0;
     args[i] = condition ? values[i] : usable(values[i], operand_dtype);
   }
-  if (!info(op).accepts(computing_type(operand_dtype))) return args[0];
+  if (rounds(op) && is_integer(operand_dtype.type)) return args[0];
   if (op == Op::FloorDivide && is_half(operand_dtype.type)) {  // MLX rounds the quotient first
     const int quotient = rounded(apply(Op::Divide, args[0], args[1]), operand_dtype);
     return apply(Op::Floor, usable(quotient, operand_dtype));

@@ -9,6 +9,20 @@
 
 namespace strided {
 
+// These leave an integer as it is.
+constexpr bool rounds(Op op) { return op == Op::Ceil || op == Op::Floor || op == Op::Round; }
+
+// Whether Arithmetic::map computes what MLX means by the op, on operands of this dtype.
+constexpr bool is_defined(Op op, Dtype dtype) {
+  const bool is_bool = dtype.meaning == Dtype::Bool;
+  if (dtype.meaning == Dtype::Complex) return false;
+  if (op == Op::LogicalNot || op == Op::LogicalAnd || op == Op::LogicalOr) return is_bool;
+  // MLX makes no such node, and the result would not be 0 or 1.
+  if (is_bool && (op == Op::Negative || op == Op::BitwiseInvert || op == Op::LeftShift))
+    return false;
+  return rounds(op) || info(op).has(is_integer(dtype.type) ? kIntegers : kFloats);
+}
+
 // Methods take and return step numbers. A node has one value, whoever reads it, so a half-type
 // value is held as its own bits or as an F32 that they could hold. A loaded bool may be any byte
 // until it is used.

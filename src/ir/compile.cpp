@@ -129,9 +129,13 @@ class PartBuilder {
       case NodeKind::Softmax:
       case NodeKind::LogSumExp:
         return reduction(number, place);
-      default:
-        return value_at(arg, place);
+      case NodeKind::Input:
+      case NodeKind::StopGradient:
+      case NodeKind::Full:
+      case NodeKind::Contiguous:
+        break;
     }
+    return value_at(arg, place);
   }
 
   Value broadcast(int arg, const Place& place) {

@@ -23,8 +23,8 @@ enum OpTraits : uint8_t {
 };
 
 // A row is X(name of MLX's primitive, MLX's function, operands, traits, MSL over a, b and c).
-// The CPU's arithmetic is in src/cpu/simd. A float-only op on integers (floor, say) is the
-// identity.
+// The CPU's arithmetic is in src/cpu/simd. The traits speak of kernels' types; `is_defined` in
+// ir/arithmetic.h says on which of MLX's dtypes an op has a meaning.
 // clang-format off
 #define STRIDED_MLX_OPS(X)                                                                     \
   X(Abs,           abs,            1, kNumbers | kExact,              "magnitude(a)")          \
