@@ -5,7 +5,7 @@ Each op has the signature, dtypes, errors and gradients of its namesake in `mlx.
 `fuse` and `eval` do the same for code that is written with plain MLX.
 """
 
-from . import _host as _host  # first: the extension cannot load without the right MLX
+from . import _host as _host  # first: it says what to do about the wrong MLX
 
 # isort: split
 from . import _environment as _environment

@@ -1,28 +1,40 @@
-"""Checks, before the extension is loaded, that the installed MLX is the one it was built for."""
+"""Loads the extension, and checks that the installed MLX is the one it was built for."""
 
+import importlib
 import importlib.util
 
-MLX_VERSION = "0.32.5"
+_REBUILD = "To build it for the MLX that you have, run `pip install path/to/clone`."
 
-_ADVICE = (
-    f'Run `pip install "mlx[cpu]=={MLX_VERSION}"`, with cuda12 or cuda13 in place of cpu '
-    "for an NVIDIA GPU."
-)
 
-try:
-    import mlx.core as mx
-except ImportError as error:
-    raise ImportError(
-        f"mlx_strided needs MLX and one of its back ends ({error}). {_ADVICE}"
-    ) from error
+def _load() -> None:
+    try:
+        installed = importlib.import_module("mlx.core").__version__
+    except ImportError as error:
+        raise ImportError(
+            f"mlx_strided needs MLX and one of its back ends ({error}). Run "
+            '`pip install "path/to/clone[cpu]"`, with cuda12 or cuda13 in place of cpu for an '
+            "NVIDIA GPU."
+        ) from error
 
-# The extension reads MLX's graph nodes, whose layout changes between releases.
-_installed = mx.__version__  # type: ignore[attr-defined]
-if _installed != MLX_VERSION:
-    raise ImportError(f"mlx_strided needs MLX {MLX_VERSION}, found {_installed}. {_ADVICE}")
+    if importlib.util.find_spec("._ext", __package__) is None:
+        raise ImportError(
+            f"mlx_strided was imported from a source tree that has not been built ({__file__}). "
+            "Run Python from another folder, or install with `pip install -e`."
+        )
 
-if importlib.util.find_spec("._ext", __package__) is None:
-    raise ImportError(
-        f"mlx_strided was imported from a source tree that has not been built ({__file__}). "
-        "Run Python from another folder, or install with `pip install -e`."
-    )
+    # Loading calls nothing in MLX, so the worst that another release can do is to lack a symbol.
+    try:
+        built_for = importlib.import_module("._ext", __package__).mlx_version
+    except ImportError as error:
+        raise ImportError(
+            f"mlx_strided does not load with MLX {installed} ({error}). {_REBUILD}"
+        ) from error
+
+    # The extension reads MLX's graph nodes, whose layout changes between releases.
+    if installed != built_for:
+        raise ImportError(
+            f"mlx_strided was built for MLX {built_for}, found {installed}. {_REBUILD}"
+        )
+
+
+_load()

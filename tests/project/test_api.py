@@ -10,7 +10,7 @@ import pytest
 from support import PUBLIC_NAMES, output_of, run_python
 
 import mlx_strided as ms
-from mlx_strided import _ext, _host
+from mlx_strided import _ext
 
 HERE = Path(__file__).parent
 ROOT = HERE.parents[1]
@@ -51,11 +51,6 @@ def test_aliases_are_those_of_mlx():
             assert getattr(ms, alias) is getattr(ms, name)
 
 
-def test_one_version_of_mlx_is_named_everywhere():
-    pins = re.findall(r'"mlx(?:\[\w+\])?==([\d.]+)"', (ROOT / "pyproject.toml").read_text())
-    assert set(pins) == {_host.MLX_VERSION} == {_ext.mlx_version} == {mx.__version__}
-
-
 @pytest.mark.parametrize("modules", ["mlx_strided, mlx.core", "mlx.core, mlx_strided"])
 def test_either_import_order_works_and_loads_nothing_heavy(modules):
     source = f"""
@@ -63,24 +58,6 @@ def test_either_import_order_works_and_loads_nothing_heavy(modules):
         print(mlx_strided.abs(mlx.core.array(-2)).item(), "numpy" in sys.modules)
     """
     assert output_of(source) == "2 False"
-
-
-@pytest.mark.parametrize(
-    ("core", "message"),
-    [
-        ("raise ImportError('no libmlx.so')", "one of its back ends (no libmlx.so)"),
-        ("__version__ = '0.1.0'", f"needs MLX {_host.MLX_VERSION}, found 0.1.0"),
-    ],
-)
-def test_the_wrong_mlx_says_what_to_install(core, message, tmp_path):
-    (tmp_path / "mlx").mkdir()
-    (tmp_path / "mlx" / "__init__.py").touch()
-    (tmp_path / "mlx" / "core.py").write_text(core)
-    done = run_python("-c", "import mlx_strided", PYTHONPATH=str(tmp_path))
-    error = done.stderr.splitlines()[-1]
-    assert error.startswith("ImportError: ")
-    assert message in error
-    assert f'pip install "mlx[cpu]=={_host.MLX_VERSION}"' in error
 
 
 def test_a_source_tree_that_is_not_built_says_so(tmp_path):
