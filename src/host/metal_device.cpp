@@ -5,6 +5,7 @@
 #include <stdexcept>
 
 #include "host/gpu.h"
+#include "host/releases.h"
 #include "mlx/allocator.h"
 #include "mlx/backend/metal/device.h"
 
@@ -40,8 +41,8 @@ void bind_slot(mx::metal::CommandEncoder& encoder, const BufferBinding& binding,
 
 Pipeline build_one(const Source& source, const mx::Stream& stream) {
   auto& device = mx::metal::device(stream.device);
-  mx::fast::CompileOptions options;
-  options.math_mode = mx::fast::MathMode::Safe;
+  CompileOptions options;
+  options.math_mode = MathMode::Safe;
   auto* library =
       device.get_library(library_name(source.text), options, [&] { return source.text; });
   auto* state = device.get_kernel(source.name, library);

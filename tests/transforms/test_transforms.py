@@ -257,12 +257,12 @@ def test_export_needs_lowering_off(tmp_path):
 
 
 @pytest.mark.parametrize("divide", [ms.divmod, ms.fuse(mx.divmod)])
-def test_divmod_has_the_derivatives_of_mlx(divide):
+def test_divmod_has_the_derivatives_of_a_remainder(divide):
+    """Stock MLX 0.32.4 gives zeros."""
     operands = [to_mlx([5.0, -5.0, 7.5]), to_mlx([2.0, 2.0, -2.0])]
     weights = [to_mlx([1.0, 2.0, 3.0]), to_mlx([4.0, 5.0, 6.0])]
-    for transform in (mx.vjp, mx.jvp):
-        want = transform(mx.divmod, operands, weights)[1]
-        assert_close(transform(divide, operands, weights)[1], want)
+    assert [x.tolist() for x in mx.vjp(divide, operands, weights)[1]] == [[4, 5, 6], [-8, 15, 24]]
+    assert [x.tolist() for x in mx.jvp(divide, operands, weights)[1]] == [[0, 0, 0], [-7, 17, 27]]
 
 
 @pytest.mark.parametrize("name", ["bitwise_and", "bitwise_xor", "left_shift", "subtract"])
@@ -316,4 +316,6 @@ def test_lowering_during_a_backward_pass_keeps_both_outputs_of_divmod():
 
         return mx.grad(loss)(to_mlx([1.0, 4.0, 7.0]))
 
-    assert gradient(ms).tolist() == gradient(mx).tolist() == [2, 3, 4]
+    # This divmod is not fused, so it has MLX's own derivative.
+    want = [0, 0, 0] if mx.__version__ == "0.32.4" else [2, 3, 4]
+    assert gradient(ms).tolist() == gradient(mx).tolist() == want

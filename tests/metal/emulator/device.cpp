@@ -138,9 +138,9 @@ void CommandEncoder::dispatch_threadgroups(MTL::Size grid_dims, MTL::Size group_
 }
 
 MTL::Library* Device::get_library(const std::string& name,
-                                  const fast::CompileOptions& compile_options,
+                                  const strided::CompileOptions& compile_options,
                                   const std::function<std::string(void)>& builder) {
-  require(compile_options.math_mode == fast::MathMode::Safe, "Only safe math is emulated");
+  require(compile_options.math_mode == strided::MathMode::Safe, "Only safe math is emulated");
   const std::lock_guard lock(mutex_);
   if (!libraries_.contains(name)) {
     emulator::Child compiler(

@@ -8,8 +8,8 @@
 #include <memory>
 #include <string>
 
+#include "host/releases.h"
 #include "mlx/array.h"
-#include "mlx/backend/common/custom_kernel.h"
 #include "mlx/stream.h"
 
 namespace MTL {
@@ -79,7 +79,7 @@ class CommandEncoder {
 
 class Device {
  public:
-  MTL::Library* get_library(const std::string& name, const fast::CompileOptions& compile_options,
+  MTL::Library* get_library(const std::string& name, const strided::CompileOptions& compile_options,
                             const std::function<std::string(void)>& builder);
   MTL::ComputePipelineState* get_kernel(const std::string& base_name, MTL::Library* mtl_lib);
 
