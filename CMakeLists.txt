@@ -13,6 +13,13 @@ add_compile_options(-Wall -Wextra -Wno-missing-field-initializers
                     $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict>)
 
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+execute_process(
+  COMMAND "${Python_EXECUTABLE}" -c "import sysconfig; print(sysconfig.get_config_var('Py_GIL_DISABLED') or 0)"
+  OUTPUT_VARIABLE free_threaded OUTPUT_STRIP_TRAILING_WHITESPACE COMMAND_ERROR_IS_FATAL ANY)
+if(free_threaded)
+  message(FATAL_ERROR "[mlx_strided] Python must have the GIL, got a free-threaded build. "
+                      "MLX's graph is rewritten in place, and only the GIL keeps other threads out.")
+endif()
 
 # Sets `variable` to the folder of an installed Python package, without importing it.
 function(find_python_package variable name)
