@@ -13,6 +13,13 @@
   ;
 #endif
 
+// A threadgroup's place in a grid that may take many dispatches. All arguments start with the place
+// of their dispatch's first group.
+RECORD(Group)
+  FIELD(Index, x)
+  FIELD(Index, y)
+END_RECORD
+
 #ifdef LOOP_RECORDS
 // 32 bits in each half.
 RECORD(Literal)
@@ -27,6 +34,7 @@ RECORD(Scalar)
 END_RECORD
 
 RECORD(Common)
+  FIELD(Group, first)
   ARRAY(Index, origin, kOperands)
   ARRAY(Scalar, scalars, kScalarSlots)  // MSL has no empty arrays, so one may be spare
   ARRAY(Literal, constants, kConstantSlots)
@@ -54,7 +62,6 @@ RECORD(RowsArguments)
   FIELD(Index, rows)
   FIELD(Index, threads_x)
   FIELD(Index, threads_y)
-  FIELD(Index, groups_y)
 END_RECORD
 #endif
 
@@ -147,7 +154,6 @@ END_RECORD
 #ifdef TILES_RECORDS
 RECORD(TilesArguments)
   FIELD(Common, common)
-  FIELD(Index, groups_x)
   FIELD(Grid, grid)
   FIELD(Lines, lines)
   ARRAY(Copy, copies, kCopySlots)
@@ -157,7 +163,6 @@ END_RECORD
 #ifdef TILE_FOLDS_RECORDS
 RECORD(TileFoldsArguments)
   FIELD(Common, common)
-  FIELD(Index, groups_x)
   FIELD(Divisor, segments)
   ARRAY(Index, segment_step, kOperands)
   FIELD(Index, reduced_tiles)
@@ -176,6 +181,7 @@ RECORD(Strides)
 END_RECORD
 
 RECORD(ProductArguments)
+  FIELD(Group, first)
   FIELD(Index, rows)
   FIELD(Index, columns)
   FIELD(Index, inner)

@@ -24,11 +24,11 @@ struct Sums {
 };
 
 template <int I>
-INLINE long batch_offset(constant Arguments& args, uint matrix) {
+INLINE long batch_offset(constant Arguments& args, long matrix) {
   long offset = 0;
   UNROLL for (int axis = kBatchAxes - 1; axis >= 0; --axis) {
-    offset += long(matrix % uint(args.batch[1 + axis])) * args.strides[I].of[axis];
-    matrix /= uint(args.batch[1 + axis]);
+    offset += (axis == 0 ? matrix : matrix % args.batch[1 + axis]) * args.strides[I].of[axis];
+    matrix /= args.batch[1 + axis];
   }
   return offset;
 }

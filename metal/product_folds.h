@@ -64,8 +64,8 @@ INLINE Partial fold_row(Partial before, thread const float* items, uint first_co
 
 // One SIMD group for each row. The partial results are operand kA, with `columns` in a row.
 INLINE void join_partials(constant Arguments& args, const device uchar* partials, device uchar* out,
-                          uint group, uint id) {
-  const long row = long(group) * (kThreads / 32) + id / 32;
+                          long group, uint id) {
+  const long row = group * (kThreads / 32) + id / 32;
   Partial total = no_items(~0u);
   for (long part = id % 32; row < args.rows && part < args.columns; part += 32) {
     const uint2 bits = ((const device uint2*)partials)[row * args.columns + part];
@@ -98,13 +98,12 @@ INLINE float finished(constant Arguments& args, Terms terms, float x, uint row, 
 
 // Neighbouring groups take the same columns, so that they find `b` in the cache.
 INLINE void run_tiles(constant Arguments& args, const device uchar* a, const device uchar* b,
-                      Terms terms, device uchar* out, uint group, uint id,
+                      Terms terms, device uchar* out, uint group, long matrix, uint id,
                       threadgroup uint4* stages) {
   const uint rows = uint(args.rows), columns = uint(args.columns);
   const uint row_tiles = (rows + kTileRows - 1) / kTileRows;
   const uint tile_row = group % row_tiles * kTileRows;
-  const uint split = group / row_tiles % uint(args.splits);
-  const uint matrix = group / row_tiles / uint(args.splits);
+  const uint split = group / row_tiles;
   a += batch_offset<kA>(args, matrix);
   b += batch_offset<kB>(args, matrix);
   terms.bias += batch_offset<kBias>(args, matrix);

@@ -217,7 +217,7 @@ INLINE void store_rows(thread const Buffers& buffers, constant Arguments& args, 
   EACH_STORE(STORE_ROWS)
 }
 
-INLINE void run_kernel(thread const Buffers& buffers, constant Arguments& args, uint3 group,
+INLINE void run_kernel(thread const Buffers& buffers, constant Arguments& args, Group group,
                        uint3 place, threadgroup uchar* storage) {
   Lane lane = {};
   const uint shift = uint(args.lane_shift);
@@ -230,7 +230,7 @@ INLINE void run_kernel(thread const Buffers& buffers, constant Arguments& args, 
   // A thread's rows are neighbours if some operand is read across them, and else spread out.
   const uint row_thread =
       (place.x >> (shift + uint(args.lane_bits)) << shift) | (place.x & ((1u << shift) - 1));
-  const Index first_row = Index(group.x) * kRows * args.row_threads;
+  const Index first_row = group.x * kRows * args.row_threads;
   UNROLL for (int r = 0; r < kRows; ++r) {
     const Index row =
         first_row + (kRowsAdjoin ? row_thread * kRows + r : r * args.row_threads + row_thread);

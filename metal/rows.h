@@ -1,5 +1,5 @@
 // For operands that agree on the inner axis. The grid's x runs along that axis, in runs of kRun
-// items, and its y (continued by z) along all the others. A thread takes kAcross runs in each of
+// items, and its y along all the others. A thread takes kAcross runs in each of
 // kDown rows, and issues all its loads before it uses any.
 
 typedef RowsArguments Arguments;
@@ -12,11 +12,10 @@ INLINE Offsets offsets_of(constant Arguments& args, Index run, Index row) {
   return at;
 }
 
-INLINE void run_kernel(thread const Buffers& buffers, constant Arguments& args, uint3 group,
+INLINE void run_kernel(thread const Buffers& buffers, constant Arguments& args, Group group,
                        uint3 place, threadgroup uchar*) {
-  const Index first_run = Index(group.x) * kAcross * args.threads_x + place.x;
-  const Index first_row =
-      (Index(group.z) * args.groups_y + group.y) * kDown * args.threads_y + place.y;
+  const Index first_run = group.x * kAcross * args.threads_x + place.x;
+  const Index first_row = group.y * kDown * args.threads_y + place.y;
   const Uniforms uniforms = load_uniforms(buffers, args.common);
   Element elements[kDown][kAcross][kRun];
   Offsets at[kDown][kAcross];

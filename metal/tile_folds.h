@@ -88,9 +88,9 @@ INLINE void join_lanes(threadgroup uchar* memory, uint rows, uint all_lanes, uin
   }
 }
 
-INLINE void run_kernel(thread const Buffers& buffers, constant Arguments& args, uint3 group,
+INLINE void run_kernel(thread const Buffers& buffers, constant Arguments& args, Group group,
                        uint3 in_group, threadgroup uchar* memory) {
-  Index kept_tile = Index(group.z) * args.groups_x + group.x;
+  Index kept_tile = group.x;
   const Index segment = take_digit(kept_tile, args.segments);
   Tile kept = first_tile(args.common);
   if (!move_to(args.kept, kept_tile, kept)) return;

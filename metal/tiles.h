@@ -18,10 +18,10 @@ INLINE void map_steps(thread const Buffers& buffers, constant Lines& lines, Stor
   }
 }
 
-INLINE void run_kernel(thread const Buffers& buffers, constant Arguments& args, uint3 group,
+INLINE void run_kernel(thread const Buffers& buffers, constant Arguments& args, Group group,
                        uint3 in_group, threadgroup uchar* memory) {
   Tile tile = first_tile(args.common);
-  if (!move_to(args.grid, Index(group.z) * args.groups_x + group.x, tile)) return;
+  if (!move_to(args.grid, group.x, tile)) return;
   const Uniforms uniforms = load_uniforms(buffers, args.common);
   const Storage storage = {memory, address_of(memory), args.copies};
   stage_tile(buffers, storage, tile, in_group.x);

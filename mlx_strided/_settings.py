@@ -34,3 +34,14 @@ def set_num_threads(count: int) -> None:
     process may run on.
     """
     _ext.set_thread_count(count)
+
+
+@contextmanager
+def gpu_limits(**limits: int) -> Iterator[None]:
+    """Plans GPU kernels with these of src/gpu/plan/device_limits.h in place of the device's."""
+    outer = _ext.override_limits(limits)
+    try:
+        _ext.override_limits(outer | limits)
+        yield
+    finally:
+        _ext.override_limits(outer)

@@ -9,19 +9,11 @@
 namespace strided::gpu {
 namespace {
 
-void write_words(std::span<const args::Index> words, size_t word_bytes, std::byte* to) {
-  static_assert(std::endian::native == std::endian::little);
-  for (size_t i = 0; i < words.size(); ++i) std::memcpy(to + i * word_bytes, &words[i], word_bytes);
-}
-
-BuiltLaunch finish(const Launch& planned, Pipeline pipeline) {
-  const auto narrow = [](int64_t n) { return static_cast<uint32_t>(n); };
-  BuiltLaunch launch{
-      .pipeline = pipeline,
-      .arguments = std::vector<std::byte>(planned.argument_bytes()),
-      .word_bytes = planned.wide ? sizeof(uint64_t) : sizeof(uint32_t),
-      .groups = {narrow(planned.groups[0]), narrow(planned.groups[1]), narrow(planned.groups[2])},
-      .threads = {narrow(planned.threads[0]), narrow(planned.threads[1])}};
+BuiltLaunch finish(const Launch& planned, Pipeline pipeline, const DeviceLimits& limits) {
+  BuiltLaunch launch{.pipeline = pipeline,
+                     .arguments = std::vector<std::byte>(planned.argument_bytes()),
+                     .word_bytes = planned.wide ? sizeof(uint64_t) : sizeof(uint32_t),
+                     .dispatches = {planned.grid, limits}};
   write_words(planned.packed.words, launch.word_bytes, launch.arguments.data());
   const Loop& loop = planned.loop;
   auto word = planned.packed.scalar_words.begin();
@@ -41,6 +33,11 @@ BuiltLaunch finish(const Launch& planned, Pipeline pipeline) {
 
 }  // namespace
 
+void write_words(std::span<const args::Index> words, size_t word_bytes, std::byte* to) {
+  static_assert(std::endian::native == std::endian::little);
+  for (size_t i = 0; i < words.size(); ++i) std::memcpy(to + i * word_bytes, &words[i], word_bytes);
+}
+
 void BuiltLaunch::give(const Scalar& scalar, uint64_t bits,
                        std::span<std::byte> copy_of_arguments) const {
   using Words = std::array<args::Index, sizeof(args::Scalar) / sizeof(args::Index)>;
@@ -59,8 +56,8 @@ Kernel prepare(const Loop& loop, const Overrides& overrides, const Device& devic
     bool fits = true;
     for (const Pipeline pipeline : pipelines_for(sources, device)) {
       const Launch& planned = plan.launches[kernel.launches.size()];
-      kernel.launches.push_back(finish(planned, pipeline));
-      fits = fits && planned.threads[0] * planned.threads[1] <= pipeline.max_threads;
+      kernel.launches.push_back(finish(planned, pipeline, allowed));
+      fits = fits && planned.grid.threads[0] * planned.grid.threads[1] <= pipeline.max_threads;
     }
     if (fits) return kernel;
     if (allowed.max_threads == kSimdWidth) throw too_few_threads();

@@ -1,7 +1,6 @@
 // The GPU back end: a loop, planned and built. It holds no buffers, so it can be remembered.
 #pragma once
 
-#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -11,6 +10,9 @@
 #include "gpu/plan/planner.h"
 
 namespace strided::gpu {
+
+// Writes the low `word_bytes` of each.
+void write_words(std::span<const args::Index> words, size_t word_bytes, std::byte* to);
 
 struct BuiltLaunch {
   struct Slot {
@@ -31,8 +33,7 @@ struct BuiltLaunch {
   std::vector<Scalar> scalars;
   std::vector<std::byte> arguments;
   size_t word_bytes;
-  std::array<uint32_t, 3> groups;
-  std::array<uint32_t, 2> threads;
+  Dispatches dispatches;
 
   void give(const Scalar& scalar, uint64_t bits, std::span<std::byte> copy_of_arguments) const;
 };

@@ -291,7 +291,9 @@ EntryPoint entry_point(const Launch& launch, std::string name) {
     body << "  buffers." << (loads ? "loads[" : "stores[") << (loads ? i : i - loop.loads.size())
          << "] = " << buffer << ";\n";
   }
-  body << "  run_kernel(buffers, args, group, place, (threadgroup uchar*)storage);\n";
+  body
+      << "  const Group in_grid = {args.common.first.x + group.x, args.common.first.y + group.y};\n"
+      << "  run_kernel(buffers, args, in_grid, place, (threadgroup uchar*)storage);\n";
   entry.body = body.str();
   return entry;
 }

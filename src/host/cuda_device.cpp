@@ -4,7 +4,9 @@
 // scratch memory and only one launch for a node.
 #include <dlfcn.h>
 
+#include <array>
 #include <future>
+#include <limits>
 #include <stdexcept>
 #include <unordered_map>
 #include <vector>
@@ -141,7 +143,9 @@ Device device_of(const mx::Stream& stream) {
       int64_t{attribute(kMultiprocessors, stream)} * kGroupsForEachMultiprocessor;
   return {stream.device.index,
           kCuda,
-          {.threadgroup_bytes = kStaticSharedBytes, .busy_groups = busy_groups},
+          {.threadgroup_bytes = kStaticSharedBytes,
+           .busy_groups = busy_groups,
+           .command_buffer_work = std::numeric_limits<int64_t>::max()},
           [stream](std::span<const Source> sources) { return build(sources, stream); }};
 }
 
@@ -181,9 +185,9 @@ void encode(const Dispatch& dispatch, const mx::Stream& stream) {
     ++slot;
   }
   parameters[slot] = const_cast<std::byte*>(dispatch.arguments.data());
-  const auto [x, y, z] = dispatch.groups;
-  cuda.add_kernel(encoder, dispatch.pipeline.handle, {x, y, z},
-                  {dispatch.threads[0], dispatch.threads[1], 1}, {1, 1, 1}, 0, parameters.data());
+  const GridPart& part = dispatch.part;
+  cuda.add_kernel(encoder, dispatch.pipeline.handle, {part.groups[0], part.groups[1], 1},
+                  {part.threads[0], part.threads[1], 1}, {1, 1, 1}, 0, parameters.data());
 }
 
 }  // namespace strided::gpu

@@ -1,12 +1,12 @@
 // What a GPU must do. metal_device.cpp and cuda_device.cpp each define it; a build links one.
 #pragma once
 
-#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <span>
 
 #include "gpu/device.h"
+#include "gpu/plan/dispatches.h"
 #include "mlx/array.h"
 #include "mlx/stream.h"
 
@@ -25,8 +25,7 @@ struct Dispatch {
   Pipeline pipeline;
   std::span<const BufferBinding> bindings;
   std::span<const std::byte> arguments;
-  std::array<uint32_t, 3> groups;
-  std::array<uint32_t, 2> threads;
+  GridPart part;
 };
 
 Device device_of(const mx::Stream& stream);

@@ -1,8 +1,8 @@
 // host/gpu.h on MLX's own Metal device and command encoders.
 #include <bit>
 #include <functional>
-#include <limits>
 #include <stdexcept>
+#include <unordered_map>
 
 #include "host/gpu.h"
 #include "host/releases.h"
@@ -18,12 +18,35 @@ std::string library_name(const std::string& source) {
          std::to_string(std::hash<std::string>{}(source));
 }
 
-// Metal drops the high bits of an axis's thread count, which would leave results unwritten.
-void check_axis(uint64_t groups, uint64_t threads) {
-  if (groups * threads > std::numeric_limits<uint32_t>::max()) {
-    throw std::runtime_error("[mlx_strided] a Metal grid axis must hold under 2^32 threads, got " +
-                             std::to_string(groups * threads) + ".");
+// MLX's eval reads which command buffer is current before a node runs. Unless the encoder then asks
+// for a commit, it adds a handler to that one, which Metal forbids once it is committed. The
+// encoder asks when its arrays are large, so it is shown one that claims to be.
+void commit(mx::metal::CommandEncoder& encoder) {
+  static const mx::array* const vast = [] {
+    auto* array = new mx::array({1}, mx::uint8, nullptr, {});
+    array->set_data(mx::allocator::malloc(1), size_t{1} << 52, {1}, {true, true, true});
+    return array;
+  }();
+  encoder.end_encoding();
+  encoder.commit();
+  encoder.set_input_array(*vast, 0);
+}
+
+// MLX commits only between nodes, and by the size of their arrays, which says little of the work
+// in a broadcast or a matrix product.
+void make_room(mx::metal::CommandEncoder& encoder, double share, const mx::Stream& stream) {
+  struct Filled {
+    const void* command_buffer;
+    double share;
+  };
+  thread_local std::unordered_map<int, Filled> streams;
+  Filled& filled = streams[stream.index];
+  if (filled.command_buffer == encoder.get_command_buffer() && filled.share + share <= 1) {
+    filled.share += share;
+    return;
   }
+  if (filled.command_buffer == encoder.get_command_buffer()) commit(encoder);
+  filled = {encoder.get_command_buffer(), share};
 }
 
 // The encoder learns its barriers and fences from which arrays are inputs and which are outputs.
@@ -64,7 +87,6 @@ Device device_of(const mx::Stream& stream) {
     for (const Source& source : sources) pipelines.push_back(build_one(source, stream));
     return pipelines;
   };
-  // The default limits are within those of every Apple GPU from the M1 on.
   return {stream.device.index, kMetal, DeviceLimits{}, build};
 }
 
@@ -73,25 +95,25 @@ void allocate(mx::array& array, const mx::Stream&) {
   array.set_data(mx::allocator::malloc(array.nbytes()));
 }
 
-// MLX sets no fence for a temporary, so no array of the graph may share its buffer.
+// MLX sets no fence for a temporary, and this buffer may cross a commit. So the temporary is an
+// empty array that owns it.
 void keep_alive(const mx::array& array, const mx::Stream& stream) {
-  mx::metal::get_command_encoder(stream).add_temporary(array);
+  const mx::array owner(mx::allocator::Buffer(nullptr), {0}, mx::uint8,
+                        [data = array.data_shared_ptr()](mx::allocator::Buffer) {});
+  mx::metal::get_command_encoder(stream).add_temporary(owner);
 }
 
 void encode(const Dispatch& dispatch, const mx::Stream& stream) {
-  const MTL::Size groups(dispatch.groups[0], dispatch.groups[1], dispatch.groups[2]);
-  const MTL::Size threads(dispatch.threads[0], dispatch.threads[1], 1);
-  if (groups.width == 0 || groups.height == 0 || groups.depth == 0) return;
-  check_axis(groups.width, threads.width);
-  check_axis(groups.height, threads.height);
-
+  const GridPart& part = dispatch.part;
   auto& encoder = mx::metal::get_command_encoder(stream);
+  make_room(encoder, part.share, stream);
   encoder.set_compute_pipeline_state(
       static_cast<MTL::ComputePipelineState*>(dispatch.pipeline.handle));
   int slot = 0;
   for (const BufferBinding& binding : dispatch.bindings) bind_slot(encoder, binding, slot++);
   encoder.set_bytes(dispatch.arguments.data(), static_cast<int>(dispatch.arguments.size()), slot);
-  encoder.dispatch_threadgroups(groups, threads);
+  encoder.dispatch_threadgroups(MTL::Size(part.groups[0], part.groups[1], 1),
+                                MTL::Size(part.threads[0], part.threads[1], 1));
 }
 
 }  // namespace strided::gpu

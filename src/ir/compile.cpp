@@ -32,8 +32,11 @@ int add_load(Part& part, const Load& load) {
       " that lost it. Put ms.fuse inside mx.vmap, or call the ms function.");
 }
 
+// A GPU must be able to split any row. Each fold then loads its partial results, and stores its
+// own.
 bool fits(const Part& part) {
-  return part.loads.size() + part.stores.size() <= kMaxOperands &&
+  const size_t folds = std::ranges::count(part.body.steps, StepKind::Reduce, &Step::kind);
+  return part.loads.size() + part.stores.size() + 2 * folds <= kMaxOperands &&
          part.body.steps.size() <= kMaxSteps;
 }
 

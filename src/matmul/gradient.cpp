@@ -1,8 +1,8 @@
 // The gradient of a reduced product, one panel of the product at a time.
 #include <algorithm>
 
-#include "host/gpu.h"
 #include "matmul/kernel.h"
+#include "runtime/device.h"
 
 namespace strided::matmul {
 namespace {
@@ -24,7 +24,8 @@ mx::Shape with_last(mx::Shape shape, int extent) {
 }
 
 // The batch axes over which `a` is broadcast are summed, so a panel takes one place on each.
-mx::Shape panel_shape(const mx::Shape& whole, const mx::Shape& a, int sums_in_row) {
+mx::Shape panel_shape(const mx::Shape& whole, const mx::Shape& a, int sums_in_row,
+                      const gpu::DeviceLimits& limits) {
   int64_t items = 1;
   for (const int extent : whole) items *= extent;
   items = std::clamp(items / kScratchesInProduct, kFewestScratchItems, kMostScratchItems);
@@ -39,7 +40,9 @@ mx::Shape panel_shape(const mx::Shape& whole, const mx::Shape& a, int sums_in_ro
                       rows == 1 && axis + 2 == std::ssize(a) ? kPanelGrain : 1);
     rows *= panel[axis];
   }
-  panel.back() = fit(whole.back(), items / rows - sums_in_row, kPanelGrain);
+  // In the second product, one threadgroup crosses the whole width.
+  const auto widest = static_cast<int64_t>(limits.max_group_work() / kPanelGrain / kPanelGrain);
+  panel.back() = fit(whole.back(), std::min(items / rows - sums_in_row, widest), kPanelGrain);
   return panel;
 }
 
@@ -72,7 +75,8 @@ Product panel_at(const Product& whole, const mx::Shape& start, const mx::Shape& 
 // All panels go through one buffer. As nodes of the graph, MLX would keep dozens alive at once.
 void store_gradient(const Product& whole, const mx::array& out, const mx::Stream& stream) {
   const bool sums_in_place = out.dtype() == mx::float32;
-  const mx::Shape panel = panel_shape(whole.shape, out.shape(), sums_in_place ? 0 : whole.inner);
+  const mx::Shape panel = panel_shape(whole.shape, out.shape(), sums_in_place ? 0 : whole.inner,
+                                      device_for(stream).limits);
   std::vector<size_t> kept;
   std::vector<size_t> summed;
   for (size_t axis = 0; axis < panel.size(); ++axis) {

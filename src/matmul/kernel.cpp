@@ -9,8 +9,8 @@
 
 #include "gpu/pipelines.h"
 #include "gpu/source.h"
-#include "host/gpu.h"
 #include "mlx/utils.h"
+#include "runtime/device.h"
 
 namespace strided::matmul {
 namespace {
@@ -25,6 +25,9 @@ constexpr int kWarpColumns = 64;
 // A fold's groups, for each that keeps the device busy. Fewer leave it idle at the end, and more
 // leave more partial results.
 constexpr int kFoldGroupsForEachBusyOne = 2;
+
+// Of folding or storing one item, beside its multiplications.
+constexpr double kFinishWork = 32;
 
 struct WarpLayout {
   int warp_rows = 32;
@@ -43,6 +46,7 @@ constexpr WarpLayout kTallWarps{64, 2, 2};
 struct Built {
   gpu::Pipeline pipeline;
   WarpLayout warps;
+  gpu::DeviceLimits limits;
 };
 
 Operands operands_of(const Product& product, const Matrices& out) {
@@ -102,9 +106,10 @@ gpu::Source source(const std::string& declared, std::string name, const gpu::Dia
                         .launch_bounds = "kThreads, 16384 / kWarpRows / kThreads",
                         .storage_quads = "kJoins ? 1 : 2 * kStageQuads",
                         .body = R"(  if (kJoins) {
-    join_partials(args, a, out, group.x, place.x);
+    join_partials(args, a, out, args.first.x + group.x, place.x);
   } else {
-    run_tiles(args, a, b, Terms{bias, target, scale}, out, group.x, place.x, storage);
+    run_tiles(args, a, b, Terms{bias, target, scale}, out, uint(args.first.x) + group.x,
+              args.first.y + group.y, place.x, storage);
   }
 )"};
   for (const char* buffer : {"a", "b", "bias", "target", "scale", "out"})
@@ -120,7 +125,7 @@ gpu::Source source(const std::string& declared, std::string name, const gpu::Dia
 // A pipeline that needs many registers may allow fewer threads than the device does.
 Built build_for(const Product& product, Fold fold, const Matrices& out, bool joins,
                 const mx::Stream& stream) {
-  const gpu::Device device = gpu::device_of(stream);
+  const gpu::Device device = device_for(stream);
   const std::string name = std::string(joins ? "strided_join_" : "strided_product_") +
                            kFoldNames[static_cast<int>(fold)];
   const bool is_tall = fold == Fold::LogSumExp && device.dialect.has_many_registers;
@@ -129,13 +134,19 @@ Built build_for(const Product& product, Fold fold, const Matrices& out, bool joi
     const std::string declared = declarations(product, fold, out, warps, joins);
     const gpu::Pipeline pipeline =
         gpu::pipelines_for({source(declared, name, device.dialect)}, device)[0];
-    if (warps.threads() <= pipeline.max_threads) return {pipeline, warps};
+    if (warps.threads() <= pipeline.max_threads) return {pipeline, warps, device.limits};
     if (warps.threads() == kSimdWidth) throw gpu::too_few_threads();
   }
 }
 
-void launch(const Built& built, const Product& product, const Matrices& out,
-            gpu::args::ProductArguments arguments, int64_t groups, const mx::Stream& stream) {
+struct Dealt {
+  gpu::args::ProductArguments arguments;
+  gpu::GroupGrid grid;
+};
+
+void launch(const Built& built, const Product& product, const Matrices& out, Dealt dealt,
+            const mx::Stream& stream) {
+  gpu::args::ProductArguments& arguments = dealt.arguments;
   arguments.batch = {0};
   arguments.batch.insert(arguments.batch.end(), product.shape.begin(), product.shape.end() - 2);
   std::vector<gpu::BufferBinding> bindings;
@@ -145,26 +156,32 @@ void launch(const Built& built, const Product& product, const Matrices& out,
     arguments.strides.push_back(
         {operand->array ? operand->stride_bytes : Dims(product.shape.size())});
   }
-  const gpu::args::Packed packed(arguments);
-  gpu::encode({built.pipeline,
-               bindings,
-               std::as_bytes(std::span(packed.words)),
-               {static_cast<uint32_t>(groups), 1, 1},
-               {static_cast<uint32_t>(built.warps.threads()), 1}},
-              stream);
+  gpu::args::Packed packed(arguments);
+  encode_grid(built.pipeline, bindings, std::as_writable_bytes(std::span(packed.words)),
+              sizeof(gpu::args::Index), {dealt.grid, built.limits}, stream);
 }
 
-// Each group takes a run of tiles along a row.
-gpu::args::ProductArguments deal_tiles(const Product& product, const WarpLayout& warps,
-                                       const mx::Stream& stream, int64_t& groups) {
+// Each group takes a run of tiles along a row. The grid's y counts matrices.
+Dealt deal_tiles(const Product& product, const Built& built) {
+  const WarpLayout& warps = built.warps;
   const int64_t rows = product.shape.end()[-2];
-  const int64_t down = std::accumulate(product.shape.begin(), product.shape.end() - 2,
-                                       ceil_div(rows, warps.rows()), std::multiplies());
+  const int64_t matrices = std::accumulate(product.shape.begin(), product.shape.end() - 2,
+                                           int64_t{1}, std::multiplies());
+  const int64_t down = ceil_div(rows, warps.rows());
   const int64_t across = ceil_div(product.shape.back(), warps.columns());
-  const int64_t wanted = kFoldGroupsForEachBusyOne * gpu::device_of(stream).limits.busy_groups;
-  const int64_t each = std::min(across, ceil_div(down * across, wanted));
-  groups = down * ceil_div(across, each);
-  return {rows, product.shape.back(), product.inner, each, ceil_div(across, each)};
+  const int64_t wanted = kFoldGroupsForEachBusyOne * built.limits.busy_groups;
+  const double tile_work =
+      static_cast<double>(warps.rows() * warps.columns()) * (kFinishWork + product.inner);
+  const int64_t each =
+      std::min({across, ceil_div(matrices * down * across, wanted),
+                static_cast<int64_t>(std::max(1.0, built.limits.max_group_work() / tile_work))});
+  const int64_t splits = ceil_div(across, each);
+  return {{.rows = rows,
+           .columns = product.shape.back(),
+           .inner = product.inner,
+           .tiles_per_group = each,
+           .splits = splits},
+          {{down * splits, matrices}, {warps.threads(), 1}, tile_work * static_cast<double>(each)}};
 }
 
 }  // namespace
@@ -194,29 +211,29 @@ Matrices Matrices::transposed() const {
 
 void store_product(const Product& product, const Matrices& out, const mx::Stream& stream) {
   const Built built = build_for(product, Fold::None, out, false, stream);
-  int64_t groups = 0;
-  const auto tiles = deal_tiles(product, built.warps, stream, groups);
-  launch(built, product, out, tiles, groups, stream);
+  launch(built, product, out, deal_tiles(product, built), stream);
 }
 
 void fold_product(const Product& product, Fold fold, const mx::array& out,
                   const mx::Stream& stream) {
   // The kernel's text needs only the kind of strides that the partial results will have.
   const Built built = build_for(product, fold, {&out, 0, {1, 1}}, false, stream);
-  int64_t groups = 0;
-  const auto tiles = deal_tiles(product, built.warps, stream, groups);
+  const Dealt tiles = deal_tiles(product, built);
   mx::Shape shape = product.shape;
-  shape.back() = static_cast<int>(tiles.splits) * built.warps.warps_across;
+  shape.back() = static_cast<int>(tiles.arguments.splits) * built.warps.warps_across;
   mx::array partials(shape, mx::uint64, nullptr, {});
   gpu::allocate(partials, stream);
-  launch(built, product, Matrices::of(partials), tiles, groups, stream);
+  launch(built, product, Matrices::of(partials), tiles, stream);
 
   const Product rows{{1, 1}, 1, {&partials, 0, {0, 0}}};
   const Matrices result{&out, 0, {0, 0}};
   const Built joiner = build_for(rows, fold, result, true, stream);
   const auto count = static_cast<int64_t>(out.size()) / out.shape(-1);
-  launch(joiner, rows, result, {.rows = count, .columns = shape.back()},
-         ceil_div(count, joiner.warps.threads() / kSimdWidth), stream);
+  const int rows_in_group = joiner.warps.threads() / kSimdWidth;
+  const gpu::GroupGrid grid{{ceil_div(count, rows_in_group), 1},
+                            {joiner.warps.threads(), 1},
+                            kFinishWork * rows_in_group * std::max(shape.back(), kSimdWidth)};
+  launch(joiner, rows, result, {{.rows = count, .columns = shape.back()}, grid}, stream);
   gpu::keep_alive(partials, stream);
 }
 

@@ -1,5 +1,6 @@
 // mlx_strided._ext. The public API is the Python package.
 #include <nanobind/nanobind.h>
+#include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
@@ -21,6 +22,7 @@
 #include "host/tracing.h"
 #include "matmul/primitive.h"
 #include "mlx/version.h"
+#include "runtime/device.h"
 #include "runtime/settings.h"
 
 namespace nb = nanobind;
@@ -99,6 +101,7 @@ nb::dict read_counters() {
   for (size_t kind = 0; kind < kKernelKindNames.size(); ++kind) {
     values[nb::cast(kKernelKindNames[kind])] = counters.launches[kind].load();
   }
+  values["dispatches"] = counters.dispatches.load();
   values["views"] = counters.views.load();
   values["donations"] = counters.donations.load();
   values["compiled"] = gpu::pipelines_built();
@@ -191,6 +194,8 @@ void bind_settings(nb::module_& m) {
   m.def("set_enabled_by_default", [](bool enabled) { lowers_by_default = enabled; });
   m.def("set_min_bytes", [](int64_t bytes) { return min_bytes.exchange(bytes); });
   m.def("override", &set_overrides, "map_kind"_a.none(), "wide_indices"_a);
+  m.def("override_limits", &override_limits);
+  m.def("metal_limits", [] { return named_limits({}); });
   m.def("counters", &read_counters);
   m.def("thread_count", &cpu::thread_count);
   m.def("set_thread_count", &cpu::set_thread_count);

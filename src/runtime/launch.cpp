@@ -1,10 +1,11 @@
 #include "runtime/launch.h"
 
+#include <limits>
 #include <optional>
 
-#include "host/gpu.h"
 #include "host/memory.h"
 #include "host/streams.h"
+#include "runtime/device.h"
 #include "runtime/settings.h"
 
 namespace strided {
@@ -39,9 +40,8 @@ std::byte* address_in(const mx::array& array, int64_t offset_bytes) {
                            : static_cast<std::byte*>(array.buffer().raw_ptr()) + offset_bytes;
 }
 
-std::span<const std::byte> with_scalars(const gpu::BuiltLaunch& launch,
-                                        const std::vector<mx::array>& inputs) {
-  if (launch.scalars.empty()) return launch.arguments;
+std::span<std::byte> with_scalars(const gpu::BuiltLaunch& launch,
+                                  const std::vector<mx::array>& inputs) {
   thread_local std::vector<std::byte> arguments;
   arguments = launch.arguments;
   for (const auto& scalar : launch.scalars) {
@@ -55,8 +55,10 @@ void encode(const gpu::Kernel& kernel, const std::vector<mx::array>& inputs,
             const mx::array& output, const mx::Stream& stream) {
   std::optional<mx::array> scratch;
   if (kernel.scratch_bytes > 0) {
-    scratch =
-        mx::array({static_cast<int>(ceil_div(kernel.scratch_bytes, 8))}, mx::uint64, nullptr, {});
+    // An extent has 31 bits.
+    const int64_t words = ceil_div(kernel.scratch_bytes, sizeof(uint64_t));
+    const auto rows = static_cast<int>(ceil_div(words, std::numeric_limits<int>::max()));
+    scratch = mx::array({rows, static_cast<int>(ceil_div(words, rows))}, mx::uint64, nullptr, {});
     gpu::allocate(*scratch, stream);
   }
   thread_local std::vector<gpu::BufferBinding> bindings;
@@ -68,9 +70,8 @@ void encode(const gpu::Kernel& kernel, const std::vector<mx::array>& inputs,
                                                              : inputs[buffer];
       bindings.push_back({&array, offset_bytes, written});
     }
-    gpu::encode(
-        {launch.pipeline, bindings, with_scalars(launch, inputs), launch.groups, launch.threads},
-        stream);
+    encode_grid(launch.pipeline, bindings, with_scalars(launch, inputs), launch.word_bytes,
+                launch.dispatches, stream);
   }
   if (scratch) gpu::keep_alive(*scratch, stream);
 }

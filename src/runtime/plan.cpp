@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "host/gpu.h"
 #include "host/memory.h"
 #include "host/streams.h"
+#include "runtime/device.h"
 #include "runtime/settings.h"
 
 namespace strided {
@@ -46,6 +46,7 @@ void PlanKey::write(const Region& region, const std::vector<mx::array>& arrays,
   gpu_index = stream.device.type == mx::Device::gpu ? stream.device.index : -1;
   forced_map_kind = settings.forced_map_kind;
   wide_indices = settings.wide_indices;
+  limits_version = settings.limits_version;
   threads = cpu::thread_count();
   inputs.resize(arrays.size());
   for (size_t i = 0; i < arrays.size(); ++i) {
@@ -73,7 +74,7 @@ RegionPlan::RegionPlan(const Region& region, const Program& program, const PlanK
            is_column_major(shape, result.strides)};
   for (const Loop& loop : bound.loops) {
     if (runs_on_gpu(region, stream)) {
-      gpu_kernels.push_back(gpu::prepare(loop, settings.overrides(), gpu::device_of(stream)));
+      gpu_kernels.push_back(gpu::prepare(loop, settings.overrides(), device_for(stream)));
       kinds.push_back(gpu_kernels.back().kind);
     } else {
       cpu_kernels.push_back(cpu::prepare(loop, settings.overrides()));
@@ -85,7 +86,8 @@ RegionPlan::RegionPlan(const Region& region, const Program& program, const PlanK
 PlanSummary summarize_loop(const Region& region, const Loop& loop, const mx::Stream& stream) {
   if (!runs_on_gpu(region, stream))
     return cpu::summarize(*cpu::prepare(loop, settings.overrides()));
-  return gpu::plan_for_gpu(loop, gpu::device_of(stream).limits, settings.overrides()).summary();
+  const gpu::DeviceLimits limits = device_for(stream).limits;
+  return gpu::plan_for_gpu(loop, limits, settings.overrides()).summary(limits);
 }
 
 }  // namespace strided

@@ -19,6 +19,7 @@ struct PlanKey {
   int gpu_index = -1;
   int forced_map_kind = -1;
   bool wide_indices = false;
+  int limits_version = 0;
   int threads = 0;
   bool result_may_alias = false;
   std::vector<Layout> inputs;

@@ -12,6 +12,7 @@ namespace strided {
 struct Settings {
   std::atomic<int> forced_map_kind = -1;  // a KernelKind
   std::atomic<bool> wide_indices = false;
+  std::atomic<int> limits_version = 0;  // counts the calls of override_limits
 
   [[nodiscard]] Overrides overrides() const {
     Overrides result{.wide_indices = wide_indices};
@@ -24,6 +25,7 @@ struct Settings {
 struct Counters {
   std::atomic<int64_t> regions;
   std::array<std::atomic<int64_t>, kKernelKindNames.size()> launches;
+  std::atomic<int64_t> dispatches;  // on a GPU
   std::atomic<int64_t> views;
   std::atomic<int64_t> donations;
 };

@@ -33,8 +33,41 @@ void check_loops(const BoundProgram& bound, Ledger ledger) {
   ledger.finish();
 }
 
+// The dispatches follow one another through the grid, and each is within Metal's limits.
+void check_dispatches(const Launch& launch, const DeviceLimits& limits) {
+  const GroupGrid& grid = launch.grid;
+  require(grid.threads[0] * grid.threads[1] <= limits.max_threads, "the threads fit a group");
+  require(launch.threadgroup_bytes <= limits.threadgroup_bytes,
+          "threadgroup memory fits the device");
+  require(launch.loop.operand_count() <= kMaxSlots, "each operand has a slot");
+  require(launch.wide || std::ranges::max(grid.groups) < int64_t{1} << 31,
+          "an index can number the groups");
+  const Dispatches dispatches(grid, limits);
+  const int64_t last = dispatches.count() - 1;
+  const auto end_of = [&](const GridPart& part) {
+    const int64_t x = part.first[0] + part.groups[0];
+    return x == grid.groups[0] ? std::array<int64_t, 2>{0, part.first[1] + part.groups[1]}
+                               : std::array{x, part.first[1]};
+  };
+  for (const int64_t number :
+       {int64_t{0}, last / 3, last / 2, std::max<int64_t>(last - 1, 0), last}) {
+    const GridPart part = dispatches[number];
+    require(part.groups[0] > 0 && part.groups[1] > 0 && part.groups[1] <= kMaxGroupsY &&
+                uint64_t{part.groups[0]} * part.threads[0] <= UINT32_MAX,
+            "a dispatch fits the grid's axes");
+    require(number > 0 || part.first == std::array<int64_t, 2>{}, "no group is before the first");
+    require(end_of(part) == (number < last ? dispatches[number + 1].first
+                                           : std::array<int64_t, 2>{0, grid.groups[1]}),
+            "a dispatch starts where the one before it ends");
+    // A smaller budget may be less than the least that a threadgroup can do.
+    require(part.share <= 1.0001 || limits.command_buffer_work < DeviceLimits{}.command_buffer_work,
+            "a dispatch fits a command buffer");
+  }
+}
+
+// Without a ledger, only the plans are checked.
 void check_launches(const BoundProgram& bound, const DeviceLimits& limits,
-                    const Overrides& overrides, Ledger ledger) {
+                    const Overrides& overrides, std::optional<Ledger> ledger) {
   for (const Loop& loop : bound.loops) {
     Plan plan;
     try {
@@ -44,36 +77,36 @@ void check_launches(const BoundProgram& bound, const DeviceLimits& limits,
                      "a plan fits a real device");
     }
     if (std::getenv("STRIDED_FUZZ_SHOW") != nullptr)
-      std::fprintf(stderr, "%s\n", plan.summary().detail.c_str());
-    ledger.new_scratch(plan.scratch_bytes);
+      std::fprintf(stderr, "%s\n", plan.summary(limits).detail.c_str());
+    if (ledger) ledger->new_scratch(plan.scratch_bytes);
     for (const Launch& launch : plan.launches) {
-      require(launch.threads[0] * launch.threads[1] <= limits.max_threads,
-              "the threads fit a group");
-      require(launch.threadgroup_bytes <= limits.threadgroup_bytes,
-              "threadgroup memory fits the device");
-      replay(launch, ledger);
+      check_dispatches(launch, limits);
+      if (ledger) replay(launch, *ledger);
     }
   }
-  ledger.finish();
+  if (ledger) ledger->finish();
 }
 
 void check(FuzzedDataProvider& bytes) {
   const DeviceLimits limits{.max_threads = bytes.PickValueInArray({256, 128, 64, 32}),
                             // The least makes tiles give way to other kernels.
                             .argument_bytes = bytes.PickValueInArray({4096, 4096, 700}),
-                            .max_groups_yz = bytes.PickValueInArray({65535, 300}),
                             .busy_groups = bytes.PickValueInArray({1024, 64, 4, 1}),
-                            .min_items_for_own_kernel = bytes.PickValueInArray({0, 1 << 18})};
+                            .min_items_for_own_kernel = bytes.PickValueInArray({0, 1 << 18}),
+                            .command_buffer_work = bytes.PickValueInArray(
+                                {DeviceLimits{}.command_buffer_work, int64_t{1} << 22})};
   Overrides overrides{.wide_indices = bytes.ConsumeIntegralInRange(0, 7) == 7};
   const int forced = bytes.ConsumeIntegralInRange(0, 3);
   if (forced >= 2) overrides.map_kind = forced == 2 ? KernelKind::Tiles : KernelKind::Rows;
 
-  Case drawn = draw_case(bytes);
+  const bool vast = bytes.ConsumeBool();
+  Case drawn = draw_case(bytes, vast);
   const Region region(std::move(drawn.code));
   const auto compiled = compile(region);
   const auto* program = std::get_if<Program>(&compiled);
   if (program == nullptr) return;  // lowering would cut the region at the obstacle
   const BoundProgram bound = bind_program(region, *program, drawn.inputs, false);
+  if (vast) return check_launches(bound, {}, overrides, std::nullopt);
 
   const int64_t result_bytes = bound.stored_items * item_bytes(region.root().dtype.type);
   drawn.buffer_bytes.push_back(result_bytes);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <limits>
 #include <numeric>
 
 namespace strided::fuzz {
@@ -14,6 +15,8 @@ constexpr int kMaxRank = 7;
 // The larger limit passes the planner's thresholds on size, and is slow to replay.
 constexpr int64_t kUsualItems = 40'000;
 constexpr int64_t kRareItems = 2'400'000;
+constexpr int64_t kVastItems = int64_t{1} << 48;
+constexpr int64_t kMaxExtent = std::numeric_limits<int32_t>::max();
 constexpr int64_t kFarGap = int64_t{1} << 28;  // makes offsets of over 32 bits
 
 int64_t size_of(const Shape& shape) {
@@ -23,8 +26,11 @@ int64_t size_of(const Shape& shape) {
 // Builds from the root down: each step is given the shape and type of its result.
 class Builder {
  public:
-  explicit Builder(FuzzedDataProvider& bytes)
-      : bytes_(bytes), max_items_(between(0, 255) == 201 ? kRareItems : kUsualItems) {}
+  Builder(FuzzedDataProvider& bytes, bool vast)
+      : bytes_(bytes),
+        max_items_(vast                     ? kVastItems
+                   : between(0, 255) == 201 ? kRareItems
+                                            : kUsualItems) {}
 
   Case build() {
     Shape shape(between(0, kMaxRank), 1);
@@ -50,11 +56,14 @@ class Builder {
 
   // Gives a unit axis an extent: small, close to a power of two, or any.
   void grow(Shape& shape, int axis) {
-    const int most = static_cast<int>(std::max<int64_t>(1, max_items_ / size_of(shape)));
+    const int64_t most = std::clamp<int64_t>(max_items_ / size_of(shape), 1, kMaxExtent);
     const int style = between(0, 3);
-    int extent = style == 0 ? between(1, 9) : style == 1 ? between(1, 300) : 1 << between(1, 21);
+    const int bits = max_items_ == kVastItems ? 31 : 21;
+    int64_t extent = style == 0   ? between(1, 9)
+                     : style == 1 ? between(1, 300)
+                                  : int64_t{1} << between(1, bits);
     if (style == 3) extent += between(-2, 2);
-    shape[axis] = std::clamp(extent, 1, most);
+    shape[axis] = static_cast<int32_t>(std::clamp<int64_t>(extent, 1, most));
   }
 
   int add(NodeKind kind, Type type, const Shape& args, const Shape& shape, const Shape& params = {},
@@ -91,6 +100,10 @@ class Builder {
   int draw(const Shape& shape, Type type, int depth) {
     if (depth == kMaxDepth || size_of(shape) > max_items_) return input(shape, type);
     const int choice = between(0, shape.empty() ? 2 : 13);
+    // These take their items from an array that is a few times as long.
+    const auto is_long = [](int32_t extent) { return extent > kMaxExtent / 8; };
+    if ((choice == 7 || choice == 8) && std::ranges::any_of(shape, is_long))
+      return input(shape, type);
     const auto operand = [&](const Shape& of) { return draw(of, type, depth + 1); };
     switch (choice) {
       case 1:
@@ -131,7 +144,7 @@ class Builder {
   // The same items, with two axes merged or one split.
   Shape regrouped(Shape shape) {
     const int axis = any_axis(shape);
-    if (axis > 0 && one_in(2)) {
+    if (axis > 0 && int64_t{shape[axis - 1]} * shape[axis] <= kMaxExtent && one_in(2)) {
       shape[axis - 1] *= shape[axis];
       shape.erase(shape.begin() + axis);
     } else {
@@ -225,6 +238,6 @@ class Builder {
 
 }  // namespace
 
-Case draw_case(FuzzedDataProvider& bytes) { return Builder(bytes).build(); }
+Case draw_case(FuzzedDataProvider& bytes, bool vast) { return Builder(bytes, vast).build(); }
 
 }  // namespace strided::fuzz

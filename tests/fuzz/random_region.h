@@ -16,6 +16,7 @@ struct Case {
   Dims buffer_bytes;  // of each input, which ends where its buffer does
 };
 
-Case draw_case(FuzzedDataProvider& bytes);
+// A vast case has extents up to MLX's limit. It can be planned, but not followed item by item.
+Case draw_case(FuzzedDataProvider& bytes, bool vast);
 
 }  // namespace strided::fuzz

@@ -43,21 +43,17 @@ void replay_rows(Machine& m) {
     }
   };
   // Each position along an axis is a group, one of a thread's runs, and a thread.
-  const auto positions = [](int64_t groups, Index each, Index pitch, int threads,
-                            Index first_group) {
+  const auto positions = [&](int axis, Index each, Index pitch) {
     std::vector<Index> all;
-    for (Index k = first_group * each; k < (first_group + groups) * each; ++k) {
-      for (int thread = 0; thread < threads; ++thread) all.push_back(k * pitch + thread);
+    for (Index k = 0; k < m.launch.grid.groups[axis] * each; ++k) {
+      for (int thread = 0; thread < m.launch.grid.threads[axis]; ++thread)
+        all.push_back(k * pitch + thread);
     }
     return all;
   };
-  const auto [x, y, z] = m.launch.groups;
-  const auto columns = positions(x, across, given.threads_x, m.launch.threads[0], 0);
-  for (int64_t layer = 0; layer < z; ++layer) {
-    for (const Index row :
-         positions(y, down, given.threads_y, m.launch.threads[1], layer * given.groups_y)) {
-      for (const Index column : columns) take_run(column, row);
-    }
+  const auto columns = positions(0, across, given.threads_x);
+  for (const Index row : positions(1, down, given.threads_y)) {
+    for (const Index column : columns) take_run(column, row);
   }
 }
 
@@ -66,9 +62,9 @@ class ReduceReplay {
   explicit ReduceReplay(Machine& machine) : m(machine) {}
 
   void run() {
-    for (int64_t group = 0; group < m.launch.groups[0]; ++group) {
-      for (int64_t segment = 0; segment < m.launch.groups[1]; ++segment) {
-        for (int thread = 0; thread < m.launch.threads[0]; ++thread)
+    for (int64_t group = 0; group < m.launch.grid.groups[0]; ++group) {
+      for (int64_t segment = 0; segment < m.launch.grid.groups[1]; ++segment) {
+        for (int thread = 0; thread < m.launch.grid.threads[0]; ++thread)
           run_thread(group, segment, thread);
       }
     }

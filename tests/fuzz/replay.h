@@ -16,8 +16,9 @@ void replay(const Launch& launch, Ledger& ledger);
 // The rest is shared by the replays of the four skeletons.
 
 using Index = uint64_t;
-using Offsets = std::array<Index, kMaxOperands + 1>;  // a tile counts its part in the last
-using Addresses = std::array<int64_t, kMaxOperands>;
+constexpr int kMaxSlots = 30;                      // Metal has one more, for the arguments
+using Offsets = std::array<Index, kMaxSlots + 1>;  // a tile counts its part in the last
+using Addresses = std::array<int64_t, kMaxSlots>;
 
 class Machine {
  public:

@@ -234,18 +234,16 @@ class Storage {
 };
 
 template <typename Run>
-void each_group(const Machine& m, Index groups_x, Run run) {
+void each_group(const Machine& m, Run run) {
   Tile first;
   std::ranges::copy(m.origin, first.origin.begin());
-  for (int64_t z = 0; z < m.launch.groups[2]; ++z) {
-    for (int64_t x = 0; x < m.launch.groups[0]; ++x) run(z * groups_x + x, first);
-  }
+  for (int64_t x = 0; x < m.launch.grid.groups[0]; ++x) run(x, first);
 }
 
 void replay_maps(Machine& m) {
   const auto& given = std::get<args::TilesArguments>(m.launch.arguments);
   Storage storage(m, given);
-  each_group(m, given.groups_x, [&](Index number, Tile tile) {
+  each_group(m, [&](Index number, Tile tile) {
     if (!move_to(m, given.grid, number, tile)) return;
     storage.stage(tile, 0);
     for (uint32_t line = 0; line < storage.line_count(tile); ++line)
@@ -269,7 +267,7 @@ void replay_folds(Machine& m) {
       slot_bytes += (is_float_sum(step) ? 2 : 1) * carrier_bytes(m.launch.loop);
   }
 
-  each_group(m, given.groups_x, [&](Index kept_tile, Tile kept) {
+  each_group(m, [&](Index kept_tile, Tile kept) {
     const Index segment = m.take_digit(kept_tile, given.segments);
     if (!move_to(m, given.kept, kept_tile, kept)) return;
     const uint32_t row_count = box_size(rows, kept.edges, rows.size());

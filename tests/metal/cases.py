@@ -10,6 +10,7 @@ import numpy as np
 
 import mlx_strided as ms
 from mlx_strided import _ext
+from mlx_strided._settings import gpu_limits
 
 
 def numbers(*shape):
@@ -77,6 +78,16 @@ def tile_folds():
         expect("reduce", got, (x + y).sum(axis))
 
 
+def long_work():
+    """Each of these has over 1,000 threadgroups, and one command buffer takes at most 512."""
+    a, x = viewed(numbers(96, 1, 512), lambda a: a)
+    b, y = viewed(numbers(1, 96, 512) % 7, lambda a: a)
+    with gpu_limits(command_buffer_work=2**23):
+        _ext.set_min_bytes(0)
+        expect("reduce", ms.fuse(lambda a, b: (a * b).sum(-1))(a, b), (x * y).sum(-1))
+        expect("reduce", ms.fuse(lambda a, b: (a - b).max())(a, b), (x - y).max())
+
+
 CASES = {f.__name__: f for f in (rows, rows_in_place, tiles, reduce, reduce_twice, tile_folds)}
 
 
@@ -91,4 +102,4 @@ if __name__ == "__main__":
     for wide_indices in (False, True):
         _ext.override(None, wide_indices)
         for name in sys.argv[1:] or CASES:
-            CASES[name]()
+            globals()[name]()

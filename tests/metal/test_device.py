@@ -28,6 +28,10 @@ def test_a_pipeline_that_allows_too_few_threads():
     assert "32 threads" in run_apart("rows", STRIDED_EMULATOR_MAX_THREADS="16")
 
 
+def test_long_work_is_spread_over_command_buffers():
+    assert run_apart("long_work", STRIDED_EMULATOR_WATCHDOG="512") is None
+
+
 def test_a_rejected_kernel_raises_and_mlx_stays_usable():
     source = """
         import mlx.core as mx, mlx_strided as ms

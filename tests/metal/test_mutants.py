@@ -11,6 +11,7 @@ from shell import ROOT, run
 
 WRONG = "wrong values"
 STRAY = "AddressSanitizer"
+ASTRAY = f"{WRONG}|{STRAY}"
 REJECTED = "rejected a kernel"
 
 CASES_OF = {
@@ -108,12 +109,16 @@ def test_with_signed_overflow():
 def test_faults_in_the_launcher():
     build = Path(os.environ["STRIDED_EMULATOR_BUILD"])
     launcher = (ROOT / "src/host/metal_device.cpp").read_text()
-    for right, wrong, symptom in [
-        ("binding, slot++)", "binding, slot < 2 ? 1 - slot : slot), ++slot", f"{WRONG}|{STRAY}"),
-        ("set_output_array", "set_input_array", "not bound as an output"),
-        (" - array.offset();", ";", f"{WRONG}|{STRAY}|inside its buffer"),
+    for case, right, wrong, symptom in [
+        ("rows", "binding, slot++)", "binding, slot < 2 ? 1 - slot : slot), ++slot", ASTRAY),
+        ("rows", "set_output_array", "set_input_array", "not bound as an output"),
+        ("rows", " - array.offset();", ";", f"{ASTRAY}|inside its buffer"),
+        ("long_work", " commit(encoder);", " (void)commit;", "watchdog"),
+        ("long_work", "encoder.set_input_array(*vast, 0);", "(void)vast;", "MLX must commit too"),
+        ("long_work", "add_temporary(owner)", "add_temporary(array)", "within one encoder"),
     ]:
         assert launcher.count(right) == 1
         (build / "mutant/metal_device.cpp").write_text(launcher.replace(right, wrong))
         run("ninja", "-C", build, "mutant_device")
-        assert re.search(symptom, run_apart("rows", LD_LIBRARY_PATH=str(build / "mutant")) or "")
+        settings = {"LD_LIBRARY_PATH": str(build / "mutant"), "STRIDED_EMULATOR_WATCHDOG": "512"}
+        assert re.search(symptom, run_apart(case, **settings) or "")

@@ -7,11 +7,11 @@ namespace strided::gpu {
 
 inline constexpr int kSimdWidth = 32;
 
+// The defaults are Metal's, and hold on every Apple GPU from the M1 on.
 struct DeviceLimits {
   int max_threads = 256;  // in a threadgroup: a power of two, from kSimdWidth up
   int threadgroup_bytes = 32768;
   int argument_bytes = 4096;
-  int64_t max_groups_yz = 65535;
   // For 32-bit indices. Division needs the top bit clear, and the last threadgroup counts past the
   // end.
   int64_t max_narrow_count = (int64_t{1} << 31) - (int64_t{1} << 24);
@@ -20,6 +20,24 @@ struct DeviceLimits {
   // A smaller loop takes no longer than its launch. It gets a kernel that serves other extents too,
   // so that a growing length compiles no more.
   int64_t min_items_for_own_kernel = int64_t{1} << 18;
+  // macOS ends a command buffer that keeps the display waiting. Work counts 1 for a plain op and 4
+  // for a byte. By the M1's published rates, this much takes it about a tenth of a second.
+  int64_t command_buffer_work = int64_t{1} << 35;
+
+  // So that a command buffer has room for enough threadgroups to fill a large GPU.
+  [[nodiscard]] double max_group_work() const {
+    constexpr double kGroupsInCommandBuffer = 256;
+    return static_cast<double>(command_buffer_work) / kGroupsInCommandBuffer;
+  }
+
+  // The limits that tests and benchmarks may set by name.
+  void each_named(auto visit) {
+    visit("max_threads", max_threads);
+    visit("threadgroup_bytes", threadgroup_bytes);
+    visit("busy_groups", busy_groups);
+    visit("min_items_for_own_kernel", min_items_for_own_kernel);
+    visit("command_buffer_work", command_buffer_work);
+  }
 };
 
 }  // namespace strided::gpu

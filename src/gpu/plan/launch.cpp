@@ -49,19 +49,27 @@ std::vector<int> find_ways(const Loop& loop, int operand, int64_t ways) {
 
 }  // namespace
 
-Launch::Launch(Skeleton skeleton, Loop given, const DeviceLimits& limits)
+Launch::Launch(Skeleton skeleton, Loop given, const DeviceLimits& limits, int64_t segments)
     : skeleton(skeleton), loop(std::move(given)) {
   const int64_t counted =
       skeleton == Skeleton::Reduce ? std::max(loop.kept_size(), loop.reduced_size()) : loop.size();
   wide = counted > limits.max_narrow_count;
+  const Dims steps = segment_steps(segments);
   for (int i = 0; i < loop.operand_count(); ++i) {
     const Operand& operand = loop.operand(i);
     const Span span = span_of(operand, loop.extents);
     const int64_t start = operand.buffer == kNoBuffer ? 0 : span.begin & -kSectorBytes;
-    wide = wide || span.end - start > kMaxNarrowBytes;
+    wide = wide || span.end + steps[i] * (segments - 1) - start > kMaxNarrowBytes;
     bound_offsets.push_back(start);
     access.push_back(access_along(loop, i, -1, 1));
   }
+}
+
+void Launch::set_grid(std::array<int64_t, 2> groups, std::array<int, 2> threads) {
+  grid = {groups, threads};
+  const double elements =
+      static_cast<double>(loop.kept_size()) * static_cast<double>(loop.reduced_size());
+  grid.group_work = elements * element_work(loop) / grid.size();
 }
 
 args::Common Launch::common() const {
@@ -100,6 +108,15 @@ std::vector<args::Axis> Launch::axes(int begin, int end, int64_t run) const {
   for (int axis = end - 1; axis >= begin; --axis, run = 1)
     each.push_back({divisor(loop.extents[axis] / run), strides(axis, run)});
   return each;
+}
+
+double element_work(const Loop& loop) {
+  constexpr int64_t kCostlyStepWork = 16;
+  constexpr int64_t kByteWork = 4;
+  int64_t work = loop.body.work(kCostlyStepWork);
+  for (int i = 0; i < loop.operand_count(); ++i)
+    work += kByteWork * item_bytes(loop.operand(i).type);
+  return static_cast<double>(work) * std::max(1, schedule(loop).passes);
 }
 
 int carrier_bytes(const Loop& loop) {

@@ -8,7 +8,7 @@
 #include <variant>
 
 #include "gpu/plan/arguments.h"
-#include "gpu/plan/device_limits.h"
+#include "gpu/plan/dispatches.h"
 #include "loop/loop.h"
 
 namespace strided::gpu {
@@ -20,8 +20,6 @@ inline constexpr int64_t kSectorBytes = 32;  // the least that a GPU moves
 inline constexpr int kMaxUnrolledSteps = 1024;
 // From this size, misaligned items are worth moving through a tile (benchmarks/sweep.py, H100).
 inline constexpr int64_t kMinItemsToRealign = int64_t{1} << 22;
-// Metal counts the threads along a grid axis in 32 bits.
-inline constexpr int64_t kMaxGroupsX = int64_t{1} << 23;
 
 // How a kernel moves a run of one operand's items.
 struct Access {
@@ -61,13 +59,14 @@ struct Launch {
                args::TileFoldsArguments>
       arguments;
   args::Packed packed;
-  std::array<int64_t, 3> groups{1, 1, 1};
-  std::array<int, 2> threads{1, 1};
+  GroupGrid grid;
   int64_t rounds = 1;  // batches or tiles that a threadgroup folds, one after another
   std::string detail;
 
   // Chooses the index width, and binds the operands.
-  Launch(Skeleton skeleton, Loop loop, const DeviceLimits& limits);
+  Launch(Skeleton skeleton, Loop loop, const DeviceLimits& limits, int64_t segments = 1);
+
+  void set_grid(std::array<int64_t, 2> groups, std::array<int, 2> threads);
 
   void set_arguments(auto given) {
     packed = args::Packed(given);
@@ -85,6 +84,9 @@ struct Launch {
   // Axes [begin, end), the innermost first and counted in runs of `run` items; at least one.
   [[nodiscard]] std::vector<args::Axis> axes(int begin, int end, int64_t run = 1) const;
 };
+
+// Of one element, as DeviceLimits::command_buffer_work counts it.
+double element_work(const Loop& loop);
 
 // A kernel compensates its rounding.
 inline bool is_float_sum(const Step& fold) { return fold.op == Op::Add && fold.type == Type::F32; }

@@ -1,6 +1,7 @@
 #include "gpu/plan/planner.h"
 
 #include <algorithm>
+#include <cmath>
 #include <stdexcept>
 
 #include "gpu/plan/arg_keys.h"
@@ -60,8 +61,8 @@ bool has_wide_items_or_short_runs(const Loop& map) {
   return false;
 }
 
-bool stages_cheaply(const Loop& loop, const Loop& map) {
-  if (interleaves_rows(loop) && has_wide_items_or_short_runs(map) && wants_tile_folds(loop))
+bool stages_cheaply(const Loop& loop, const Loop& map, const DeviceLimits& limits) {
+  if (interleaves_rows(loop) && has_wide_items_or_short_runs(map) && wants_tile_folds(loop, limits))
     return false;
   const bool has_bytes = std::ranges::all_of(
       map.loads, [](const Operand& load) { return item_bytes(load.type) == 1; });
@@ -93,7 +94,7 @@ class Planner {
     if (!loop.body.reduces()) return add_map(loop);
     if (loop.kept_rank > 0 && loop.reduced_size() <= kMaxUnrolledRow) {
       const std::optional<Loop> map = unroll_rows(loop);
-      if (map && (!wants_tiles(*map) || stages_cheaply(loop, *map))) {
+      if (map && (!wants_tiles(*map) || stages_cheaply(loop, *map, limits_))) {
         add_map(*map);
         plan.launches.back().detail += ", each reduced row written out";
         return;
@@ -101,12 +102,9 @@ class Planner {
     }
     Launch whole = plan_folds(loop, 1);
     const bool shift = whole.rounds >= kMinRoundsToShift && has_shiftable_pass(loop);
-    const int64_t segments = shift ? segments_for_two_passes(whole) : segments_for(whole);
-    const auto folds = std::ranges::count(loop.body.steps, StepKind::Reduce, &Step::kind);
-    if (segments > 1 &&
-        loop.operand_count() + std::max<int64_t>(folds, kMaxPartials) <= kMaxOperands) {
-      return add_split(loop, segments, shift);
-    }
+    const int64_t wanted = shift ? segments_for_two_passes(whole) : segments_for(whole);
+    const int64_t segments = whole_rounds(whole, std::max(wanted, fewest_segments(whole)));
+    if (segments > 1) return add_split(loop, segments, shift);
     plan.launches.push_back(std::move(whole));
   }
 
@@ -115,20 +113,25 @@ class Planner {
  private:
   [[nodiscard]] Launch plan_folds(const Loop& loop, int64_t segments) const {
     std::optional<Launch> tiled;
-    if (wants_tile_folds(loop)) tiled = plan_tiles(loop, limits_, segments);
+    if (wants_tile_folds(loop, limits_)) tiled = plan_tiles(loop, limits_, segments);
     Launch launch = tiled ? std::move(*tiled) : plan_reduce(loop, limits_, segments);
     if (segments > 1) launch.detail += ", " + std::to_string(segments) + " segments";
     return launch;
   }
 
   [[nodiscard]] int64_t segments_for(const Launch& whole) const {
-    const int64_t groups = whole.groups[0] * whole.groups[2];
+    const int64_t groups = whole.grid.groups[0];
     const bool tiled = whole.skeleton == Skeleton::TileFolds;
     if (groups * (tiled ? 1 : kSplitBelowBusy) >= limits_.busy_groups) return 1;
-    const int64_t segments =
-        std::min({ceil_div(kBusyWaves * limits_.busy_groups, groups),
-                  whole.rounds / kMinRoundsInSegment, most_segments(whole.loop)});
-    return whole_rounds(whole, segments);
+    return std::min({ceil_div(kBusyWaves * limits_.busy_groups, groups),
+                     whole.rounds / kMinRoundsInSegment, most_segments(whole.loop)});
+  }
+
+  // A dispatch can end only between threadgroups, so none may take long.
+  [[nodiscard]] int64_t fewest_segments(const Launch& whole) const {
+    return static_cast<int64_t>(
+        std::min(std::ceil(whole.grid.group_work / limits_.max_group_work()),
+                 static_cast<double>(whole.rounds)));
   }
 
   void add_map(const Loop& loop) {
@@ -149,13 +152,13 @@ class Planner {
 
   // A segment that two passes read must stay on chip, so it is as short as its partial results
   // allow.
-  [[nodiscard]] int64_t segments_for_two_passes(const Launch& whole) const {
+  static int64_t segments_for_two_passes(const Launch& whole) {
     int narrowest = sizeof(float);
     for (const Operand& load : whole.loop.loads) {
       if (streams(whole.loop, load)) narrowest = std::min(narrowest, item_bytes(load.type));
     }
     const int64_t most = whole.loop.reduced_size() * narrowest / kMinBytesInTwoPassSegment;
-    return whole_rounds(whole, std::min({most, whole.rounds, limits_.max_groups_yz}));
+    return std::min({most, whole.rounds, kMaxGroupsY});
   }
 
   // Segments hold whole rounds, so fewer may be needed.
@@ -176,14 +179,16 @@ class Planner {
 
 }  // namespace
 
-PlanSummary Plan::summary() const {
+PlanSummary Plan::summary(const DeviceLimits& limits) const {
   std::string text;
   for (const Launch& launch : launches) {
-    const auto [x, y, z] = launch.groups;
-    text += (text.empty() ? "" : "; then ") + launch.detail + ", grid " + std::to_string(x) + "x" +
-            std::to_string(y * z) + " of " + std::to_string(launch.threads[0]) + "x" +
-            std::to_string(launch.threads[1]) + " threads, " + (launch.wide ? "64" : "32") +
-            "-bit indices";
+    const auto& [groups, threads, work] = launch.grid;
+    const int64_t dispatches = Dispatches(launch.grid, limits).count();
+    text += (text.empty() ? "" : "; then ") + launch.detail + ", grid " +
+            std::to_string(groups[0]) + "x" + std::to_string(groups[1]) + " of " +
+            std::to_string(threads[0]) + "x" + std::to_string(threads[1]) + " threads" +
+            (dispatches > 1 ? " in " + std::to_string(dispatches) + " dispatches" : "") + ", " +
+            (launch.wide ? "64" : "32") + "-bit indices";
   }
   return {kind, text};
 }
@@ -196,13 +201,10 @@ Plan plan_for_gpu(const Loop& loop, const DeviceLimits& limits, const Overrides&
   planner.plan.kind = tiled ? KernelKind::Tiles : KernelKind::Rows;
   if (loop.body.reduces()) planner.plan.kind = KernelKind::Reduce;
   for (const Launch& launch : planner.plan.launches) {
-    const bool grid_fits = launch.groups[0] < (int64_t{1} << 31) &&
-                           std::max(launch.groups[1], launch.groups[2]) <= limits.max_groups_yz;
-    if (launch.argument_bytes() <= limits.argument_bytes && grid_fits) continue;
+    if (launch.argument_bytes() <= limits.argument_bytes) continue;
     throw std::invalid_argument(
-        "[mlx_strided] a kernel must fit the device's grid and its " +
-        std::to_string(limits.argument_bytes) + " bytes of arguments, got " +
-        std::to_string(loop.kept_size()) + " results over " + std::to_string(loop.rank()) +
+        "[mlx_strided] a kernel must fit the device's " + std::to_string(limits.argument_bytes) +
+        " bytes of arguments, got " + std::to_string(loop.rank()) +
         " axes that cannot be merged, with " + std::to_string(loop.operand_count()) + " operands.");
   }
   return std::move(planner.plan);

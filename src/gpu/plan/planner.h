@@ -15,7 +15,7 @@ struct Plan {
   std::vector<Launch> launches;
   int64_t scratch_bytes = 0;
 
-  [[nodiscard]] PlanSummary summary() const;
+  [[nodiscard]] PlanSummary summary(const DeviceLimits& limits) const;
 };
 
 // `loop` is simplified. Throws std::invalid_argument if its arguments cannot fit the device.

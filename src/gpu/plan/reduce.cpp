@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 #include <functional>
 #include <numeric>
 
@@ -167,6 +168,17 @@ int lanes_along_rows(const LaneLayout& layout, const DeviceLimits& limits) {
                   log2_ceil(ceil_div(runs, int64_t{layout.batch} * kBatchesInLane)));
 }
 
+// A threadgroup's work has a limit. Where rows are many, giving it fewer of them meets that limit
+// with none of the scratch memory that segments need.
+int lanes_within_work(const LaneLayout& layout, const DeviceLimits& limits) {
+  const Loop& loop = layout.loop;
+  if (loop.kept_size() / layout.rows < limits.busy_groups * limits.max_threads) return 0;
+  const double thread_work =
+      element_work(loop) * static_cast<double>(loop.reduced_size()) * layout.rows;
+  const double lanes = std::ceil(thread_work * limits.max_threads / limits.max_group_work());
+  return log2_ceil(static_cast<int64_t>(std::min<double>(lanes, limits.max_threads)));
+}
+
 LaneLayout choose_layout(const Loop& unordered, const DeviceLimits& limits) {
   LaneLayout layout{.loop = unordered, .reused = is_reused(unordered)};
   find_runs(layout);
@@ -192,7 +204,8 @@ LaneLayout choose_layout(const Loop& unordered, const DeviceLimits& limits) {
     wanted_bits = lanes_across_rows(layout, limits, one_batch_bits);
   if (layout.direction == Direction::AlongRows) wanted_bits = lanes_along_rows(layout, limits);
   layout.lane_bits =
-      std::clamp(std::max(wanted_bits, spare_bits), 0, std::min(one_batch_bits, thread_bits));
+      std::clamp(std::max({wanted_bits, spare_bits, lanes_within_work(layout, limits)}), 0,
+                 std::min(one_batch_bits, thread_bits));
   layout.lane_shift = std::min(layout.lane_shift, thread_bits - layout.lane_bits);
   const int64_t runs_in_lane = ceil_div(layout.runs, int64_t{1} << layout.lane_bits);
   if (runs_in_lane <= layout.batch && loop.size() >= limits.min_items_for_own_kernel) {
@@ -252,9 +265,9 @@ std::vector<int> first_passes(const Loop& loop, const Schedule& when) {
 
 }  // namespace
 
-bool wants_tile_folds(const Loop& unordered) {
+bool wants_tile_folds(const Loop& unordered, const DeviceLimits& limits) {
   if (is_reused(unordered)) return false;
-  const LaneLayout layout = choose_layout(unordered, {});
+  const LaneLayout layout = choose_layout(unordered, limits);
   const Loop& loop = layout.loop;
   const auto moves_part_of_a_word = [&](const Operand& load) {
     return streams(loop, load) && item_bytes(load.type) * layout.run < kWordBytes;
@@ -293,7 +306,7 @@ bool wants_tile_folds(const Loop& unordered) {
 Launch plan_reduce(const Loop& unordered, const DeviceLimits& limits, int64_t segments) {
   const LaneLayout layout = choose_layout(unordered, limits);
   const Loop& loop = layout.loop;
-  Launch launch(Skeleton::Reduce, loop, limits);
+  Launch launch(Skeleton::Reduce, loop, limits, segments);
   const Schedule when = schedule(loop);
   const std::vector<int> first = first_passes(loop, when);
   const int along_axis = loop.rank() > loop.kept_rank ? loop.rank() - 1 : -1;
@@ -314,9 +327,8 @@ Launch plan_reduce(const Loop& unordered, const DeviceLimits& limits, int64_t se
   const int64_t quantum = int64_t{layout.batch} << layout.lane_bits;
   const int64_t even_segment = ceil_div(layout.runs, segments);
   const int64_t whole_batches = ceil_div(even_segment, quantum) * quantum;
-  launch.groups = {layout.groups, segments, 1};
+  launch.set_grid({layout.groups, segments}, {limits.max_threads, 1});
   launch.rounds = whole_batches / quantum;
-  launch.threads[0] = limits.max_threads;
   launch.set_arguments(
       args::ReduceArguments{.common = launch.common(),
                             .along_step = launch.strides(along_axis),

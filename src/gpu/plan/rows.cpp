@@ -74,15 +74,12 @@ Launch plan_rows(const Loop& loop, const DeviceLimits& limits) {
   const int across = in_flight / down;
   // A long row is shared evenly among whole SIMD groups. Short rows are packed into a threadgroup.
   const int64_t threads_in_row = ceil_div(runs, across);
-  launch.groups[0] = ceil_div(threads_in_row, limits.max_threads);
+  const int64_t groups_x = ceil_div(threads_in_row, limits.max_threads);
   const int64_t threads_x =
-      launch.groups[0] == 1 ? threads_in_row
-                            : ceil_div(threads_in_row, launch.groups[0] * kSimdWidth) * kSimdWidth;
+      groups_x == 1 ? threads_in_row : ceil_div(threads_in_row, groups_x * kSimdWidth) * kSimdWidth;
   const int64_t threads_y = std::min(limits.max_threads / threads_x, ceil_div(rows, down));
-  const int64_t row_groups = ceil_div(rows, threads_y * down);
-  launch.groups[2] = ceil_div(row_groups, limits.max_groups_yz);
-  launch.groups[1] = ceil_div(row_groups, launch.groups[2]);
-  launch.threads = {static_cast<int>(threads_x), static_cast<int>(threads_y)};
+  launch.set_grid({groups_x, ceil_div(rows, threads_y * down)},
+                  {static_cast<int>(threads_x), static_cast<int>(threads_y)});
 
   launch.set_arguments(args::RowsArguments{.common = launch.common(),
                                            .step = launch.strides(axis),
@@ -90,8 +87,7 @@ Launch plan_rows(const Loop& loop, const DeviceLimits& limits) {
                                            .runs = runs,
                                            .rows = rows,
                                            .threads_x = threads_x,
-                                           .threads_y = threads_y,
-                                           .groups_y = launch.groups[1]});
+                                           .threads_y = threads_y});
   launch.sizes = {{"kRun", run}, {"kAcross", across}, {"kDown", down}};
   launch.detail = std::to_string(rows) + " rows, runs of " + std::to_string(run);
   return launch;

@@ -11,9 +11,6 @@ namespace strided::gpu {
 // Holds partial results between the loops of one plan.
 inline constexpr int kScratchBuffer = -2;
 
-// The most values that one segment stores for two passes that are taken together.
-inline constexpr int kMaxPartials = 4;
-
 struct SegmentedRows {
   Loop partial;  // to be run for each segment; segment s is stored s * kept_size() items further on
   Loop join;

@@ -153,16 +153,13 @@ std::string describe(const GpuTiling& tiling) {
 Launch launch_tiles(const Loop& loop, const GpuTiling& tiling, const DeviceLimits& limits,
                     int64_t segments) {
   const bool folds = loop.body.reduces();
-  Launch launch(folds ? Skeleton::TileFolds : Skeleton::Tiles, loop, limits);
+  Launch launch(folds ? Skeleton::TileFolds : Skeleton::Tiles, loop, limits, segments);
   const Writer write(launch, tiling);
   const Order kept = write.grid_axes(true);
   const Order reduced = write.grid_axes(false);
   const int64_t grid_axes = std::max({std::ssize(kept), std::ssize(reduced), ptrdiff_t{1}});
   const int grid_rank = static_cast<int>(ceil_div(grid_axes, kGridRankQuantum)) * kGridRankQuantum;
-  const int64_t groups = write.grid_size(kept) * segments;
-  launch.groups[2] = ceil_div(groups, kMaxGroupsX);
-  launch.groups[0] = ceil_div(groups, launch.groups[2]);
-  launch.threads[0] = limits.max_threads;
+  launch.set_grid({write.grid_size(kept) * segments, 1}, {limits.max_threads, 1});
   launch.rounds = ceil_div(write.grid_size(reduced), segments);
   launch.threadgroup_bytes = static_cast<int>(tiling.threadgroup_bytes);
 
@@ -184,7 +181,6 @@ Launch launch_tiles(const Loop& loop, const GpuTiling& tiling, const DeviceLimit
 
   if (folds) {
     launch.set_arguments(args::TileFoldsArguments{.common = launch.common(),
-                                                  .groups_x = launch.groups[0],
                                                   .segments = launch.divisor(segments),
                                                   .segment_step = launch.segment_steps(segments),
                                                   .reduced_tiles = write.grid_size(reduced),
@@ -196,7 +192,6 @@ Launch launch_tiles(const Loop& loop, const GpuTiling& tiling, const DeviceLimit
                                                   .copies = std::move(copies)});
   } else {
     launch.set_arguments(args::TilesArguments{.common = launch.common(),
-                                              .groups_x = launch.groups[0],
                                               .grid = write.grid(kept, grid_rank),
                                               .lines = write.lines(),
                                               .copies = std::move(copies)});

@@ -18,6 +18,7 @@ namespace emulator {
 namespace {
 
 constexpr size_t kMaxInlineBytes = 4096;
+constexpr size_t kItemsForCommit = size_t{50} << 20;
 
 // With no cache, a buffer is exactly as long as its array asked; with the fill, a result that no
 // thread wrote cannot be left over from an earlier, right one.
@@ -28,6 +29,11 @@ constexpr size_t kMaxInlineBytes = 4096;
 
 void require(bool holds, const std::string& rule) {
   if (!holds) throw std::runtime_error("[emulator] " + rule + ".");
+}
+
+size_t setting(const char* name, size_t unset) {
+  const char* text = std::getenv(name);
+  return text != nullptr ? std::stoul(text) : unset;
 }
 
 Size checked_size(MTL::Size size) {
@@ -74,8 +80,7 @@ void run(const Request& request, const std::vector<char*>& starts) {
 }  // namespace emulator
 
 size_t MTL::ComputePipelineState::maxTotalThreadsPerThreadgroup() const {
-  const char* setting = std::getenv("STRIDED_EMULATOR_MAX_THREADS");
-  return setting != nullptr ? std::stoul(setting) : 1024;
+  return emulator::setting("STRIDED_EMULATOR_MAX_THREADS", 1024);
 }
 
 size_t MTL::ComputePipelineState::threadExecutionWidth() const { return emulator::kSimdWidth; }
@@ -90,6 +95,8 @@ void CommandEncoder::set_input_array(const array& a, int idx, int64_t offset) {
           "An offset lies inside its buffer");
   auto* data = static_cast<char*>(allocator::Buffer(a.buffer()).raw_ptr());
   slots_[idx] = {a.data_shared_ptr(), {}, data, a.buffer_size(), static_cast<size_t>(start), false};
+  std::erase_if(in_this_encoder_, [](const auto& owner) { return owner.expired(); });
+  if (in_this_encoder_.insert(a.data_shared_ptr()).second) bound_items_ += a.data_size();
 }
 
 void CommandEncoder::set_output_array(array& a, int idx, int64_t offset) {
@@ -103,7 +110,25 @@ void CommandEncoder::copy_bytes(const void* data, size_t bytes, int idx) {
   slots_[idx] = {{}, copy, copy->data(), bytes, 0, false};
 }
 
+void CommandEncoder::end_encoding() {
+  in_ended_encoders_.merge(std::exchange(in_this_encoder_, {}));
+  std::erase_if(in_ended_encoders_, [](const auto& owner) { return owner.expired(); });
+  pipeline_ = nullptr;
+  slots_.clear();
+}
+
+void CommandEncoder::commit() {
+  require(in_this_encoder_.empty(), "An encoder ends before its command buffer is committed");
+  buffer_ = std::make_unique<MTL::CommandBuffer>();
+  bound_items_ = 0;
+  committed_ = true;
+}
+
+bool CommandEncoder::needs_commit() const { return bound_items_ > emulator::kItemsForCommit; }
+
 void CommandEncoder::add_temporary(array arr) {
+  require(!in_ended_encoders_.contains(arr.data_shared_ptr()),
+          "A temporary has no fence, so it stays within one encoder");
   cpu::get_command_encoder(stream_).add_temporary(std::move(arr));
 }
 
@@ -115,6 +140,14 @@ void CommandEncoder::dispatch_threadgroups(MTL::Size grid_dims, MTL::Size group_
   require(group_dims.width * group_dims.height * group_dims.depth <=
               pipeline->maxTotalThreadsPerThreadgroup(),
           "A threadgroup has no more threads than its pipeline allows");
+  require(std::max(grid_dims.width * group_dims.width, grid_dims.height * group_dims.height) <=
+              UINT32_MAX,
+          "An axis of a grid has under 2^32 threads");
+  require(!committed_ || needs_commit(),
+          "After a commit inside a node, MLX must commit too, or it adds a handler too late");
+  buffer_->threadgroups += grid_dims.width * grid_dims.height * grid_dims.depth;
+  require(buffer_->threadgroups <= emulator::setting("STRIDED_EMULATOR_WATCHDOG", SIZE_MAX),
+          "A command buffer ends before the watchdog meets it");
 
   emulator::Request request{};
   pipeline->library->path.copy(request.library.data(), request.library.size() - 1);

@@ -6,6 +6,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <set>
 #include <string>
 
 #include "host/releases.h"
@@ -17,6 +18,10 @@ namespace MTL {
 struct Size {
   Size(size_t width, size_t height, size_t depth) : width(width), height(height), depth(depth) {}
   size_t width, height, depth;
+};
+
+struct CommandBuffer {
+  size_t threadgroups = 0;
 };
 
 struct Library {
@@ -59,6 +64,10 @@ class CommandEncoder {
   void set_output_array(array& a, int idx, int64_t offset = 0);
   void add_temporary(array arr);
   void dispatch_threadgroups(MTL::Size grid_dims, MTL::Size group_dims);
+  void end_encoding();
+  void commit();
+  [[nodiscard]] bool needs_commit() const;
+  [[nodiscard]] MTL::CommandBuffer* get_command_buffer() const { return buffer_.get(); }
 
   template <typename T>
   void set_bytes(const T* v, int n, int idx) {
@@ -75,6 +84,12 @@ class CommandEncoder {
   Stream stream_;
   MTL::ComputePipelineState* pipeline_ = nullptr;
   std::map<int, emulator::Bound> slots_;
+  // MLX may commit after any node, or not. Here it never does, which is the worst case.
+  std::unique_ptr<MTL::CommandBuffer> buffer_ = std::make_unique<MTL::CommandBuffer>();
+  size_t bound_items_ = 0;
+  bool committed_ = false;
+  using Buffers = std::set<std::weak_ptr<array::Data>, std::owner_less<>>;
+  Buffers in_this_encoder_, in_ended_encoders_;
 };
 
 class Device {
