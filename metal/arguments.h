@@ -140,8 +140,9 @@ RECORD(Dealing)
 END_RECORD
 
 RECORD(Copy)
-  FIELD(Index, start)       // in threadgroup memory: of the chunk that holds the tile's first item
-  FIELD(Index, end)         // in device memory: of the operand
+  FIELD(Index, start)  // in threadgroup memory: of the chunk that holds the tile's first item
+  FIELD(Index, begin)  // in device memory: of a load, counted from the start of its sector
+  FIELD(Index, end)
   FIELD(Index, first_edge)  // of the axis on which a store's tiles overlap; else 0
   FIELD(Index, last_edge)
   ARRAY(Run, run, kSides)

@@ -113,34 +113,6 @@ INLINE uint4 read_ahead(const uint4* from) {
 }
 #endif
 
-// Copies the first `bytes` of an aligned chunk to threadgroup memory, and may fill the rest. They
-// have arrived once finish_copies returns.
-template <int kBytes, bool kReadsAhead>
-INLINE void start_copy(uchar* to, const uchar* from, uint bytes) {
-#if __CUDA_ARCH__ >= 800
-#define COPY(HOW)                                                                             \
-  asm volatile("cp.async." HOW " [%0], [%1], %2, %3;" ::"r"(address), "l"(from), "n"(kBytes), \
-               "r"(bytes))
-  const uint address = uint(__cvta_generic_to_shared(to));
-  if constexpr (kBytes == 16 && kReadsAhead) COPY("cg.shared.global.L2::128B");
-  if constexpr (kBytes == 16 && !kReadsAhead) COPY("cg.shared.global");
-  if constexpr (kBytes < 16 && kReadsAhead) COPY("ca.shared.global.L2::128B");
-  if constexpr (kBytes < 16 && !kReadsAhead) COPY("ca.shared.global");
-#else
-  if (bytes < kBytes) {
-    ROLLED for (uint i = 0; i < bytes; ++i) to[i] = from[i];
-  } else {
-    UNROLL for (int i = 0; i < kBytes / 4; ++i)((uint*)to)[i] = ((const uint*)from)[i];
-  }
-#endif
-}
-
-INLINE void finish_copies() {
-#if __CUDA_ARCH__ >= 800
-  asm volatile("cp.async.wait_all;" ::: "memory");
-#endif
-}
-
 // Within 1 ULP, unless x or the result is subnormal, which counts as zero.
 INLINE float rough_reciprocal(float x) {
   float reciprocal;

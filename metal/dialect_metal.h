@@ -10,21 +10,21 @@
 #define ROLLED _Pragma("clang loop unroll(disable)")
 
 // Named one by one: the namespace grows with each Metal version, and could clash with our names.
-// Outside `precise`, functions such as exp are the fast ones in a library built at run time.
+// Outside `precise`, all float functions are the fast ones in a library built at run time.
 namespace precise = metal::precise;
-using metal::ceil;
-using metal::copysign;
-using metal::fabs;
-using metal::floor;
-using metal::fma;
 using metal::isfinite;
 using metal::max;
 using metal::mem_flags;
 using metal::min;
 using metal::mulhi;
-using metal::rint;
 using metal::simd_shuffle_xor;
 using metal::threadgroup_barrier;
+using precise::ceil;
+using precise::copysign;
+using precise::fabs;
+using precise::floor;
+using precise::fma;
+using precise::rint;
 
 INLINE float from_f16(ushort bits) { return float(as_type<half>(bits)); }
 INLINE ushort to_f16(float x) { return as_type<ushort>(half(x)); }
@@ -34,21 +34,6 @@ INLINE uint address_of(threadgroup uchar*) { return 0; }
 INLINE threadgroup uchar* at_address(threadgroup uchar* storage, uint address) {
   return storage + address;
 }
-
-// Copies the first `bytes` of an aligned chunk to threadgroup memory, and may fill the rest. They
-// have arrived once finish_copies returns.
-template <int kBytes, bool kReadsAhead>
-INLINE void start_copy(threadgroup uchar* to, const device uchar* from, uint bytes) {
-  if (bytes < kBytes) {
-    ROLLED for (uint i = 0; i < bytes; ++i) to[i] = from[i];
-    return;
-  }
-  if (kBytes == 4) *(threadgroup uint*)to = *(const device uint*)from;
-  if (kBytes == 8) *(threadgroup uint2*)to = *(const device uint2*)from;
-  if (kBytes == 16) *(threadgroup uint4*)to = *(const device uint4*)from;
-}
-
-INLINE void finish_copies() {}
 
 INLINE float divide(float a, float b) { return a / b; }
 

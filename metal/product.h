@@ -197,9 +197,10 @@ INLINE void multiply_tile(thread Sums& sums, constant Arguments& args, const dev
   columns.aim(args, b, id, first_column, uint(args.columns));
   rows.load(args, id, uint(args.inner));
   columns.load(args, id, uint(args.inner));
-  threadgroup_barrier(mem_flags::mem_threadgroup);  // the tile before may still be read
+  if (kStages == 2) threadgroup_barrier(mem_flags::mem_threadgroup);  // the last tile is read
   uint turn = 0;
   ROLLED for (int left = int(args.inner) - kStep; left > -kStep; left -= kStep) {
+    if (kStages == 1) threadgroup_barrier(mem_flags::mem_threadgroup);  // the last step is read
     threadgroup uint4* stage = stages + turn;
     rows.stage(stage, id);
     columns.stage(stage + 4 * kTileRows, id);
@@ -213,6 +214,6 @@ INLINE void multiply_tile(thread Sums& sums, constant Arguments& args, const dev
     threadgroup_barrier(mem_flags::mem_threadgroup);
     multiply_step(sums, stage + 4 * kWarpRows * (id / 32 / kWarpsAcross),
                   stage + 4 * (kTileRows + kWarpColumns * (id / 32 % kWarpsAcross)), id % 32);
-    turn = kStageQuads - turn;
+    turn = (kStages - 1) * kStageQuads - turn;
   }
 }

@@ -20,6 +20,12 @@ INLINE Index start_of(Storage storage, thread const Tile& tile) {
          (tile.origin[I] & (Op::kChunk - 1));
 }
 
+// What a staged load's offsets count from.
+template <int I>
+INLINE const device uchar* staged_memory(thread const Buffers& buffers, Storage storage) {
+  return buffers.loads[I] - storage.copies[Operand<I>::kStage].begin;
+}
+
 template <int kBytes>
 INLINE void copy_out(device uchar* to, const threadgroup uchar* from) {
   if (kBytes == 1) *to = *from;
@@ -53,35 +59,6 @@ INLINE Cursor first_run(Storage storage, thread const Tile& tile, constant Run& 
 INLINE void next_run(constant Dealing& dealing, thread Cursor& cursor) {
   UNROLL for (int i = 0; i < kCopyColumns; ++i) cursor.at[i] += dealing.step[i];
   cursor.along += uint(dealing.parts);
-}
-
-// A chunk brings a run's neighbours along, except past the operand's end, where its buffer may end.
-template <int I>
-INLINE void load_tile(thread const Buffers& buffers, Storage storage, thread const Tile& tile,
-                      uint thread_index) {
-  typedef Operand<I> Op;
-  constant Copy& copy = storage.copies[Op::kStage];
-  constant Run& run = copy.run[side(tile.edges, copy.last_edge)];
-  const Box<Op::kCopyRank> runs = box_of<Op::kCopyRank>(copy.runs, tile.edges);
-  const uint chunks = uint(run.chunks.value);
-  const uint cursors = cursor_count(runs, copy.chunks) * chunks;
-  ROLLED for (uint flat = thread_index; flat < cursors; flat += kThreads) {
-    uint number = flat;
-    const uint into_run =
-        take_small_digit(number, chunks, uint(run.chunks.reciprocal)) * Op::kChunk;
-    Cursor cursor = first_run<I>(storage, tile, run, runs, number);
-    UNROLL for (int i = 0; i < kCopyColumns; ++i) cursor.at[i] += into_run;
-    const int past_end = int(into_run) - int(run.bytes);
-    ROLLED for (; cursor.along < runs.length[Op::kCopyRank - 1]; next_run(copy.chunks, cursor)) {
-      const uint skew = Op::kIsRagged ? uint(cursor.at[kInMemory]) & (Op::kChunk - 1) : 0;
-      if (Op::kIsRagged && past_end >= int(skew)) continue;
-      const Index offset = cursor.at[kInMemory] - skew;
-      const Index bytes = Op::kIsRagged ? min(copy.end - offset, Index(Op::kChunk)) : Op::kChunk;
-      start_copy<Op::kChunk, Op::kReadsAhead != 0>(
-          at_address(storage.memory, uint(cursor.at[kInTile]) - skew), buffers.loads[I] + offset,
-          uint(bytes));
-    }
-  }
 }
 
 INLINE uint to_next_sector(Index offset) { return (0u - uint(offset)) & (kSectorBytes - 1); }
@@ -136,15 +113,6 @@ INLINE void store_tile(thread const Buffers& buffers, Storage storage, thread co
         store_from_run<I, Op::kBytes>(buffers, storage, cursor, in_tail);
     }
   }
-}
-
-// On return, every thread may read the staged loads.
-INLINE void stage_tile(thread const Buffers& buffers, Storage storage, thread const Tile& tile,
-                       uint thread_index) {
-#define COPY_IN(I) load_tile<I>(buffers, storage, tile, thread_index);
-  EACH_STAGED_LOAD(COPY_IN)
-  finish_copies();
-  threadgroup_barrier(mem_flags::mem_threadgroup);
 }
 
 // A place in a tile: an offset for each operand, and the part.

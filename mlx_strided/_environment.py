@@ -40,3 +40,6 @@ if (_count := _integer("MLX_STRIDED_NUM_THREADS", 1, _ext.max_threads)) is not N
     _ext.set_thread_count(_count)
 if _name := _choice("MLX_STRIDED_ISA", tuple(_ext.instruction_sets())):
     _ext.set_instruction_set(_name)
+# Private: it lets a CUDA GPU measure and test the kernels that a Mac gets.
+if _choice("_MLX_STRIDED_LIKE_METAL", _YES + _NO) in _YES:
+    _ext.override_limits(_ext.metal_limits())

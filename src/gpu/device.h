@@ -18,7 +18,6 @@ struct Dialect {
   std::string_view slot;       // after a buffer's name
   std::string_view arguments;  // in the last slot; it also names `group` and `place`
   std::string_view threadgroup;
-  bool reads_ahead = false;         // a load can ask the cache for the bytes around it
   bool has_many_registers = false;  // a thread may have 255
 };
 
@@ -37,7 +36,6 @@ inline constexpr Dialect kCuda{.prelude = "dialect_cuda.h",
                                    "const __grid_constant__ Arguments args) {\n"
                                    "  const uint3 group = blockIdx, place = threadIdx;",
                                .threadgroup = "__shared__",
-                               .reads_ahead = true,
                                .has_many_registers = true};
 
 struct Source {

@@ -45,7 +45,7 @@ void write_each(Text& text, std::string_view name, int begin, int end, Wanted wa
   text << "\n";
 }
 
-std::string declarations(const Launch& launch, const Dialect& dialect) {
+std::string declarations(const Launch& launch) {
   const Loop& loop = launch.loop;
   const int loads = static_cast<int>(loop.loads.size());
   Text text;
@@ -64,12 +64,13 @@ std::string declarations(const Launch& launch, const Dialect& dialect) {
          << "> { enum { kBytes = " << item_bytes(loop.operand(i).type)
          << ", kIsPosition = " << (loop.operand(i).buffer == kNoBuffer)
          << ", kIsMisaligned = " << access.misaligned << ", kIsRepeated = " << access.repeated
-         << ", kReadsAhead = " << (access.reads_ahead && dialect.reads_ahead)
+         << ", kReadsAhead = " << (access.reads_ahead && launch.reads_ahead)
          << ", kWays = " << access.ways << ", kWay = " << access.way
          << ", kLeader = " << access.leader << ", kStage = " << access.stage
          << ", kChunk = " << access.chunk_bytes << ", kIsRagged = " << access.ragged
-         << ", kCopyRank = " << access.copy_rank << ", kRunsAcross = " << access.runs_across
-         << ", kFirstPass = " << access.first_pass << " }; };\n";
+         << ", kCopyRank = " << access.copy_rank << ", kHeld = " << access.held
+         << ", kRunsAcross = " << access.runs_across << ", kFirstPass = " << access.first_pass
+         << " }; };\n";
   }
   const auto all = [](int) { return true; };
   const auto is_scalar = [&](int i) { return launch.access[i].scalar; };
@@ -233,20 +234,25 @@ std::string steps(const Launch& launch) {
   return text.str();
 }
 
-struct SkeletonText {
-  std::string_view name;
-  std::string_view records;
-  std::string_view files;
-};
+// In the order of Skeleton. Each has a file of metal/, and records in arguments.h.
+constexpr std::array kSkeletonNames{"rows", "tiles", "reduce", "tile_folds"};
+constexpr std::array kSkeletonRecords{"ROWS", "TILES", "REDUCE", "TILE_FOLDS"};
 
-constexpr std::array kSkeletons{
-    SkeletonText{"rows", "ROWS", "#include \"rows.h\"\n"},
-    SkeletonText{"tiles", "TILES",
-                 "#include \"tile_boxes.h\"\n#include \"tile_storage.h\"\n#include \"tiles.h\"\n"},
-    SkeletonText{"reduce", "REDUCE", "#include \"folds.h\"\n#include \"reduce.h\"\n"},
-    SkeletonText{"tile_folds", "TILE_FOLDS",
-                 "#include \"folds.h\"\n#include \"tile_boxes.h\"\n#include "
-                 "\"tile_storage.h\"\n#include \"tile_folds.h\"\n"}};
+std::string skeleton_includes(const Launch& launch) {
+  std::vector<std::string> files;
+  if (launch.loop.body.reduces()) files.emplace_back("folds");
+  if (launch.skeleton == Skeleton::Tiles || launch.skeleton == Skeleton::TileFolds) {
+    const bool is_async =
+        std::ranges::any_of(std::span(launch.access).first(launch.loop.loads.size()),
+                            [](const Access& load) { return load.stage >= 0 && load.held == 0; });
+    files.insert(files.end(),
+                 {"tile_boxes", "tile_storage", is_async ? "tile_loads_async" : "tile_loads_held"});
+  }
+  files.emplace_back(kSkeletonNames[static_cast<int>(launch.skeleton)]);
+  std::string text;
+  for (const std::string& file : files) text += "#include \"" + file + ".h\"\n";
+  return text;
+}
 
 std::string_view fold_name(Op op) {
   if (op == Op::Add || op == Op::Multiply) return op == Op::Add ? "sum" : "prod";
@@ -318,14 +324,15 @@ std::string EntryPoint::text(const Dialect& dialect) const {
 }
 
 Source write_kernel(const Launch& launch, const Dialect& dialect) {
-  const SkeletonText& skeleton = kSkeletons[static_cast<int>(launch.skeleton)];
-  const std::string name = "strided_" + std::string(skeleton.name) + main_ops(launch.loop.body);
+  const auto skeleton = static_cast<int>(launch.skeleton);
+  const std::string name =
+      "strided_" + std::string(kSkeletonNames[skeleton]) + main_ops(launch.loop.body);
   const bool has_functions = std::ranges::any_of(launch.loop.body.steps, is_costly);
   Text text;
-  text << (has_functions ? "#include \"functions.h\"\n" : "") << declarations(launch, dialect)
-       << "#define LOOP_RECORDS\n#define " << skeleton.records << "_RECORDS\n"
+  text << (has_functions ? "#include \"functions.h\"\n" : "") << declarations(launch)
+       << "#define LOOP_RECORDS\n#define " << kSkeletonRecords[skeleton] << "_RECORDS\n"
        << "#include \"arguments.h\"\n#include \"access.h\"\n"
-       << steps(launch) << skeleton.files << entry_point(launch, name).text(dialect);
+       << steps(launch) << skeleton_includes(launch) << entry_point(launch, name).text(dialect);
   return {name, text.str()};
 }
 

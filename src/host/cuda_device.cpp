@@ -141,11 +141,13 @@ std::vector<Pipeline> build(std::span<const Source> sources, const mx::Stream& s
 Device device_of(const mx::Stream& stream) {
   const int64_t busy_groups =
       int64_t{attribute(kMultiprocessors, stream)} * kGroupsForEachMultiprocessor;
-  return {stream.device.index,
-          kCuda,
-          {.threadgroup_bytes = kStaticSharedBytes,
-           .busy_groups = busy_groups,
-           .command_buffer_work = std::numeric_limits<int64_t>::max()},
+  const bool copies_asynchronously = attribute(kMajor, stream) >= 8;
+  const DeviceLimits limits{.threadgroup_bytes = kStaticSharedBytes,
+                            .held_bytes = copies_asynchronously ? 0 : DeviceLimits{}.held_bytes,
+                            .reads_ahead = true,
+                            .busy_groups = busy_groups,
+                            .command_buffer_work = std::numeric_limits<int64_t>::max()};
+  return {stream.device.index, kCuda, limits,
           [stream](std::span<const Source> sources) { return build(sources, stream); }};
 }
 
@@ -167,6 +169,9 @@ void allocate(mx::array& array, const mx::Stream& stream) {
   if (!array.has_primitive()) array.primitive_ptr() = allocator.op;
   static_cast<mx::UnaryPrimitive&>(*allocator.op).eval_gpu(allocator.inputs, array);
 }
+
+// MLX copies the memory of other libraries into buffers of its own.
+int64_t skew_of(const mx::array&) { return 0; }
 
 void keep_alive(const mx::array& array, const mx::Stream& stream) {
   api().when_done(api().encoder(stream), [data = array.data_shared_ptr()] {});

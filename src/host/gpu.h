@@ -33,6 +33,9 @@ Device device_of(const mx::Stream& stream);
 // Gives an array a dense row-major buffer on the stream's device.
 void allocate(mx::array& array, const mx::Stream& stream);
 
+// How far past the start of a sector the array's buffer starts. For one from `allocate`, that is 0.
+int64_t skew_of(const mx::array& array);
+
 // Keeps a buffer that the graph does not know until the work encoded so far is done.
 void keep_alive(const mx::array& array, const mx::Stream& stream);
 

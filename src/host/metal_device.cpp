@@ -95,11 +95,17 @@ void allocate(mx::array& array, const mx::Stream&) {
   array.set_data(mx::allocator::malloc(array.nbytes()));
 }
 
+// MLX adopts a NumPy or DLPack pointer as it is, so a buffer can start anywhere.
+int64_t skew_of(const mx::array& array) {
+  const auto* buffer = static_cast<const MTL::Buffer*>(array.buffer().ptr());
+  return buffer == nullptr ? 0 : static_cast<int64_t>(buffer->gpuAddress() % kSectorBytes);
+}
+
 // MLX sets no fence for a temporary, and this buffer may cross a commit. So the temporary is an
 // empty array that owns it.
 void keep_alive(const mx::array& array, const mx::Stream& stream) {
-  const mx::array owner(mx::allocator::Buffer(nullptr), {0}, mx::uint8,
-                        [data = array.data_shared_ptr()](mx::allocator::Buffer) {});
+  mx::array owner({0}, mx::uint8, nullptr, {array});
+  owner.set_data(mx::allocator::malloc(0));
   mx::metal::get_command_encoder(stream).add_temporary(owner);
 }
 

@@ -37,6 +37,8 @@ struct WarpLayout {
   [[nodiscard]] int rows() const { return warp_rows * warps_down; }
   [[nodiscard]] int columns() const { return kWarpColumns * warps_across; }
   [[nodiscard]] int threads() const { return kSimdWidth * warps_down * warps_across; }
+  // As kStageQuads in metal/product.h.
+  [[nodiscard]] int stage_bytes() const { return 64 * (rows() + columns()); }
 };
 
 // On an H100, logsumexp is 4 to 9% faster this way, and max 12% slower
@@ -61,22 +63,23 @@ void declare_operand(std::ostream& text, int slot, const Matrices& operand, int 
   const int64_t across = strides.back();
   const auto [inward, outward] = slot == 0 ? std::pair(across, down) : std::pair(down, across);
   const bool runs_inward = slot < 2 && (outward == 0 || std::abs(inward) < std::abs(outward));
+  const int64_t address = given ? gpu::skew_of(*operand.array) + operand.offset_bytes : 0;
   const int64_t quad_bytes = int64_t{4} * dtype.size();
   const auto splits_quads = [&](int64_t bytes) { return bytes % quad_bytes != 0; };
   const bool whole_quads = runs_inward && inward == dtype.size() && inner % 4 == 0 &&
-                           !splits_quads(operand.offset_bytes) &&
+                           !splits_quads(address) &&
                            std::ranges::count_if(strides, splits_quads) == 1;
   text << "#define ACCESS_" << slot << (operand.reused || slot == kOutSlot ? "\n" : " const\n");
   text << "template <> struct Operand<" << slot << "> { enum { kIsGiven = " << given
        << ", kIsHalf = " << (dtype.size() == 2) << ", kIsBrain = " << (dtype == mx::bfloat16)
-       << ", kIsMisaligned = " << (operand.offset_bytes % dtype.size() != 0)
+       << ", kIsMisaligned = " << (address % dtype.size() != 0)
        << ", kHasRows = " << (slot < 2 || down != 0)
        << ", kHasColumns = " << (slot < 2 || across != 0) << ", kRunsInward = " << runs_inward
        << ", kHasWholeQuads = " << whole_quads << " }; };\n";
 }
 
 std::string declarations(const Product& product, Fold fold, const Matrices& out,
-                         const WarpLayout& warps, bool joins) {
+                         const WarpLayout& warps, bool joins, const gpu::DeviceLimits& limits) {
   std::ostringstream text;
   // TF32 holds every value of a half type.
   const auto is_half = [](const Matrices& m) { return m.array && m.array->itemsize() == 2; };
@@ -86,9 +89,10 @@ std::string declarations(const Product& product, Fold fold, const Matrices& out,
   text << "typedef long Index;\nenum { kOperands = " << std::tuple_size_v<Operands> << ", kAxes = "
        << product.shape.size() << ", kBatchAxes = kAxes - 2, kBatchSlots = kAxes - 1"
        << ", kWarpRows = " << warps.warp_rows << ", kWarpsDown = " << warps.warps_down
-       << ", kWarpsAcross = " << warps.warps_across << ", kJoins = " << joins
-       << ", kFolds = " << (fold != Fold::None) << ", kSums = " << (fold == Fold::Sum)
-       << ", kSumsExps = " << (fold == Fold::LogSumExp)
+       << ", kWarpsAcross = " << warps.warps_across
+       << ", kStages = " << (2 * warps.stage_bytes() <= limits.threadgroup_bytes ? 2 : 1)
+       << ", kJoins = " << joins << ", kFolds = " << (fold != Fold::None)
+       << ", kSums = " << (fold == Fold::Sum) << ", kSumsExps = " << (fold == Fold::LogSumExp)
        << ", kLocates = " << (fold == Fold::ArgMax || fold == Fold::ArgMin)
        << ", kNegates = " << (fold == Fold::Min || fold == Fold::ArgMin)
        << ", kWeighsByExp = " << (product.weight == Weight::Exp)
@@ -104,7 +108,7 @@ gpu::Source source(const std::string& declared, std::string name, const gpu::Dia
   // With 32 rows in a SIMD group, a thread gets 128 registers; with 64, it gets all 255.
   gpu::EntryPoint entry{.name = std::move(name),
                         .launch_bounds = "kThreads, 16384 / kWarpRows / kThreads",
-                        .storage_quads = "kJoins ? 1 : 2 * kStageQuads",
+                        .storage_quads = "kJoins ? 1 : kStages * kStageQuads",
                         .body = R"(  if (kJoins) {
     join_partials(args, a, out, args.first.x + group.x, place.x);
   } else {
@@ -131,7 +135,7 @@ Built build_for(const Product& product, Fold fold, const Matrices& out, bool joi
   const bool is_tall = fold == Fold::LogSumExp && device.dialect.has_many_registers;
   for (WarpLayout warps = is_tall ? kTallWarps : WarpLayout{};;
        (warps.warps_down > 1 ? warps.warps_down : warps.warps_across) /= 2) {
-    const std::string declared = declarations(product, fold, out, warps, joins);
+    const std::string declared = declarations(product, fold, out, warps, joins, device.limits);
     const gpu::Pipeline pipeline =
         gpu::pipelines_for({source(declared, name, device.dialect)}, device)[0];
     if (warps.threads() <= pipeline.max_threads) return {pipeline, warps, device.limits};

@@ -41,11 +41,13 @@ std::byte* address_in(const mx::array& array, int64_t offset_bytes) {
 }
 
 std::span<std::byte> with_scalars(const gpu::BuiltLaunch& launch,
-                                  const std::vector<mx::array>& inputs) {
+                                  const std::vector<mx::array>& inputs, const mx::Stream& stream) {
   thread_local std::vector<std::byte> arguments;
   arguments = launch.arguments;
   for (const auto& scalar : launch.scalars) {
-    const auto bits = bits_on_host(inputs[scalar.buffer], scalar.offset_bytes, scalar.bytes);
+    const mx::array& input = inputs[scalar.buffer];
+    const auto bits =
+        bits_on_host(input, origin_of(input, stream) + scalar.offset_bytes, scalar.bytes);
     if (bits) launch.give(scalar, *bits, arguments);
   }
   return arguments;
@@ -68,9 +70,9 @@ void encode(const gpu::Kernel& kernel, const std::vector<mx::array>& inputs,
       const mx::array& array = buffer == gpu::kScratchBuffer ? *scratch
                                : written                     ? output
                                                              : inputs[buffer];
-      bindings.push_back({&array, offset_bytes, written});
+      bindings.push_back({&array, origin_of(array, stream) + offset_bytes, written});
     }
-    encode_grid(launch.pipeline, bindings, with_scalars(launch, inputs), launch.word_bytes,
+    encode_grid(launch.pipeline, bindings, with_scalars(launch, inputs, stream), launch.word_bytes,
                 launch.dispatches, stream);
   }
   if (scratch) gpu::keep_alive(*scratch, stream);

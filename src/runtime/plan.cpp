@@ -34,7 +34,7 @@ bool runs_on_gpu(const Region& region, const mx::Stream& stream) {
 }  // namespace
 
 int64_t origin_of(const mx::array& first_in_buffer, const mx::Stream& stream) {
-  return uses_gpu(stream) ? 0 : first_in_buffer.offset();
+  return uses_gpu(stream) ? -gpu::skew_of(first_in_buffer) : first_in_buffer.offset();
 }
 
 bool may_alias(const Region& region, size_t buffer_bytes) {
@@ -56,9 +56,11 @@ void PlanKey::write(const Region& region, const std::vector<mx::array>& arrays,
     if (i == 0) result_may_alias = may_alias(region, buffer_bytes);
     Layout& layout = inputs[i];
     layout.buffer = buffer_number(arrays, i);
-    layout.offset_bytes = input.offset() - origin_of(arrays[layout.buffer], stream);
+    const int64_t origin = origin_of(arrays[layout.buffer], stream);
+    layout.offset_bytes = input.offset() - origin;
     layout.strides.assign(input.strides().begin(), input.strides().end());
-    layout.donatable = input.size() != 0 && input.is_donatable() &&
+    // A GPU binds a store at the start of a sector, which must lie in its buffer.
+    layout.donatable = input.size() != 0 && origin >= 0 && input.is_donatable() &&
                        buffer_bytes <= region.root().bytes() + kSpareBytes;
   }
 }

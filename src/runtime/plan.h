@@ -45,8 +45,9 @@ struct RegionPlan {
 // What a plan would do with one of the region's loops. Nothing is compiled.
 PlanSummary summarize_loop(const Region& region, const Loop& loop, const mx::Stream& stream);
 
-// Where a plan's offsets into a buffer count from. A GPU's plan depends on their alignment. The
-// CPU's does not, so it counts from the first input in the buffer and serves wherever that lies.
+// Where a plan's offsets into a buffer count from. A GPU's plan depends on their alignment, so it
+// counts from the sector in which the buffer starts. The CPU's does not, so it counts from the
+// first input in the buffer and serves wherever that lies.
 int64_t origin_of(const mx::array& first_in_buffer, const mx::Stream& stream);
 
 // Whether a buffer of this size may back the region's result without holding much more memory.

@@ -89,6 +89,8 @@ void check_launches(const BoundProgram& bound, const DeviceLimits& limits,
 
 void check(FuzzedDataProvider& bytes) {
   const DeviceLimits limits{.max_threads = bytes.PickValueInArray({256, 128, 64, 32}),
+                            .threadgroup_bytes = bytes.PickValueInArray({16384, 49152}),
+                            .held_bytes = bytes.PickValueInArray({64, 0}),
                             // The least makes tiles give way to other kernels.
                             .argument_bytes = bytes.PickValueInArray({4096, 4096, 700}),
                             .busy_groups = bytes.PickValueInArray({1024, 64, 4, 1}),

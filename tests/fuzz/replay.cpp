@@ -176,7 +176,7 @@ Offsets Machine::locate(const std::vector<args::Axis>& axes, Index flat) const {
 int64_t Machine::touch(int operand, int64_t offset, int64_t bytes) const {
   const int buffer = launch.loop.operand(operand).buffer;
   if (buffer == kNoBuffer) return static_cast<uint32_t>(offset);
-  const int64_t address = launch.bound_offsets[operand] + offset;
+  const int64_t address = launch.base_of(operand) + offset;
   ledger_.touch(buffer, launch.bound_offsets[operand], 1);
   ledger_.touch(buffer, address, bytes);
   const Access& access = launch.access[operand];

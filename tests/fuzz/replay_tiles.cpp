@@ -77,11 +77,15 @@ class Storage {
         const uint32_t skew = access.ragged ? run[kInMemory] & (chunk - 1) : 0;
         if (access.ragged && into_run >= skew + run_bytes) return;
         const Index offset = m.wrap(run[kInMemory] - skew + into_run);
-        const Index left = m.wrap(copies[access.stage].end - offset);
-        const bool is_whole = !access.ragged || left >= chunk;
+        const Index begin = access.held > 0 ? copies[access.stage].begin : 0;
+        const Index end = copies[access.stage].end;
+        const bool is_whole = !access.ragged || (offset >= begin && m.wrap(end - offset) >= chunk);
         const int size = is_whole ? chunk : 1;
-        for (Index k = 0; k < (is_whole ? 1 : left); ++k)
-          fill(run[kInTile] - skew + into_run + k, size, m.touch(i, offset + k, size));
+        for (Index at = offset; at < offset + chunk; at += size) {
+          require(!is_whole || at >= begin, "a chunk starts inside its operand");
+          if (is_whole || (at >= begin && at < end))
+            fill(run[kInTile] - skew + into_run + (at - offset), size, m.touch(i, at, size));
+        }
       });
     }
   }
@@ -192,10 +196,14 @@ class Storage {
     if (access.stage < 0) return;
     const Copy& copy = copies[access.stage];
     const args::Run& run = copy.run[side(tile.edges, copy.last_edge)];
-    for (uint32_t flat = 0; flat < cursors(i, tile, copy.chunks) * run.chunks.value; ++flat) {
+    // Held chunks are numbered through the whole box, as if each run had a cursor of its own.
+    const args::Dealing each_apart{length_of(copy.runs[access.copy_rank - 1], tile.edges).value,
+                                   {0, 0}};
+    const args::Dealing& dealing = access.held > 0 ? each_apart : copy.chunks;
+    for (uint32_t flat = 0; flat < cursors(i, tile, dealing) * run.chunks.value; ++flat) {
       uint32_t number = flat;
       const uint32_t into_run = take_small_digit(number, run.chunks) * access.chunk_bytes;
-      follow_cursor(i, tile, copy.chunks, number,
+      follow_cursor(i, tile, dealing, number,
                     [&](const Offsets& place) { move(place, run.bytes, into_run); });
     }
   }

@@ -19,6 +19,7 @@ CASES_OF = {
     "rows.h": ["rows", "rows_in_place"],
     "tile_boxes.h": ["tiles"],
     "tile_storage.h": ["tiles"],
+    "tile_loads_held.h": ["tiles"],
     "tiles.h": ["tiles"],
     "tile_folds.h": ["tile_folds"],
     "reduce.h": ["reduce_twice", "reduce"],
@@ -55,7 +56,7 @@ BARRIERS = [
 
 def test_there_are_barriers_to_remove():
     assert {file for file, _ in BARRIERS} == {
-        "tile_storage.h",
+        "tile_loads_held.h",
         "tiles.h",
         "tile_folds.h",
         "reduce.h",
@@ -86,8 +87,9 @@ def test_without_an_address_space(file, space):
         ("rows.h", r"args\.runs - 1", "~Index(0)", STRAY),
         ("rows.h", r"if \(inside\)", "", WRONG),
         ("tile_boxes.h", r"tile\.edges \|= uint\(axis\.last_edge\)", "", STRAY),
-        ("tile_storage.h", r"copy\.end - offset", "~Index(0)", STRAY),
-        ("tile_storage.h", r"cursor\.along < runs", "cursor.along <= runs", STRAY),
+        ("tile_loads_held.h", r"copy\.end - offset", "~Index(0)", STRAY),
+        ("tile_loads_held.h", r"flat < chunks\.count &&", "", STRAY),
+        ("tile_loads_held.h", r"&& has_parts", "&& false", WRONG),
         ("tile_storage.h", r"has_head && in_head < head", "false", WRONG),
         ("tile_storage.h", r"has_tail && in_tail < bytes", "false", WRONG),
         ("reduce.h", r"lane\.end_run - 1", "~Index(0)", STRAY),

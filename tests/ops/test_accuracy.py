@@ -7,6 +7,7 @@ import reference
 from support import (
     FLUSHES_SUBNORMALS,
     HALVES,
+    ON_GPU,
     any_size,
     assert_values,
     name_of,
@@ -17,10 +18,15 @@ from support import (
 )
 
 import mlx_strided as ms
+from mlx_strided import _ext
 
 UNARY = """sqrt rsqrt reciprocal exp expm1 log log2 log10 log1p sigmoid erf erfinv sin cos tan sinh
 cosh tanh arcsin arccos arctan arcsinh arccosh arctanh""".split()
 BINARY = ["divide", "remainder", "power", "arctan2", "logaddexp"]
+
+# Where the Metal Shading Language's specification allows a function that we call more than 4 ULP.
+ULPS_ON_METAL = {"tan": 6, "tanh": 5, "arctan": 5, "arctanh": 5, "arctan2": 6, "power": 16}
+ON_METAL = ON_GPU and _ext.backend() == "metal"
 
 
 def readable(array):
@@ -54,7 +60,8 @@ def test_float32_is_within_4_ulp(name):
     assert run_ours(got)["kernels"] == 1
     values = [to_numpy(array) for array in arrays]
     scale = np.abs(np.maximum(*values)) if name == "logaddexp" else 0
-    assert_values(got, reference.evaluate(name, values, "float32", "float32"), ulps=4, scale=scale)
+    want = reference.evaluate(name, values, "float32", "float32")
+    assert_values(got, want, ulps=ULPS_ON_METAL.get(name, 4) if ON_METAL else 4, scale=scale)
 
 
 @pytest.mark.parametrize("dtype", HALVES)

@@ -6,11 +6,18 @@
 namespace strided::gpu {
 
 inline constexpr int kSimdWidth = 32;
+inline constexpr int64_t kSectorBytes = 32;  // the least that a GPU moves
 
 // The defaults are Metal's, and hold on every Apple GPU from the M1 on.
 struct DeviceLimits {
   int max_threads = 256;  // in a threadgroup: a power of two, from kSimdWidth up
-  int threadgroup_bytes = 32768;
+  // Metal allows 32 KB, but a core has room for only two such groups, and shader validation needs
+  // room of its own.
+  int threadgroup_bytes = 16384;
+  // What a thread holds in registers on the way to a tile. At 0 it copies asynchronously, as CUDA
+  // does from sm_80 on.
+  int held_bytes = 64;
+  bool reads_ahead = false;  // a load can ask the cache for the bytes around it
   int argument_bytes = 4096;
   // For 32-bit indices. Division needs the top bit clear, and the last threadgroup counts past the
   // end.
@@ -34,6 +41,8 @@ struct DeviceLimits {
   void each_named(auto visit) {
     visit("max_threads", max_threads);
     visit("threadgroup_bytes", threadgroup_bytes);
+    visit("held_bytes", held_bytes);
+    visit("reads_ahead", reads_ahead);
     visit("busy_groups", busy_groups);
     visit("min_items_for_own_kernel", min_items_for_own_kernel);
     visit("command_buffer_work", command_buffer_work);

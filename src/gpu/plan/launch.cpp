@@ -50,7 +50,7 @@ std::vector<int> find_ways(const Loop& loop, int operand, int64_t ways) {
 }  // namespace
 
 Launch::Launch(Skeleton skeleton, Loop given, const DeviceLimits& limits, int64_t segments)
-    : skeleton(skeleton), loop(std::move(given)) {
+    : skeleton(skeleton), loop(std::move(given)), reads_ahead(limits.reads_ahead) {
   const int64_t counted =
       skeleton == Skeleton::Reduce ? std::max(loop.kept_size(), loop.reduced_size()) : loop.size();
   wide = counted > limits.max_narrow_count;
@@ -60,7 +60,8 @@ Launch::Launch(Skeleton skeleton, Loop given, const DeviceLimits& limits, int64_
     const Span span = span_of(operand, loop.extents);
     const int64_t start = operand.buffer == kNoBuffer ? 0 : span.begin & -kSectorBytes;
     wide = wide || span.end + steps[i] * (segments - 1) - start > kMaxNarrowBytes;
-    bound_offsets.push_back(start);
+    const bool is_read = i < std::ssize(loop.loads) && operand.buffer != kNoBuffer;
+    bound_offsets.push_back(is_read ? span.begin : start);
     access.push_back(access_along(loop, i, -1, 1));
   }
 }
@@ -75,7 +76,7 @@ void Launch::set_grid(std::array<int64_t, 2> groups, std::array<int, 2> threads)
 args::Common Launch::common() const {
   args::Common common;
   for (int i = 0; i < loop.operand_count(); ++i)
-    common.origin.push_back(loop.operand(i).offset_bytes - bound_offsets[i]);
+    common.origin.push_back(loop.operand(i).offset_bytes - base_of(i));
   common.scalars.resize(std::max<size_t>(std::ranges::count(access, true, &Access::scalar), 1));
   for (const uint64_t bits : loop.body.constants) common.constants.push_back(args::literal(bits));
   if (common.constants.empty()) common.constants.emplace_back();

@@ -15,7 +15,6 @@ namespace strided::gpu {
 
 inline constexpr int kWordBytes = 4;
 inline constexpr int kMaxAccessBytes = 16;
-inline constexpr int64_t kSectorBytes = 32;  // the least that a GPU moves
 // Steps times items in one thread. It bounds compile time and code size.
 inline constexpr int kMaxUnrolledSteps = 1024;
 // From this size, misaligned items are worth moving through a tile (benchmarks/sweep.py, H100).
@@ -37,6 +36,7 @@ struct Access {
   int chunk_bytes = 1;
   bool ragged = false;  // runs may start or end inside a chunk
   int copy_rank = 1;
+  int held = 0;  // chunks of a load that a thread fetches before it stores them
   // Reductions.
   bool runs_across = false;  // a run holds one item from each of a thread's rows
   int first_pass = 0;        // that needs the load; 0 if it has one item for each row
@@ -48,13 +48,15 @@ enum class Skeleton : uint8_t { Rows, Tiles, Reduce, TileFolds };
 struct Launch {
   Skeleton skeleton{};
   Loop loop;
-  // With the loop's body and types, these four decide the kernel's text. None holds an extent.
+  // With the loop's body and types, these five decide the kernel's text. None holds an extent.
   bool wide = false;
+  bool reads_ahead;  // is allowed
   std::vector<Access> access;
   args::Sizes sizes;
   int threadgroup_bytes = 0;
 
-  Dims bound_offsets;  // where each operand's buffer is bound, in bytes
+  // Where each operand's buffer is bound, in bytes. A load's buffer may start with its first byte.
+  Dims bound_offsets;
   std::variant<args::RowsArguments, args::TilesArguments, args::ReduceArguments,
                args::TileFoldsArguments>
       arguments;
@@ -73,6 +75,11 @@ struct Launch {
     arguments = std::move(given);
   }
   [[nodiscard]] int64_t argument_bytes() const { return std::ssize(packed.words) * (wide ? 8 : 4); }
+
+  // What the kernel counts an operand's offsets from. In a tile they must show its alignment.
+  [[nodiscard]] int64_t base_of(int operand) const {
+    return bound_offsets[operand] & (access[operand].stage >= 0 ? -kSectorBytes : -1);
+  }
 
   // Parts of the arguments.
   [[nodiscard]] args::Common common() const;

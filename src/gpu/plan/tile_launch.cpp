@@ -98,7 +98,8 @@ class Writer {
     axes.insert(axes.begin(), box_rank(axes.size()) - axes.size(), -1);
     args::Copy copy{
         .start = start_bytes + staging.lead_bytes,
-        .end = span_of(operand, loop_.extents).end - launch_.bound_offsets[staging.operand],
+        .begin = launch_.bound_offsets[staging.operand] - launch_.base_of(staging.operand),
+        .end = span_of(operand, loop_.extents).end - launch_.base_of(staging.operand),
         .first_edge = overlaps ? kOverlapEdge : 0,
         .last_edge = edge(staging.runs.cut_axis),
         .run = {run(0), run(1)},
@@ -139,6 +140,19 @@ class Writer {
   Dims edges_;
 };
 
+int held_chunks(const Loop& loop, const GpuTiling& tiling, const Staging& staging,
+                const DeviceLimits& limits) {
+  constexpr int64_t kMostHeld = 8;
+  constexpr int kHeldForAnyLayout = 2;  // a small loop takes longer to compile than to run
+  const auto is_load = [&](const Staging& one) { return one.operand < std::ssize(loop.loads); };
+  if (limits.held_bytes == 0 || !is_load(staging)) return 0;
+  if (tiling.any_layout) return kHeldForAnyLayout;
+  const int64_t loads = std::ranges::count_if(tiling.stagings, is_load);
+  const int64_t in_tile = staging.chunks[0] * volume(tiling.tile.lengths[0], staging.outer);
+  return static_cast<int>(std::min({ceil_div(limits.held_bytes, loads * staging.chunk_bytes),
+                                    ceil_div(in_tile, limits.max_threads), kMostHeld}));
+}
+
 std::string describe(const GpuTiling& tiling) {
   std::string text;
   for (const int64_t length : tiling.tile.lengths[0]) {
@@ -173,6 +187,7 @@ Launch launch_tiles(const Loop& loop, const GpuTiling& tiling, const DeviceLimit
     access.stage = static_cast<int>(copies.size());
     access.chunk_bytes = staging.chunk_bytes;
     access.ragged = staging.ragged;
+    access.held = held_chunks(loop, tiling, staging, limits);
     access.copy_rank = write.box_rank(staging.outer.size());
     copies.push_back(write.copy(staging, start_bytes, copy_rank));
     start_bytes += staging.bytes;

@@ -36,6 +36,16 @@ size_t setting(const char* name, size_t unset) {
   return text != nullptr ? std::stoul(text) : unset;
 }
 
+// Linux's MLX copies all that it is given, so a test says which buffers a Mac's would have adopted.
+std::mutex skews_mutex;
+std::map<const void*, uint64_t> skews;
+
+uint64_t skew_at(const void* start) {
+  const std::lock_guard lock(skews_mutex);
+  const auto found = skews.find(start);
+  return found == skews.end() ? 0 : found->second;
+}
+
 Size checked_size(MTL::Size size) {
   require(size.width > 0 && size.height > 0 && size.depth > 0, "A dispatch has no empty axis");
   return {static_cast<uint32_t>(size.width), static_cast<uint32_t>(size.height),
@@ -51,6 +61,7 @@ std::vector<char*> place_slots(const std::map<int, Bound>& slots, Request& reque
     if (std::cmp_equal(memory, starts.size())) starts.push_back(bound.start);
     request.slots[index] = {true, bound.output, memory, bound.offset};
     request.memories[memory].bytes = bound.bytes;
+    request.memories[memory].skew = skew_at(bound.start);
     request.memories[memory].written |= bound.output;
   }
   request.memory_count = static_cast<int>(starts.size());
@@ -77,7 +88,17 @@ void run(const Request& request, const std::vector<char*>& starts) {
 }
 
 }  // namespace
+
+extern "C" [[gnu::visibility("default")]] void emulated_adopt(const void* start, uint64_t skew) {
+  const std::lock_guard lock(skews_mutex);
+  skews[start] = skew;
+}
+
 }  // namespace emulator
+
+uint64_t MTL::Buffer::gpuAddress() const {
+  return emulator::skew_at(mlx::core::allocator::Buffer(const_cast<Buffer*>(this)).raw_ptr());
+}
 
 size_t MTL::ComputePipelineState::maxTotalThreadsPerThreadgroup() const {
   return emulator::setting("STRIDED_EMULATOR_MAX_THREADS", 1024);

@@ -14,6 +14,7 @@ using Size = std::array<uint32_t, 3>;
 
 struct Memory {
   uint64_t bytes;
+  uint64_t skew;  // of its start, from an aligned address
   bool written;
 };
 

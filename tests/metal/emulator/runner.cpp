@@ -2,6 +2,7 @@
 // be sanitized, and so that a faulty kernel fails one test and not the whole run.
 #include <dlfcn.h>
 #include <pmmintrin.h>
+#include <sanitizer/asan_interface.h>
 
 #include <cstdio>
 #include <cstdlib>
@@ -44,15 +45,16 @@ void run_grid(Kernel kernel) {
 
 void serve() {
   for (int i = 0; i < request.memory_count; ++i) {
-    const size_t bytes = request.memories[i].bytes;
-    memories[i] = static_cast<char*>(operator new(bytes, kBufferAlignment));
+    const auto [bytes, skew, written] = request.memories[i];
+    memories[i] = static_cast<char*>(operator new(skew + bytes, kBufferAlignment)) + skew;
+    ASAN_POISON_MEMORY_REGION(memories[i] - skew, skew);
     if (std::fread(memories[i], 1, bytes, stdin) != bytes) fail("the request was cut short");
   }
   run_grid(load_kernel());
   std::putchar(0);
   for (int i = 0; i < request.memory_count; ++i) {
     if (request.memories[i].written) std::fwrite(memories[i], 1, request.memories[i].bytes, stdout);
-    operator delete(memories[i], kBufferAlignment);
+    operator delete(memories[i] - request.memories[i].skew, kBufferAlignment);
   }
   std::fflush(stdout);
 }

@@ -20,6 +20,11 @@ struct Size {
   size_t width, height, depth;
 };
 
+// MLX's own buffer, under the name that it has on a Mac.
+struct Buffer {
+  [[nodiscard]] uint64_t gpuAddress() const;
+};
+
 struct CommandBuffer {
   size_t threadgroups = 0;
 };
