@@ -15,7 +15,7 @@ struct Chunks {
   uint count;
 };
 
-struct Chunk {
+struct ChunkPlace {
   Index offset;
   uint in_tile;
   bool is_wanted;
@@ -30,8 +30,8 @@ INLINE Chunks<I> chunks_of(Storage storage, thread const Tile& tile) {
 }
 
 template <int I>
-INLINE Chunk chunk_at(Storage storage, thread const Tile& tile, thread const Chunks<I>& chunks,
-                      uint flat) {
+INLINE ChunkPlace chunk_at(Storage storage, thread const Tile& tile, thread const Chunks<I>& chunks,
+                           uint flat) {
   typedef Operand<I> Op;
   constant Copy& copy = storage.copies[Op::kStage];
   constant Run& run = copy.run[side(tile.edges, copy.last_edge)];
@@ -52,7 +52,7 @@ INLINE Held<I> fetch_chunks(thread const Buffers& buffers, Storage storage, thre
   typedef Operand<I> Op;
   Held<I> held = {};
   UNROLL for (int k = 0; k < Op::kHeld; ++k) {
-    const Chunk chunk = chunk_at<I>(storage, tile, chunks, first + k * kThreads);
+    const ChunkPlace chunk = chunk_at<I>(storage, tile, chunks, first + k * kThreads);
     const bool loads = chunk.is_wanted && chunk.is_whole;
     has_parts = has_parts || (chunk.is_wanted && !chunk.is_whole);
     held.in_tile[k] = loads ? chunk.in_tile : uint(kNowhere);
@@ -87,7 +87,7 @@ INLINE void copy_parts(thread const Buffers& buffers, Storage storage, thread co
                        thread const Chunks<I>& chunks, uint thread_index) {
   constant Copy& copy = storage.copies[Operand<I>::kStage];
   ROLLED for (uint flat = thread_index; flat < chunks.count; flat += kThreads) {
-    const Chunk chunk = chunk_at<I>(storage, tile, chunks, flat);
+    const ChunkPlace chunk = chunk_at<I>(storage, tile, chunks, flat);
     if (!chunk.is_wanted || chunk.is_whole) continue;
     ROLLED for (uint byte = 0; byte < Operand<I>::kChunk; ++byte) {
       const Index offset = chunk.offset + byte;
