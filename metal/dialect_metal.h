@@ -20,11 +20,14 @@ using metal::mulhi;
 using metal::simd_shuffle_xor;
 using metal::threadgroup_barrier;
 using precise::ceil;
-using precise::copysign;
 using precise::fabs;
 using precise::floor;
 using precise::fma;
 using precise::rint;
+
+INLINE float copysign(float size, float sign) {
+  return as_type<float>((as_type<uint>(size) & 0x7fffffffu) | (as_type<uint>(sign) & 0x80000000u));
+}
 
 INLINE float from_f16(ushort bits) { return float(as_type<half>(bits)); }
 INLINE ushort to_f16(float x) { return as_type<ushort>(half(x)); }

@@ -70,7 +70,7 @@ def test_a_row_too_slow_for_one_threadgroup_is_split(name):
 def test_a_product_and_its_gradient_in_parts():
     a, b = (to_mlx(np.round(to_numpy(random(s)) * 4) / 8) for s in [(2, 260, 8), (2, 8, 300)])
     with gpu_limits(command_buffer_work=2**20), counted() as counts:
-        loss = mx.value_and_grad(lambda a: ms.matmul_reduce(a, b, "logsumexp").sum())
+        loss = mx.value_and_grad(lambda a: ms.matmul_reduce(a, b, "logsumexp", -1).sum())
         value, gradient = ready(loss(a))
     assert counts["dispatches"] >= 2 * 3 * 3 * 2
     product = to_numpy(a) @ to_numpy(b)

@@ -75,6 +75,6 @@ def test_a_view_of_it_starts_where_it_did(adopt):
 @pytest.mark.parametrize("skew", [4, 1])
 def test_a_matrix_product(skew, adopt):
     a = distinct((40, 16))
-    got = ms.matmul_reduce(adopt(a, skew), a.T, "max")
+    got = ms.matmul_reduce(adopt(a, skew), a.T, "max", -1)
     mx.eval(got)
     assert_equal(got, (to_numpy(a) @ to_numpy(a).T).max(-1))
