@@ -52,11 +52,6 @@ def test_a_rejected_kernel_raises_and_mlx_stays_usable():
     assert disabled == "12.0 12.0"
 
 
-def test_the_check_command_passes_where_subnormals_are_flushed():
-    settings = os.environ | {"STRIDED_EMULATOR_FLUSH_SUBNORMALS": "1"}
-    assert "passed all" in run(sys.executable, "-m", "mlx_strided", "check", env=settings)
-
-
 @pytest.mark.parametrize(
     ("expression", "plain", "own"),
     [

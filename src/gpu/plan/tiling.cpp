@@ -48,9 +48,10 @@ constexpr int64_t kMemoryFractions = 12;
 // The kernels' division is exact for numbers under 2^16.
 static_assert(kLargeTileBytes <= 1 << 15);
 
-// The largest loads, and then a map's one store, if it is dense. Beside several loads, an aligned
-// store of whole words leaves its room to them.
-std::vector<int> staged_operands(const Loop& loop, size_t most, bool any_layout) {
+// The largest loads, and then a map's one store, if it is dense. Where room is short, an aligned
+// store of whole words leaves its share to the loads.
+std::vector<int> staged_operands(const Loop& loop, size_t most, bool any_layout,
+                                 int64_t room_bytes) {
   std::vector<int> staged;
   for (int i = 0; i < std::ssize(loop.loads); ++i) {
     if (can_stage(loop, loop.loads[i])) staged.push_back(i);
@@ -66,7 +67,8 @@ std::vector<int> staged_operands(const Loop& loop, size_t most, bool any_layout)
       store.strides_bytes[order[0]] != size) {
     return staged;
   }
-  if (any_layout || staged.size() == 1 || size < kWordBytes ||
+  const bool has_room = staged.size() == 1 && room_bytes > 2 * kTileBytes;
+  if (any_layout || has_room || size < kWordBytes ||
       !is_aligned(store, kSectorBytes, {order.data(), 1}))
     staged.push_back(static_cast<int>(loop.loads.size()));
   return staged;
@@ -131,7 +133,7 @@ class Tiler {
         store_(static_cast<int>(loop.loads.size())),
         chunks_(chunks) {
     tiling_.any_layout = chunks == ChunkWidth::AnyLayout;
-    staged_ = staged_operands(loop, max_stages, tiling_.any_layout);
+    staged_ = staged_operands(loop, max_stages, tiling_.any_layout, room_bytes_);
     for (int i = 0; i < loop.operand_count(); ++i) {
       const Operand& operand = loop.operand(i);
       orders_.push_back(operand.buffer == kNoBuffer ? Order{} : axes_by_stride(operand));

@@ -1,0 +1,186 @@
+"""What `check` runs. Together, these build every skeleton of metal/ in each of its variants."""
+
+import math
+import statistics
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, NamedTuple
+
+import mlx.core as mx
+import numpy as np
+
+import mlx_strided as ms
+
+from .. import _ext
+from . import machine
+
+INTEGERS = ("uint8", "uint16", "uint32", "uint64", "int8", "int16", "int32", "int64")
+_F32 = "float32"
+
+_NOT_IN_NUMPY: dict[str, Callable[..., Any]] = {
+    "rsqrt": lambda a: a**-0.5,
+    "sigmoid": lambda a: 1 / (1 + np.exp(-a)),
+    "erf": np.vectorize(math.erf),
+    "erfinv": np.vectorize(lambda a: statistics.NormalDist(0, 0.5**0.5).inv_cdf((a + 1) / 2)),
+}
+
+
+class Case(NamedTuple):
+    """`fn(xp, x)` is plain MLX when `xp` is `mx`, and the reference when it is `np`."""
+
+    name: str
+    dtype: str
+    kernel: str
+    fn: Callable[[Any, Any], Any]
+    wide_indices: bool = False
+    shape: tuple[int, ...] = (3, 131, 149)  # each side is over a tile's, and a multiple of nothing
+    limits: tuple[tuple[str, int], ...] = ()
+    is_product: bool = False
+
+
+def _function(xp: Any, name: str) -> Any:
+    return _NOT_IN_NUMPY[name] if xp is np and name in _NOT_IN_NUMPY else getattr(xp, name)
+
+
+def _apply_op(name: str, arity: int) -> Callable[[Any, Any], Any]:
+    def fn(xp: Any, x: Any) -> Any:
+        operands = [x[0] + 1 if name == "arccosh" else x[0], x[1]][:arity]
+        return _function(xp, name)(*operands)
+
+    return fn
+
+
+def _softmax(xp: Any, x: Any) -> Any:
+    return mx.softmax(x, 1) if xp is mx else np.exp(x) / np.exp(x).sum(1, keepdims=True)
+
+
+def _small_cases() -> Iterator[Case]:
+    def crop(xp: Any, x: Any) -> Any:
+        return xp.maximum(x[:, 1:, 3:], x[::-1, :-1, :-3])
+
+    def transpose(xp: Any, x: Any) -> Any:
+        return xp.maximum(x[:, :, :131], x[:, :, -131:].swapaxes(1, 2))
+
+    float64 = () if machine.on_gpu() else ("float64",)
+    for dtype in ("bool_", *INTEGERS, "float16", "bfloat16", "float32", *float64):
+        yield Case("crop", dtype, "rows", crop)
+        yield Case("transpose", dtype, "tiles", transpose)
+        yield Case("sum of rows", dtype, "reduce", lambda xp, x: x[..., 1:].sum(2))
+        yield Case("max of columns", dtype, "reduce", lambda xp, x: x[:, :5].max(1))
+    yield Case("copy", "complex64", "tiles", lambda xp, x: x.swapaxes(1, 2))
+
+    yield Case("64-bit crop", _F32, "rows", crop, True)
+    yield Case("64-bit transpose", _F32, "tiles", transpose, True)
+    yield Case("64-bit sum", _F32, "reduce", lambda xp, x: x.sum(1), True)
+    yield Case("short axis", "uint8", "tiles", lambda xp, x: x.transpose(1, 2, 0) + 1)
+    yield Case("sum of all", _F32, "reduce", lambda xp, x: (x[:, None] * x).sum())
+    yield Case("sum of short rows", _F32, "reduce", lambda xp, x: x[..., :3].sum(2))
+    yield Case("argmax", _F32, "reduce", lambda xp, x: xp.argmax(x, 1))
+    yield Case("variance", _F32, "reduce", lambda xp, x: xp.var(x, 2))
+    yield Case("softmax", _F32, "reduce", _softmax)
+    yield Case("concatenate", _F32, "rows", lambda xp, x: xp.concatenate([-x, x[..., 7:]], 2))
+    yield Case("stack", _F32, "rows", lambda xp, x: xp.stack([-x[0], x[1]], -1))
+    yield Case("pad", _F32, "rows", lambda xp, x: xp.pad(x * 2, [(0, 0), (0, 0), (1, 2)]))
+
+    for name, arity in _ext.op_table():
+        integral = name.startswith(("bitwise", "logical")) or name.endswith(("shift", "_divide"))
+        if arity < 3 and hasattr(mx, name):
+            yield Case(name, "int32" if integral else _F32, "rows", _apply_op(name, arity))
+
+
+def _misaligned(xp: Any, x: Any) -> Any:
+    """Words that start at an odd address."""
+    if xp is np:
+        return x.reshape(-1)[1:-3].view(np.int32)
+    words = x.reshape(-1)[1:-3].view(mx.int32)
+    mx.eval(words)
+    return words
+
+
+def _large_cases() -> Iterator[Case]:
+    """A large loop gets a kernel that is built for its layout."""
+    even, odd = (512, 1024), (515, 1021)
+
+    def transposed(xp: Any, x: Any) -> Any:
+        return x.T + 1
+
+    def mixed(xp: Any, x: Any) -> Any:
+        return xp.maximum(x, x.swapaxes(-1, -2))
+
+    def permuted(xp: Any, x: Any) -> Any:
+        return xp.sin(x.transpose(4, 1, 5, 3, 0, 2)) + xp.cos(x.transpose(4, 1, 5, 3, 0, 2)[::-1])
+
+    for dtype in ("uint8", "bfloat16", _F32, "int64"):
+        yield Case("large transpose", dtype, "tiles", transposed, shape=even)
+        yield Case("large odd transpose", dtype, "tiles", transposed, shape=odd)
+    for name, dtype, kernel, fn, shape in [
+        ("dense with a tail", "float16", "rows", lambda xp, x: -x, (2**20 + 3,)),
+        ("broadcast", _F32, "rows", lambda xp, x: x * x[:, :1] + x[0, 0], even),
+        ("pairs", _F32, "rows", lambda xp, x: x[:, ::2] - x[:, 1::2], even),
+        ("odd address", "uint8", "rows", lambda xp, x: _misaligned(xp, x) + 1, even),
+        ("planar image", "uint8", "tiles", lambda xp, x: x.transpose(2, 0, 1) + 1, (*even, 3)),
+        ("short runs", "int16", "tiles", lambda xp, x: x[..., :3].swapaxes(0, 1) + 1, (300, 300, 17)),
+        ("six axes", _F32, "tiles", permuted, (7, 9, 11, 5, 13, 6)),
+        ("two orders", _F32, "tiles", mixed, (640, 640)),
+        ("sum of rows", "bfloat16", "reduce", lambda xp, x: (x * x[:, :1]).sum(1), even),
+        ("sum of columns", _F32, "reduce", lambda xp, x: x.sum(0), even),
+        ("max of many short rows", _F32, "reduce", lambda xp, x: x.max(1), (2**16 + 1, 17)),
+        ("softmax", "float16", "reduce", _softmax, even),
+        ("long softmax", _F32, "reduce", _softmax, (2, 2**18)),
+        ("long variance", _F32, "reduce", lambda xp, x: xp.var(x), even),
+        ("sum over two orders", _F32, "reduce", lambda xp, x: mixed(xp, x).sum(1), (641, 641)),
+        ("argmax over two orders", "int16", "reduce", lambda xp, x: xp.argmax(mixed(xp, x), 1), (641, 641)),
+        ("costly sum over three orders", _F32, "reduce", lambda xp, x: xp.exp(xp.sin(x) * xp.cos(x.transpose(1, 2, 0)) + xp.tanh(x.transpose(2, 0, 1))).sum((0, 2)), (72, 72, 72)),
+        ("short rows in tiles", "uint8", "reduce", lambda xp, x: x.transpose(1, 0, 2).max(2), (515, 521, 5)),
+    ]:  # fmt: skip
+        yield Case(name, dtype, kernel, fn, shape=shape)
+    yield Case(
+        "64-bit sum over two orders",
+        _F32,
+        "reduce",
+        lambda xp, x: mixed(xp, x).sum(),
+        True,
+        (201, 201),
+    )
+
+    # The least work for a command buffer makes these take many, as work of many seconds does.
+    split = partial(Case, limits=(("command_buffer_work", 2**20),))
+    yield split("many command buffers", _F32, "rows", lambda xp, x: x * 2)
+    yield split("many command buffers", _F32, "reduce", lambda xp, x: (x - x.max()).sum(1))
+
+
+def _product(op: str, xp: Any, x: Any) -> Any:
+    a, b, bias = x[..., :20], x[0, :20], x[1, 0]
+    if xp is mx:
+        return ms.matmul_reduce(a, b, op, -1, bias=bias)
+    items = a @ b + bias
+    return np.logaddexp.reduce(items, -1) if op == "logsumexp" else getattr(np, op)(items, -1)
+
+
+def _product_gradient(op: str, xp: Any, x: Any) -> Any:
+    a, b, bias = x[0, :, :20], x[1, :20], x[2]
+    if xp is mx:
+        return mx.grad(lambda a: ms.matmul_reduce(a, b, op, -1, bias=bias).sum())(a)
+    items = a @ b + bias
+    weights = np.exp(items) if op == "logsumexp" else items == items.max(-1, keepdims=True)
+    return weights / weights.sum(-1, keepdims=True) @ b.T
+
+
+def _product_cases() -> Iterator[Case]:
+    product = partial(Case, kernel="reduce", is_product=True)
+    for op in ("sum", "max", "min", "argmax", "argmin", "logsumexp"):
+        yield product(f"{op} of a product", _F32, fn=partial(_product, op))
+    for dtype in ("float16", "bfloat16", _F32):
+        yield product("aligned product", dtype, fn=partial(_product, "max"), shape=(2, 260, 264))
+        for op in ("max", "logsumexp"):
+            yield product(
+                f"gradient of {op} of a product", dtype, fn=partial(_product_gradient, op)
+            )
+    yield product(
+        "product in many command buffers", _F32, fn=partial(_product_gradient, "logsumexp"),
+        limits=(("command_buffer_work", 2**20),),
+    )  # fmt: skip
+
+
+def all_cases() -> list[Case]:
+    return [*_small_cases(), *_large_cases(), *_product_cases()]
