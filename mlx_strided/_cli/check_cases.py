@@ -17,6 +17,8 @@ from . import machine
 INTEGERS = ("uint8", "uint16", "uint32", "uint64", "int8", "int16", "int32", "int64")
 _F32 = "float32"
 
+Program = Callable[[Any, Any], Any]
+
 _NOT_IN_NUMPY: dict[str, Callable[..., Any]] = {
     "rsqrt": lambda a: a**-0.5,
     "sigmoid": lambda a: 1 / (1 + np.exp(-a)),
@@ -31,7 +33,7 @@ class Case(NamedTuple):
     name: str
     dtype: str
     kernel: str
-    fn: Callable[[Any, Any], Any]
+    fn: Program
     wide_indices: bool = False
     shape: tuple[int, ...] = (3, 131, 149)  # each side is over a tile's, and a multiple of nothing
     limits: tuple[tuple[str, int], ...] = ()
@@ -42,7 +44,7 @@ def _function(xp: Any, name: str) -> Any:
     return _NOT_IN_NUMPY[name] if xp is np and name in _NOT_IN_NUMPY else getattr(xp, name)
 
 
-def _apply_op(name: str, arity: int) -> Callable[[Any, Any], Any]:
+def _apply_op(name: str, arity: int) -> Program:
     def fn(xp: Any, x: Any) -> Any:
         operands = [x[0] + 1 if name == "arccosh" else x[0], x[1]][:arity]
         return _function(xp, name)(*operands)
@@ -89,64 +91,80 @@ def _small_cases() -> Iterator[Case]:
 
 
 def _misaligned(xp: Any, x: Any) -> Any:
-    """Words that start at an odd address."""
-    if xp is np:
-        return x.reshape(-1)[1:-3].view(np.int32)
-    words = x.reshape(-1)[1:-3].view(mx.int32)
-    mx.eval(words)
+    """Its bytes from the second on, as words."""
+    words = x.reshape(-1)[1:-3].view(xp.int32)
+    if xp is mx:
+        mx.eval(words)
     return words
+
+
+def _transposed(xp: Any, x: Any) -> Any:
+    return x.T + 1
+
+
+def _two_orders(xp: Any, x: Any) -> Any:
+    return xp.maximum(x, x.swapaxes(-1, -2))
+
+
+def _costly(xp: Any, x: Any) -> Any:
+    a, b, c = x, x.transpose(1, 2, 0), x.transpose(2, 0, 1)
+    return xp.exp(xp.sin(a) * xp.cos(b)) + xp.tanh(c) * xp.log1p(a)
+
+
+def _six_axes(xp: Any, x: Any) -> Any:
+    return x.transpose(4, 1, 5, 3, 0, 2)[::-1] + 1
 
 
 def _large_cases() -> Iterator[Case]:
     """A large loop gets a kernel that is built for its layout."""
-    even, odd = (512, 1024), (515, 1021)
+    even, odd, square, cube = (512, 1024), (515, 1021), (641, 641), (72, 72, 72)
 
-    def transposed(xp: Any, x: Any) -> Any:
-        return x.T + 1
+    def large(kernel: str, name: str, dtype: str, shape: tuple[int, ...], fn: Program) -> Case:
+        return Case(f"large {name}", dtype, kernel, fn, shape=shape)
 
-    def mixed(xp: Any, x: Any) -> Any:
-        return xp.maximum(x, x.swapaxes(-1, -2))
-
-    def permuted(xp: Any, x: Any) -> Any:
-        return xp.sin(x.transpose(4, 1, 5, 3, 0, 2)) + xp.cos(x.transpose(4, 1, 5, 3, 0, 2)[::-1])
-
+    rows, tiles, fold = (partial(large, kernel) for kernel in ("rows", "tiles", "reduce"))
+    yield rows("dense with a tail", "float16", (2**20 + 3,), lambda xp, x: -x)
+    yield rows("broadcast", _F32, even, lambda xp, x: x * x[:, :1] + x[0, 0])
+    yield rows("pairs", _F32, even, lambda xp, x: x[:, ::2] - x[:, 1::2])
+    yield rows("odd address", "uint8", even, lambda xp, x: _misaligned(xp, x) + 1)
     for dtype in ("uint8", "bfloat16", _F32, "int64"):
-        yield Case("large transpose", dtype, "tiles", transposed, shape=even)
-        yield Case("large odd transpose", dtype, "tiles", transposed, shape=odd)
-    for name, dtype, kernel, fn, shape in [
-        ("dense with a tail", "float16", "rows", lambda xp, x: -x, (2**20 + 3,)),
-        ("broadcast", _F32, "rows", lambda xp, x: x * x[:, :1] + x[0, 0], even),
-        ("pairs", _F32, "rows", lambda xp, x: x[:, ::2] - x[:, 1::2], even),
-        ("odd address", "uint8", "rows", lambda xp, x: _misaligned(xp, x) + 1, even),
-        ("planar image", "uint8", "tiles", lambda xp, x: x.transpose(2, 0, 1) + 1, (*even, 3)),
-        ("short runs", "int16", "tiles", lambda xp, x: x[..., :3].swapaxes(0, 1) + 1, (300, 300, 17)),
-        ("six axes", _F32, "tiles", permuted, (7, 9, 11, 5, 13, 6)),
-        ("two orders", _F32, "tiles", mixed, (640, 640)),
-        ("sum of rows", "bfloat16", "reduce", lambda xp, x: (x * x[:, :1]).sum(1), even),
-        ("sum of columns", _F32, "reduce", lambda xp, x: x.sum(0), even),
-        ("max of many short rows", _F32, "reduce", lambda xp, x: x.max(1), (2**16 + 1, 17)),
-        ("softmax", "float16", "reduce", _softmax, even),
-        ("long softmax", _F32, "reduce", _softmax, (2, 2**18)),
-        ("long variance", _F32, "reduce", lambda xp, x: xp.var(x), even),
-        ("sum over two orders", _F32, "reduce", lambda xp, x: mixed(xp, x).sum(1), (641, 641)),
-        ("argmax over two orders", "int16", "reduce", lambda xp, x: xp.argmax(mixed(xp, x), 1), (641, 641)),
-        ("costly sum over three orders", _F32, "reduce", lambda xp, x: xp.exp(xp.sin(x) * xp.cos(x.transpose(1, 2, 0)) + xp.tanh(x.transpose(2, 0, 1))).sum((0, 2)), (72, 72, 72)),
-        ("short rows in tiles", "uint8", "reduce", lambda xp, x: x.transpose(1, 0, 2).max(2), (515, 521, 5)),
-    ]:  # fmt: skip
-        yield Case(name, dtype, kernel, fn, shape=shape)
-    yield Case(
-        "64-bit sum over two orders",
-        _F32,
-        "reduce",
-        lambda xp, x: mixed(xp, x).sum(),
-        True,
-        (201, 201),
-    )
+        yield tiles("transpose", dtype, even, _transposed)
+        yield tiles("odd transpose", dtype, odd, _transposed)
+    yield tiles("planar image", "uint8", (*even, 3), lambda xp, x: x.transpose(2, 0, 1) + 1)
+    yield tiles("short runs", "int16", (300, 300, 17), lambda xp, x: x[..., :3].swapaxes(0, 1) + 1)
+    yield tiles("six axes", _F32, (7, 9, 11, 5, 13, 6), _six_axes)
+    yield tiles("two orders", _F32, square, _two_orders)
+    yield tiles("three orders", _F32, cube, _costly)
+    yield fold("sum of rows", "bfloat16", even, lambda xp, x: (x * x[:, :1]).sum(1))
+    yield fold("sum of columns", _F32, even, lambda xp, x: x.sum(0))
+    yield fold("max of short rows", _F32, (2**16 + 1, 17), lambda xp, x: x.max(1))
+    yield fold("softmax", "float16", even, _softmax)
+    yield fold("softmax of long rows", _F32, (2, 2**18), _softmax)
+    yield fold("variance", _F32, even, lambda xp, x: xp.var(x))
+    yield fold("sum in two orders", _F32, square, lambda xp, x: _two_orders(xp, x).sum(1))
+    yield fold("argmax in two orders", "int16", square, lambda xp, x: _two_orders(xp, x).argmax(1))
+    yield fold("sum in three orders", _F32, cube, lambda xp, x: _costly(xp, x).sum((0, 2)))
+    yield fold("short rows in tiles", "uint8", (515, 521, 5), lambda xp, x: x.swapaxes(0, 1).max(2))
 
-    # The least work for a command buffer makes these take many, as work of many seconds does.
-    split = partial(Case, limits=(("command_buffer_work", 2**20),))
-    yield split("many command buffers", _F32, "rows", lambda xp, x: x * 2)
-    yield split("many command buffers", _F32, "reduce", lambda xp, x: (x - x.max()).sum(1))
+
+def _limited_cases() -> Iterator[Case]:
+    """What a device does with vast arrays, or when a kernel needs many registers."""
+
+    def sum_in_two_orders(xp: Any, x: Any) -> Any:
+        return _two_orders(xp, x).sum()
+
+    yield Case("64-bit sum in two orders", _F32, "reduce", sum_in_two_orders, True, (201, 201))
+    for name, limit in [
+        ("many command buffers", ("command_buffer_work", 2**20)),
+        ("few threads", ("max_threads", 32)),
+    ]:
+        case = partial(Case, name, _F32, shape=(201, 201), limits=(limit,))
+        yield case("rows", lambda xp, x: x * 2)
+        yield case("tiles", _transposed)
+        yield case("reduce", lambda xp, x: (x - x.max()).sum(1))
+        yield case("reduce", sum_in_two_orders)
+        gradient = partial(_product_gradient, "logsumexp")
+        yield case("reduce", gradient, shape=(3, 131, 149), is_product=True)
 
 
 def _product(op: str, xp: Any, x: Any) -> Any:
@@ -166,6 +184,16 @@ def _product_gradient(op: str, xp: Any, x: Any) -> Any:
     return weights / weights.sum(-1, keepdims=True) @ b.T
 
 
+def _misaligned_product(xp: Any, x: Any) -> Any:
+    # With these bytes, each float16 is from 1 to 2 and has 2 bits after the point.
+    halves = xp.stack([x[0] * 0, x[0] % 4 + 60], -1).reshape(-1)
+    a = xp.concatenate([halves[:1], halves])[1 : 1 + 2 * 131 * 20].view(xp.float16).reshape(131, 20)
+    if xp is np:
+        return (a.astype(np.float64) @ a.T).max(-1)
+    mx.eval(a)
+    return ms.matmul_reduce(a, a.T, "max", -1)
+
+
 def _product_cases() -> Iterator[Case]:
     product = partial(Case, kernel="reduce", is_product=True)
     for op in ("sum", "max", "min", "argmax", "argmin", "logsumexp"):
@@ -176,11 +204,8 @@ def _product_cases() -> Iterator[Case]:
             yield product(
                 f"gradient of {op} of a product", dtype, fn=partial(_product_gradient, op)
             )
-    yield product(
-        "product in many command buffers", _F32, fn=partial(_product_gradient, "logsumexp"),
-        limits=(("command_buffer_work", 2**20),),
-    )  # fmt: skip
+    yield Case("product at an odd address", "uint8", "reduce", _misaligned_product)
 
 
 def all_cases() -> list[Case]:
-    return [*_small_cases(), *_large_cases(), *_product_cases()]
+    return [*_small_cases(), *_large_cases(), *_limited_cases(), *_product_cases()]

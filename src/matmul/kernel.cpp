@@ -135,6 +135,7 @@ Built build_for(const Product& product, Fold fold, const Matrices& out, bool joi
   const bool is_tall = fold == Fold::LogSumExp && device.dialect.has_many_registers;
   for (WarpLayout warps = is_tall ? kTallWarps : WarpLayout{};;
        (warps.warps_down > 1 ? warps.warps_down : warps.warps_across) /= 2) {
+    if (warps.threads() > device.limits.max_threads) continue;
     const std::string declared = declarations(product, fold, out, warps, joins, device.limits);
     const gpu::Pipeline pipeline =
         gpu::pipelines_for({source(declared, name, device.dialect)}, device)[0];

@@ -10,10 +10,9 @@ import pytest
 from shell import ROOT, run
 
 ONLY_FOR_CUDA = {"dialect_cuda.h", "tile_loads_async.h"}
-SKELETONS = ["rows", "tiles", "reduce", "tile_folds", "product"]
-
-# Constants that cannot take a second value on Metal.
-FIXED = {}
+FILES = {file.name: file.read_text() for file in (ROOT / "metal").glob("*.h")}
+# Constants that choose no code on Metal: they have one value there, or only size an array.
+NO_VARIANTS = {"kReadsAhead", "kSimdWidth", "kWarpRows", "kCopyColumns", "kMaxGridRank"}
 
 
 @pytest.fixture(scope="module")
@@ -25,32 +24,27 @@ def kernels(tmp_path_factory):
     return [Path(path).read_text() for path in log.read_text().splitlines()]
 
 
-def test_every_file_is_built(kernels):
-    for file in (ROOT / "metal").glob("*.h"):
-        text = file.read_text()
-        assert any(text in kernel for kernel in kernels) != (file.name in ONLY_FOR_CUDA), file.name
+def constants_of(kernel):
+    """Those that the host wrote, as names and values."""
+    for text in FILES.values():
+        kernel = kernel.replace(text, "")
+    return re.findall(r"\b(k[A-Z]\w*) = (-?\d+)", kernel)
 
 
-def test_every_kind_of_kernel_is_listed_here(kernels):
-    sources = (ROOT / "src/gpu/source.cpp").read_text()
-    names = re.findall(r'"(\w+)"', re.search(r"kSkeletonNames\{(.*?)\}", sources)[1])
-    assert [*names, "product"] == SKELETONS
-
-
-@pytest.mark.parametrize("skeleton", SKELETONS)
-def test_every_variant_is_built(skeleton, kernels):
-    """Each constant that the host gives a skeleton takes at least two values."""
-    files = [file.read_text() for file in (ROOT / "metal").glob("*.h")]
+@pytest.mark.parametrize("name", sorted(FILES))
+def test_each_file_is_built_in_every_variant(name, kernels):
+    """Each of the host's constants that a file reads takes two values or more."""
+    having_it = [kernel for kernel in kernels if FILES[name] in kernel]
+    assert bool(having_it) != (name in ONLY_FOR_CUDA)
     values = defaultdict(set)
-    for kernel in kernels:
-        if (ROOT / f"metal/{skeleton}.h").read_text() not in kernel:
-            continue
-        generated = kernel
-        for text in files:
-            generated = generated.replace(text, "")
-        for name, value in re.findall(r"\b(k[A-Z]\w*) = (-?\d+)", generated):
-            values[name].add(value)
-        for value, name in re.findall(r"typedef (\w+) (\w+);", generated):
-            values[name].add(value)
-    print(sorted(name for name, seen in values.items() if len(seen) == 1))
-    assert {name for name, seen in values.items() if len(seen) == 1} == set()
+    for kernel in having_it * (name != "arguments.h"):  # there they only size arrays
+        for constant, value in constants_of(kernel):
+            values[constant].add(value)
+    read = set(re.findall(r"\w+", re.sub("//.*", "", FILES[name]))) - NO_VARIANTS
+    assert [constant for constant in read if len(values[constant]) == 1] == []
+
+
+@pytest.mark.parametrize("name", ["rows.h", "tiles.h", "reduce.h", "tile_folds.h"])
+def test_each_skeleton_is_built_with_both_index_widths(name, kernels):
+    found = {re.search(r"typedef (\w+) Index", text)[1] for text in kernels if FILES[name] in text}
+    assert found == {"uint", "ulong"}

@@ -1,14 +1,11 @@
 """What the package does when a device is less willing than the usual one."""
 
 import json
-import os
 import re
-import sys
 from pathlib import Path
 
 import pytest
 from cases import run_apart
-from shell import run
 from support import output_of
 
 from mlx_strided import _ext
