@@ -15,7 +15,7 @@ from tqdm import tqdm
 import mlx_strided as ms
 
 from .. import _ext
-from . import chart, machine
+from . import chart, guesses, machine
 from .timing import copy_seconds, sample, seconds
 
 _DTYPES = (
@@ -186,12 +186,19 @@ def run(options: argparse.Namespace) -> int:
     machine.reuse_freed_buffers()
     _ext.override(options.kernel, False)
     results = [_measure(case) for case in tqdm(cases, unit="case", leave=False, disable=None)]
+    tries_guesses = machine.on_metal() and not options.shape and not options.kernel
+    guessed = guesses.measure() if tries_guesses else []
     if options.json:
-        print(json.dumps({**machine.describe(), "cases": [r._asdict() for r in results]}, indent=2))
+        report = {"cases": [result._asdict() for result in results]}
+        if guessed:
+            report["guesses"] = [timing._asdict() for timing in guessed]
+        print(json.dumps({**machine.describe(), **report}, indent=2))
     else:
         print(
             f"{machine.header()}\n\n{_table(results)}\n\nResults are row-major, in reused memory."
         )
+        if guessed:
+            print(f"\n{guesses.table(guessed)}")
     if options.plot:
         shares = {
             "mlx-strided": [r.copy_seconds / r.strided_seconds for r in results],

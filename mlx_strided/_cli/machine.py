@@ -11,6 +11,10 @@ def on_gpu() -> bool:
     return mx.default_device() == mx.gpu
 
 
+def on_metal() -> bool:
+    return _ext.backend() == "emulator" or (on_gpu() and _ext.backend() == "metal")
+
+
 def reuse_freed_buffers() -> None:
     """MLX's CPU build keeps only 32 MiB of them, so a larger op would be timed on page faults."""
     mx.set_cache_limit(max(mx.set_cache_limit(0), 4 * 2**30))

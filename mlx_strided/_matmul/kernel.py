@@ -10,12 +10,12 @@ from .._ops import reductions
 
 # The longest inner axis for the kernel on Metal, where it has no matrix instructions and MLX's
 # matmul does. An estimate: it has not been measured.
-_LONGEST_INNER_ON_METAL = 64
+LONGEST_INNER_ON_METAL = 64
 
 
 def has_kernel(inner: int) -> bool:
     on_gpu = mx.default_device().type == mx.gpu or backend() == "emulator"
-    return enabled() and on_gpu and (backend() == "cuda" or inner <= _LONGEST_INNER_ON_METAL)
+    return enabled() and on_gpu and (backend() == "cuda" or inner <= LONGEST_INNER_ON_METAL)
 
 
 def transposed(a: mx.array, b: mx.array, *terms: mx.array) -> list[mx.array]:

@@ -118,7 +118,7 @@ def test_check_passes(command):
 
 def test_check_fails_on_a_wrong_value(command, monkeypatch):
     wrong = check.Case("planted", "int8", "rows", lambda xp, x: x + 1 + (xp is check.np))
-    monkeypatch.setattr(check, "_cases", lambda: [wrong])
+    monkeypatch.setattr(check, "all_cases", lambda: [wrong])
     status, text = command("check")
     assert status == 1
     assert "FAILED planted, int8, rows" in text
