@@ -168,7 +168,7 @@ def _limited_cases() -> Iterator[Case]:
         yield case("reduce", gradient, shape=(3, 131, 149), is_product=True)
 
 
-def _product(op: str, xp: Any, x: Any) -> Any:
+def _product(op: Any, xp: Any, x: Any) -> Any:
     a, b, bias = x[..., :20], x[0, :20], x[1, 0]
     if xp is mx:
         return ms.matmul_reduce(a, b, op, -1, bias=bias)
@@ -176,7 +176,7 @@ def _product(op: str, xp: Any, x: Any) -> Any:
     return np.logaddexp.reduce(items, -1) if op == "logsumexp" else getattr(np, op)(items, -1)
 
 
-def _product_gradient(op: str, xp: Any, x: Any) -> Any:
+def _product_gradient(op: Any, xp: Any, x: Any) -> Any:
     a, b, bias = x[0, :, :20], x[1, :20], x[2]
     if xp is mx:
         return mx.grad(lambda a: ms.matmul_reduce(a, b, op, -1, bias=bias).sum())(a)
