@@ -76,7 +76,8 @@ def test_a_kernel_is_named_for_its_loop_and_main_ops(tmp_path):
         import mlx.core as mx, mlx_strided as ms
         x = mx.ones((64, 64))
         mx.eval(x)
-        mx.eval(ms.abs(x), ms.contiguous(x.T), ms.logsumexp(x, 1), ms.matmul_reduce(x, x, "max"))
+        mx.eval(ms.abs(x), ms.contiguous(x.T), ms.logsumexp(x, 1))
+        mx.eval(ms.matmul_reduce(x, x, "max", 1))
     """
     log = tmp_path / "kernels"
     output_of(source, STRIDED_EMULATOR_LOG=str(log))

@@ -83,7 +83,7 @@ def test_more_strides_than_a_gpu_takes():
     views = ready([x.transpose(rng.permutation(x.ndim).tolist()) for _ in range(27)])
     _ext.override(None, True)  # an array large enough for 64-bit indices would take gigabytes
     try:
-        with pytest.raises(ValueError, match=r"4096 bytes of arguments, got .* 19 axes"):
+        with pytest.raises(ValueError, match=r"4096 bytes of arguments, got 19 axes"):
             mx.eval(ms.fuse(lambda views: sum(views[1:], views[0]))(views))
     finally:
         _ext.override(None, False)

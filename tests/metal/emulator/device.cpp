@@ -148,9 +148,9 @@ void CommandEncoder::commit() {
 bool CommandEncoder::needs_commit() const { return bound_items_ > emulator::kItemsForCommit; }
 
 void CommandEncoder::add_temporary(array arr) {
+  cpu::get_command_encoder(stream_).add_temporary(arr);
   require(!in_ended_encoders_.contains(arr.data_shared_ptr()),
           "A temporary has no fence, so it stays within one encoder");
-  cpu::get_command_encoder(stream_).add_temporary(std::move(arr));
 }
 
 // Nothing carries over to the next dispatch, so a slot that the launcher skips is seen as unbound.
