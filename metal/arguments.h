@@ -188,6 +188,7 @@ RECORD(ProductArguments)
   FIELD(Index, inner)
   FIELD(Index, tiles_per_group)
   FIELD(Index, splits)
+  FIELD(Index, first_column)        // earlier launches took those before it
   ARRAY(Index, batch, kBatchSlots)  // the first is spare
   ARRAY(Strides, strides, kOperands)
 END_RECORD

@@ -115,7 +115,7 @@ INLINE void run_tiles(constant Arguments& args, const device uchar* a, const dev
   const uint across = id / 32 % kWarpsAcross;
   const uint indent = across * kWarpColumns + id % 4 * 2;
   const uint span = uint(args.tiles_per_group) * kTileColumns;
-  const uint begin = split * span, end = min(begin + span, columns);
+  const uint begin = uint(args.first_column) + split * span, end = min(begin + span, columns);
   Partial partials[kLaneRows];
   UNROLL for (int r = 0; r < kLaneRows; ++r) partials[r] = no_items(begin + indent);
 
@@ -138,10 +138,15 @@ INLINE void run_tiles(constant Arguments& args, const device uchar* a, const dev
   }
   if (!kFolds) return;
   UNROLL for (int r = 0; r < kLaneRows; ++r) {
-    const Partial total = join_lanes(partials[r], 4);
+    Partial total = join_lanes(partials[r], 4);
     const uint row = first_row + 8 * r;
     if (row >= rows || id % 4 != 0) continue;
-    *(device uint2*)(out + item_offset<kOut>(args, row, split * kWarpsAcross + across)) =
-        uint2{as_type<uint>(total.value), total.extra};
+    device uint2* to =
+        (device uint2*)(out + item_offset<kOut>(args, row, split * kWarpsAcross + across));
+    if (args.first_column > 0) {
+      const uint2 earlier = *to;
+      total = join(Partial{as_type<float>(earlier.x), earlier.y}, total);
+    }
+    *to = uint2{as_type<uint>(total.value), total.extra};
   }
 }

@@ -115,6 +115,10 @@ def _six_axes(xp: Any, x: Any) -> Any:
     return x.transpose(4, 1, 5, 3, 0, 2)[::-1] + 1
 
 
+def _max_of_short_runs(xp: Any, x: Any) -> Any:
+    return xp.maximum(x[0, ..., :5], x[1, ..., :5].swapaxes(0, 1)).max((0, 2))
+
+
 def _large_cases() -> Iterator[Case]:
     """A large loop gets a kernel that is built for its layout."""
     even, odd, square, cube = (512, 1024), (515, 1021), (641, 641), (72, 72, 72)
@@ -143,6 +147,7 @@ def _large_cases() -> Iterator[Case]:
     yield fold("variance", _F32, even, lambda xp, x: xp.var(x))
     yield fold("sum in two orders", _F32, square, lambda xp, x: _two_orders(xp, x).sum(1))
     yield fold("argmax in two orders", "int16", square, lambda xp, x: _two_orders(xp, x).argmax(1))
+    yield fold("max of short runs", "int16", (3, 300, 300, 9), _max_of_short_runs)
     yield fold("ratio of sums", _F32, square, lambda xp, x: (x * x.T).sum(1) / x.sum(1))
     yield fold("sum in three orders", _F32, cube, lambda xp, x: _costly(xp, x).sum((0, 2)))
     yield fold("short rows in tiles", "uint8", (515, 521, 5), lambda xp, x: x.swapaxes(0, 1).max(2))
@@ -154,7 +159,8 @@ def _limited_cases() -> Iterator[Case]:
     def sum_in_two_orders(xp: Any, x: Any) -> Any:
         return _two_orders(xp, x).sum()
 
-    yield Case("64-bit sum in two orders", _F32, "reduce", sum_in_two_orders, True, (201, 201))
+    for dtype in ("int16", _F32, "int64"):
+        yield Case("64-bit sum in two orders", dtype, "reduce", sum_in_two_orders, True, (201, 201))
     for name, limit in [
         ("many command buffers", ("command_buffer_work", 2**20)),
         ("few threads", ("max_threads", 32)),

@@ -7,6 +7,7 @@
 
 #include "fuse/primitive.h"
 #include "fuse/summary.h"
+#include "host/gpu.h"
 #include "host/nodes.h"
 #include "ir/space.h"
 #include "mlx/utils.h"
@@ -85,7 +86,8 @@ class Explainer {
       return {&array.shape(), array.nbytes(), 0, row_major_strides(shape_of(array)),
               array.size() != 0};
     }
-    return {array.data_shared_ptr().get(), array.buffer_size(), array.offset(),
+    return {array.data_shared_ptr().get(), array.buffer_size(),
+            array.offset() + gpu::skew_of(array),
             Dims(array.strides().begin(), array.strides().end()), false};
   }
 

@@ -1,6 +1,7 @@
 // host/gpu.h on MLX's own Metal device and command encoders.
 #include <bit>
 #include <functional>
+#include <future>
 #include <stdexcept>
 #include <unordered_map>
 
@@ -16,6 +17,29 @@ namespace {
 std::string library_name(const std::string& source) {
   return "mlx_strided_" + std::to_string(source.size()) + "_" +
          std::to_string(std::hash<std::string>{}(source));
+}
+
+// Null if the stream is another thread's.
+mx::metal::CommandEncoder* find_encoder(const mx::Stream& stream) {
+  try {
+    return &mx::metal::get_command_encoder(stream);
+  } catch (const std::runtime_error&) {
+    return nullptr;
+  }
+}
+
+// A queue blocks its thread at 64 unfinished command buffers, and ours may be waiting for work that
+// this thread has encoded on another stream. A stream that any thread can find is left alone, since
+// one may be using it.
+void commit_other_streams(const mx::Stream& stream) {
+  for (const mx::Stream& other : mx::get_streams()) {
+    if (other == stream || other.device != stream.device) continue;
+    mx::metal::CommandEncoder* const encoder = find_encoder(other);
+    if (encoder == nullptr || std::async(std::launch::async, find_encoder, other).get() != nullptr)
+      continue;
+    encoder->end_encoding();
+    encoder->commit();
+  }
 }
 
 // MLX's eval reads which command buffer is current before a node runs. Unless the encoder then asks
@@ -45,7 +69,10 @@ void make_room(mx::metal::CommandEncoder& encoder, double share, const mx::Strea
     filled.share += share;
     return;
   }
-  if (filled.command_buffer == encoder.get_command_buffer()) commit(encoder);
+  if (filled.command_buffer == encoder.get_command_buffer()) {
+    commit_other_streams(stream);
+    commit(encoder);
+  }
   filled = {encoder.get_command_buffer(), share};
 }
 

@@ -177,16 +177,26 @@ Dealt deal_tiles(const Product& product, const Built& built) {
   const int64_t wanted = kFoldGroupsForEachBusyOne * built.limits.busy_groups;
   const double tile_work =
       static_cast<double>(warps.rows() * warps.columns()) * (kFinishWork + product.inner);
-  const int64_t each =
-      std::min({across, ceil_div(matrices * down * across, wanted),
-                static_cast<int64_t>(std::max(1.0, built.limits.max_group_work() / tile_work))});
-  const int64_t splits = ceil_div(across, each);
+  const int64_t share = std::min(across, ceil_div(matrices * down * across, wanted));
+  const int64_t splits = ceil_div(across, share);
+  const auto most = static_cast<int64_t>(std::max(1.0, built.limits.max_group_work() / tile_work));
+  const int64_t each = ceil_div(share, ceil_div(share, most));
   return {{.rows = rows,
            .columns = product.shape.back(),
            .inner = product.inner,
            .tiles_per_group = each,
            .splits = splits},
           {{down * splits, matrices}, {warps.threads(), 1}, tile_work * static_cast<double>(each)}};
+}
+
+// A group may not work for long. So long rows take several launches, which share their partial
+// results.
+void launch_along_rows(const Built& built, const Product& product, const Matrices& out, Dealt dealt,
+                       const mx::Stream& stream) {
+  gpu::args::ProductArguments& arguments = dealt.arguments;
+  const int64_t width = arguments.splits * arguments.tiles_per_group * built.warps.columns();
+  for (; arguments.first_column < arguments.columns; arguments.first_column += width)
+    launch(built, product, out, dealt, stream);
 }
 
 }  // namespace
@@ -216,7 +226,7 @@ Matrices Matrices::transposed() const {
 
 void store_product(const Product& product, const Matrices& out, const mx::Stream& stream) {
   const Built built = build_for(product, Fold::None, out, false, stream);
-  launch(built, product, out, deal_tiles(product, built), stream);
+  launch_along_rows(built, product, out, deal_tiles(product, built), stream);
 }
 
 void fold_product(const Product& product, Fold fold, const mx::array& out,
@@ -228,7 +238,7 @@ void fold_product(const Product& product, Fold fold, const mx::array& out,
   shape.back() = static_cast<int>(tiles.arguments.splits) * built.warps.warps_across;
   mx::array partials(shape, mx::uint64, nullptr, {});
   gpu::allocate(partials, stream);
-  launch(built, product, Matrices::of(partials), tiles, stream);
+  launch_along_rows(built, product, Matrices::of(partials), tiles, stream);
 
   const Product rows{{1, 1}, 1, {&partials, 0, {0, 0}}};
   const Matrices result{&out, 0, {0, 0}};

@@ -12,6 +12,7 @@ from support import (
     assert_equal,
     counted,
     distinct,
+    extra_bytes,
     gpu_only,
     random,
     ready,
@@ -91,3 +92,19 @@ def test_many_slow_rows_need_no_partial_results():
     detail = plan_on_metal(lambda a, b: distances(a.T, b[:, None]), (30_000, 2048), (2048,))
     assert "dispatches" in detail
     assert "segments" not in detail
+
+
+def test_two_passes_over_a_broadcast_need_no_partial_results():
+    detail = plan_on_metal(lambda a, b: mx.logsumexp(a[:, None] * b, 1), (2**20,), (2**20,))
+    assert "segments" not in detail
+
+
+@pytest.mark.parametrize("op", ["argmax", "sum", "logsumexp"])
+def test_long_rows_of_a_product_share_their_partial_results(op):
+    a, b = (to_mlx(np.round(to_numpy(random(s)) * 4) / 8) for s in [(200, 8), (8, 5000)])
+    with gpu_limits(busy_groups=2, command_buffer_work=2**28), counted() as counts:
+        assert extra_bytes(lambda: ms.matmul_reduce(a, b, op, -1)) < 200 * 20 * 8
+        got = ready(ms.matmul_reduce(a, b, op, -1))
+    assert counts["dispatches"] >= 2 * 20
+    reduce = special.logsumexp if op == "logsumexp" else getattr(np, op)
+    assert_close(got, reduce(to_numpy(a) @ to_numpy(b), -1))

@@ -82,6 +82,9 @@ def long_work():
     """Each of these has over 1,000 threadgroups, and one command buffer takes at most 512."""
     a, x = viewed(numbers(96, 1, 512), lambda a: a)
     b, y = viewed(numbers(1, 96, 512) % 7, lambda a: a)
+    with mx.stream(mx.new_stream(mx.cpu)):
+        a = ms.negative(mx.array(-x))
+        mx.eval(a)
     with gpu_limits(command_buffer_work=2**23):
         _ext.set_min_bytes(0)
         expect("reduce", ms.fuse(lambda a, b: (a * b).sum(-1))(a, b), (x * y).sum(-1))

@@ -48,3 +48,20 @@ def test_each_file_is_built_in_every_variant(name, kernels):
 def test_each_skeleton_is_built_with_both_index_widths(name, kernels):
     found = {re.search(r"typedef (\w+) Index", text)[1] for text in kernels if FILES[name] in text}
     assert found == {"uint", "ulong"}
+
+
+@pytest.mark.parametrize("name", ["tiles.h", "tile_folds.h"])
+def test_each_way_of_staging_is_built(name, kernels):
+    """Each operand has constants of its own, and those of an unstaged one say nothing."""
+    ways = set()
+    for kernel in (kernel for kernel in kernels if FILES[name] in kernel):
+        for operand in re.findall(r"struct Operand<\d+> \{.*", kernel):
+            given = {constant: int(value) for constant, value in constants_of(operand)}
+            if given["kStage"] >= 0:
+                ways.add(
+                    ("load" if given["kHeld"] else "store", given["kChunk"], given["kIsRagged"])
+                )
+    wanted = {("load", chunk, is_ragged) for chunk in (4, 8, 16) for is_ragged in (0, 1)}
+    if name == "tiles.h":  # a store that is not ragged fills sectors, and so takes the widest chunk
+        wanted |= {("store", 4, 1), ("store", 8, 1), ("store", 16, 1), ("store", 16, 0)}
+    assert ways == wanted

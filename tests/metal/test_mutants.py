@@ -116,6 +116,7 @@ def test_faults_in_the_launcher():
         ("rows", "set_output_array", "set_input_array", "not bound as an output"),
         ("rows", " - array.offset();", ";", f"{ASTRAY}|inside its buffer"),
         ("long_work", " commit(encoder);", " (void)commit;", "watchdog"),
+        ("long_work", " commit_other_streams(stream);", " (void)commit_other_streams;", "can fill"),
         ("long_work", "encoder.set_input_array(*vast, 0);", "(void)vast;", "MLX must commit too"),
         ("long_work", "add_temporary(owner)", "add_temporary(array)", "within one encoder"),
     ]:

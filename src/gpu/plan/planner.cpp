@@ -33,6 +33,7 @@ constexpr int kSplitBelowBusy = 3;  // a third of the reduce kernel's threads sa
 constexpr int kBusyWaves = 4;       // so that the last wave is a small part of the time
 constexpr int kMinRoundsInSegment = 2;
 constexpr int64_t kMinInputForPartial = 64;  // so partial results stay under 2% of the input
+constexpr int64_t kMaxBroadcastBytes = int64_t{64} << 20;
 constexpr int64_t kMinBytesInTwoPassSegment = 1000;
 // A shorter row is still in the cache when its second pass starts.
 constexpr int64_t kMinRoundsToShift = 4;
@@ -69,18 +70,24 @@ bool stages_cheaply(const Loop& loop, const Loop& map, const DeviceLimits& limit
   return std::ssize(map.loads) <= kMaxUnrolledStages * (has_bytes ? 2 : 1);
 }
 
-int64_t most_segments(const Loop& loop) {
+// Partial results are kept small beside this. A broadcast that reads little counts as reading more,
+// up to a bound, so that it still has enough threadgroups.
+int64_t input_bytes_in_row(const Loop& loop) {
   int64_t input_bytes = 0;
   for (const Operand& load : loop.loads) {
     // Loads from one buffer may be the same items.
     const bool is_first = &load == &*std::ranges::find(loop.loads, load.buffer, &Operand::buffer);
     if (is_first) input_bytes += loop.bytes(load);
   }
+  return std::max(input_bytes, std::min(loop.size(), kMaxBroadcastBytes)) / loop.kept_size();
+}
+
+int64_t most_segments(const Loop& loop) {
   int64_t partial_bytes = 0;
   for (const Step& step : loop.body.steps) {
     if (step.kind == StepKind::Reduce) partial_bytes += item_bytes(step.type);
   }
-  return input_bytes / loop.kept_size() / (partial_bytes * kMinInputForPartial);
+  return input_bytes_in_row(loop) / (partial_bytes * kMinInputForPartial);
 }
 
 class Planner {
@@ -157,7 +164,9 @@ class Planner {
     for (const Operand& load : whole.loop.loads) {
       if (streams(whole.loop, load)) narrowest = std::min(narrowest, item_bytes(load.type));
     }
-    const int64_t most = whole.loop.reduced_size() * narrowest / kMinBytesInTwoPassSegment;
+    const int64_t most =
+        std::min(whole.loop.reduced_size() * narrowest, input_bytes_in_row(whole.loop)) /
+        kMinBytesInTwoPassSegment;
     return std::min({most, whole.rounds, kMaxGroupsY});
   }
 

@@ -110,6 +110,11 @@ namespace mlx::core::metal {
 
 using emulator::require;
 
+namespace {
+thread_local std::map<int, CommandEncoder> encoders;
+thread_local const CommandEncoder* last_committed = nullptr;
+}  // namespace
+
 void CommandEncoder::set_input_array(const array& a, int idx, int64_t offset) {
   const int64_t start = a.offset() + offset;
   require(start >= 0 && std::cmp_less(start, std::max<size_t>(a.buffer_size(), 1)),
@@ -142,7 +147,7 @@ void CommandEncoder::commit() {
   require(in_this_encoder_.empty(), "An encoder ends before its command buffer is committed");
   buffer_ = std::make_unique<MTL::CommandBuffer>();
   bound_items_ = 0;
-  committed_ = true;
+  last_committed = this;
 }
 
 bool CommandEncoder::needs_commit() const { return bound_items_ > emulator::kItemsForCommit; }
@@ -164,7 +169,11 @@ void CommandEncoder::dispatch_threadgroups(MTL::Size grid_dims, MTL::Size group_
   require(std::max(grid_dims.width * group_dims.width, grid_dims.height * group_dims.height) <=
               UINT32_MAX,
           "An axis of a grid has under 2^32 threads");
-  require(!committed_ || needs_commit(),
+  const auto is_committed = [](const auto& one) { return one.second.buffer_->threadgroups == 0; };
+  require(last_committed != this || buffer_->threadgroups > 0 ||
+              std::ranges::all_of(encoders, is_committed),
+          "A queue can fill, so a commit follows those of the streams that it may wait for");
+  require(last_committed != this || needs_commit(),
           "After a commit inside a node, MLX must commit too, or it adds a handler too late");
   buffer_->threadgroups += grid_dims.width * grid_dims.height * grid_dims.depth;
   require(buffer_->threadgroups <= emulator::setting("STRIDED_EMULATOR_WATCHDOG", SIZE_MAX),
@@ -218,7 +227,7 @@ Device& device(mlx::core::Device) {
 }
 
 CommandEncoder& get_command_encoder(Stream s) {
-  thread_local std::map<int, CommandEncoder> encoders;
+  cpu::get_command_encoder(s);  // throws for another thread's stream, as Metal's does
   return encoders.try_emplace(s.index, s).first->second;
 }
 

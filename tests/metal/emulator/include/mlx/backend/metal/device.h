@@ -92,7 +92,6 @@ class CommandEncoder {
   // MLX may commit after any node, or not. Here it never does, which is the worst case.
   std::unique_ptr<MTL::CommandBuffer> buffer_ = std::make_unique<MTL::CommandBuffer>();
   size_t bound_items_ = 0;
-  bool committed_ = false;
   using Buffers = std::set<std::weak_ptr<array::Data>, std::owner_less<>>;
   Buffers in_this_encoder_, in_ended_encoders_;
 };
