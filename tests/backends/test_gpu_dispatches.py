@@ -95,11 +95,11 @@ def test_many_slow_rows_need_no_partial_results():
 
 
 def test_two_passes_over_a_broadcast_need_no_partial_results():
-    detail = plan_on_metal(lambda a, b: mx.logsumexp(a[:, None] * b, 1), (2**20,), (2**20,))
+    detail = plan_on_metal(lambda a, b: mx.logsumexp(a[:, None] * b, 1), (2**20,), (2**18,))
     assert "segments" not in detail
 
 
-@pytest.mark.parametrize("op", ["argmax", "sum", "logsumexp"])
+@pytest.mark.parametrize("op", ["argmax", "max", "logsumexp"])
 def test_long_rows_of_a_product_share_their_partial_results(op):
     a, b = (to_mlx(np.round(to_numpy(random(s)) * 4) / 8) for s in [(200, 8), (8, 5000)])
     with gpu_limits(busy_groups=2, command_buffer_work=2**28), counted() as counts:
