@@ -116,7 +116,7 @@ def _six_axes(xp: Any, x: Any) -> Any:
 
 
 def _max_of_short_runs(xp: Any, x: Any) -> Any:
-    return xp.maximum(x[0, ..., :9], x[1, ..., :9].swapaxes(0, 1)).max((0, 2))
+    return xp.maximum(x[0, ..., :5], x[1, ..., :5].swapaxes(0, 1)).max((0, 2))
 
 
 def _large_cases() -> Iterator[Case]:
@@ -147,7 +147,7 @@ def _large_cases() -> Iterator[Case]:
     yield fold("variance", _F32, even, lambda xp, x: xp.var(x))
     yield fold("sum in two orders", _F32, square, lambda xp, x: _two_orders(xp, x).sum(1))
     yield fold("argmax in two orders", "int16", square, lambda xp, x: _two_orders(xp, x).argmax(1))
-    yield fold("max of short runs", "int16", (2, 200, 200, 41), _max_of_short_runs)
+    yield fold("max of short runs", "int16", (2, 250, 250, 41), _max_of_short_runs)
     yield fold("ratio of sums", _F32, square, lambda xp, x: (x * x.T).sum(1) / x.sum(1))
     yield fold("sum in three orders", _F32, cube, lambda xp, x: _costly(xp, x).sum((0, 2)))
     yield fold("short rows in tiles", "uint8", (515, 521, 5), lambda xp, x: x.swapaxes(0, 1).max(2))
