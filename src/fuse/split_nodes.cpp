@@ -102,7 +102,8 @@ void split_pieces(const mx::array& array, const CostRule& cost) {
 }  // namespace
 
 bool spell_out_compiled(const mx::array& array) {
-  const std::shared_ptr<mx::Primitive> primitive = array.primitive_ptr();  // it outlives the node
+  // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): it must outlive the node.
+  const std::shared_ptr<mx::Primitive> primitive = array.primitive_ptr();
   const mx::Compiled& compiled = *as_compiled(*primitive);
   if (!std::ranges::all_of(tape_of(compiled), [](auto& step) { return !!meaning_on_tape(step); }))
     return false;
