@@ -16,6 +16,7 @@ from ._ops.reductions import *
 from ._ops.unary import *
 from ._settings import *
 from ._sparse.functions import *
+from ._transforms.compilation import *
 from ._transforms.explain import *
 from ._transforms.fusion import *
 from ._version import __version__ as __version__

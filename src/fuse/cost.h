@@ -25,7 +25,9 @@ class CostRule {
   static constexpr int64_t kNoThreshold = -1;
   static constexpr size_t kAnyNumber = std::numeric_limits<size_t>::max();
 
-  constexpr explicit CostRule(int64_t min_bytes) : min_bytes_(min_bytes) {}
+  // What is lowered only once need save no launch to pay for that.
+  constexpr explicit CostRule(int64_t min_bytes, bool lowers_once = false)
+      : min_bytes_(min_bytes), lowers_once_(lowers_once) {}
 
   // Whether our kernel beats MLX's on this node alone, by more than lowering it costs.
   [[nodiscard]] bool is_large(const Summary& node) const {
@@ -48,6 +50,7 @@ class CostRule {
   // The most kernels that the nodes may become and still gain. With none, they are left to MLX.
   [[nodiscard]] size_t most_kernels(const Tally& tally) const {
     if (tally.has_reason) return kAnyNumber;
+    if (lowers_once_ && min_bytes_ == kNoThreshold) return tally.launches;
     if (tally.launching_nodes < 2 || min_bytes_ != kNoThreshold) return 0;
     return std::max(0, tally.launches - (tally.on_gpu ? kLaunchesToSaveOnGpu : 1));
   }
@@ -62,6 +65,7 @@ class CostRule {
   static constexpr int kLaunchesToSaveOnGpu = 4;
 
   int64_t min_bytes_;
+  bool lowers_once_;
 };
 
 }  // namespace strided

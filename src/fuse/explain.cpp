@@ -49,7 +49,7 @@ int64_t stock_bytes(const Region& region) {
     // A copy of what was just computed may well be free, so it is not counted.
     const bool free_copy =
         node.kind == NodeKind::Contiguous && writes_memory(region.nodes()[node.args[0]].kind);
-    if (!writes_memory(node.kind) || free_copy) continue;
+    if (!writes_memory(node.kind) || free_copy || node.kind == NodeKind::Results) continue;
     total += node.bytes();
     for (const int arg : node.args) total += distinct[arg];
   }
@@ -76,6 +76,11 @@ class Explainer {
       follow_view(array, NodeKind::Slice, params);
     }
     return report;
+  }
+
+  // A region with several results is listed once.
+  [[nodiscard]] bool has_met_sibling_of(const mx::array& array) const {
+    return forecasts_.contains(array.id());
   }
 
  private:
@@ -105,10 +110,14 @@ class Explainer {
     }
     BoundProgram bound = bind_program(executable.region, executable.program(), layouts,
                                       may_alias(executable.region, inputs[0].buffer_bytes));
-    Forecast result{&array.shape(), array.nbytes()};
-    if (bound.result.buffer < std::ssize(inputs)) result = inputs[bound.result.buffer];
-    forecasts_[array.id()] = {result.buffer, result.buffer_bytes, bound.result.offset_bytes,
-                              bound.result.strides, assumed};
+    const Arrays outputs = bound.results.size() == 1 ? Arrays{array} : array.outputs();
+    for (size_t i = 0; i < outputs.size(); ++i) {
+      const Layout& layout = bound.results[i];
+      Forecast result{&outputs[i].shape(), outputs[i].nbytes()};
+      if (layout.buffer < std::ssize(inputs)) result = inputs[layout.buffer];
+      forecasts_[outputs[i].id()] = {result.buffer, result.buffer_bytes, layout.offset_bytes,
+                                     layout.strides, assumed};
+    }
     return bound;
   }
 
@@ -128,7 +137,8 @@ class Explainer {
     report.assumed_dense = forecasts_[array.id()].assumed;
     report.stock_bytes = stock_bytes(own.region());
     for (const Node& node : own.region().nodes()) {
-      if (node.kind != NodeKind::Input) report.replaces.emplace_back(node.name());
+      if (node.kind != NodeKind::Input && node.kind != NodeKind::Results)
+        report.replaces.emplace_back(node.name());
     }
     for (const Boundary boundary : own.boundaries()) {
       report.boundaries.emplace_back(kBoundaryTexts[static_cast<int>(boundary)]);
@@ -151,7 +161,8 @@ std::vector<NodeReport> explain(ArrayRefs arrays) {
   Explainer explainer;
   std::vector<NodeReport> reports;
   for (auto vertex = walk.order.rbegin(); vertex != walk.order.rend(); ++vertex) {
-    reports.push_back(explainer.visit(*walk.vertices[*vertex].array));
+    const mx::array& array = *walk.vertices[*vertex].array;
+    if (!explainer.has_met_sibling_of(array)) reports.push_back(explainer.visit(array));
   }
   return reports;
 }

@@ -88,24 +88,9 @@ Arrays finish(ArrayRefs roots, Walk* walk, const CostRule& cost, bool row_major)
   return results;
 }
 
-}  // namespace
-
-Arrays lower_call(ArrayRefs roots, bool row_major) {
-  if (!may_lower()) {
-    if (lowering_enabled()) guard_reductions(roots);
-    return finish(roots, nullptr, kAnySize, row_major);
-  }
-  const auto on_siblings = [](const mx::array& array, bool is_root) {
-    if (is_root || is_own_stream(array.primitive().stream())) split_siblings(array, kAnySize);
-  };
-  Walk& walk = reused_walk;
-  walk.run(roots, {.fresh_only = true, .on_siblings = on_siblings});
-  return finish(roots, &walk, kAnySize, row_major);
-}
-
-Arrays lower_graph(ArrayRefs roots, ArrayRefs arguments, int64_t since, bool row_major) {
+Arrays lower_by_rule(ArrayRefs roots, ArrayRefs arguments, int64_t since, bool row_major,
+                     const CostRule& cost) {
   if (!may_lower()) return finish(roots, nullptr, kAnySize, row_major);
-  const CostRule cost(min_bytes);
   History& past = history;
   // Rewriting takes no lock, so another thread's nodes are left alone.
   int own_stream = -1;
@@ -143,6 +128,29 @@ Arrays lower_graph(ArrayRefs roots, ArrayRefs arguments, int64_t since, bool row
   }
   ++past.clock;
   return finish(roots, &walk, cost, row_major);
+}
+
+}  // namespace
+
+Arrays lower_call(ArrayRefs roots, bool row_major) {
+  if (!may_lower()) {
+    if (lowering_enabled()) guard_reductions(roots);
+    return finish(roots, nullptr, kAnySize, row_major);
+  }
+  const auto on_siblings = [](const mx::array& array, bool is_root) {
+    if (is_root || is_own_stream(array.primitive().stream())) split_siblings(array, kAnySize);
+  };
+  Walk& walk = reused_walk;
+  walk.run(roots, {.fresh_only = true, .on_siblings = on_siblings});
+  return finish(roots, &walk, kAnySize, row_major);
+}
+
+Arrays lower_graph(ArrayRefs roots, ArrayRefs arguments, int64_t since, bool row_major) {
+  return lower_by_rule(roots, arguments, since, row_major, CostRule(min_bytes));
+}
+
+void lower_owned_graph(ArrayRefs roots, ArrayRefs stops) {
+  lower_by_rule(roots, stops, 0, false, CostRule(min_bytes, true));
 }
 
 int64_t lowering_clock() { return history.clock; }

@@ -32,6 +32,9 @@ inline mx::array lower_call(const mx::array& root, bool row_major) {
 // before `since`: a loop that carries lazy state would otherwise take quadratic time.
 Arrays lower_graph(ArrayRefs roots, ArrayRefs arguments, int64_t since, bool row_major);
 
+// The same for a graph that is lowered once and run many times.
+void lower_owned_graph(ArrayRefs roots, ArrayRefs stops);
+
 // Counts this thread's calls of lower_graph, from 1.
 int64_t lowering_clock();
 

@@ -36,7 +36,8 @@ std::vector<mx::Shape> Strided::output_shapes(const Arrays& inputs) {
           "an input of another shape.");
     }
   }
-  return {mx::Shape(region().root().shape.begin(), region().root().shape.end())};
+  const Words shape = region().root().shape;
+  return {region().results().size(), mx::Shape(shape.begin(), shape.end())};
 }
 
 }  // namespace strided

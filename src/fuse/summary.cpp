@@ -54,6 +54,7 @@ Summary summarize(const mx::array& array) {
     summary.unsafe_in_mlx = is_unsafe_in_mlx(*meaning, array) || has_unsafe_input(*meaning, array);
     if (reduces(meaning->kind)) summary.bytes = std::max(summary.bytes, array.inputs()[0].nbytes());
   } else if (const Strided* own = Strided::of(array)) {
+    if (!array.siblings().empty()) return summary;
     summary.form = Summary::Lowered;
     summary.meaning = {own->region().root().kind};
   } else if (const mx::Compiled* compiled = as_compiled(primitive)) {

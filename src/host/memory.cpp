@@ -6,9 +6,11 @@
 #include <cstring>
 #include <sstream>
 #include <stdexcept>
+#include <utility>
 
 #include "cpu/plan/units.h"
 #include "host/gpu.h"
+#include "host/internals.h"
 #include "host/streams.h"
 #include "mlx/memory.h"
 #include "mlx/utils.h"
@@ -79,6 +81,10 @@ std::optional<uint64_t> bits_on_host(const mx::array& array, int64_t offset_byte
   mx::allocator::Buffer buffer = array.buffer();
   std::memcpy(&bits, static_cast<const std::byte*>(buffer.raw_ptr()) + offset_bytes, bytes);
   return bits;
+}
+
+bool is_donatable(const mx::array& input, size_t results) {
+  return std::cmp_equal(use_count(input), results) && input.data_shared_ptr().use_count() == 1;
 }
 
 bool stays_inside(const mx::array& array, size_t buffer_bytes) {

@@ -19,6 +19,9 @@ std::optional<uint64_t> bits_on_host(const mx::array& array, int64_t offset_byte
 
 // as_strided checks nothing. Reaching past a slice is allowed, as in MLX; past the buffer is not.
 bool stays_inside(const mx::array& array, size_t buffer_bytes);
+// Whether only a node with this many results holds the input. Each result lists the inputs again.
+bool is_donatable(const mx::array& input, size_t results);
+
 void check_bounds(const mx::array& array, size_t buffer_bytes);
 
 }  // namespace strided

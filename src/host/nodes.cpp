@@ -82,6 +82,7 @@ void read_params(const mx::array& array, NodeKind kind, std::vector<int32_t>& pa
     case NodeKind::Full:
     case NodeKind::Cast:
     case NodeKind::Map:
+    case NodeKind::Results:
     case NodeKind::LogSumExp:
       return;
   }

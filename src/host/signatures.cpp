@@ -70,6 +70,7 @@ bool has_signature(const mx::array& array, NodeKind kind, Op op) {
     case NodeKind::LogSumExp:
       return operands == 1 && is_reduction(array, kind, op);
     case NodeKind::Input:
+    case NodeKind::Results:
       break;
   }
   return false;

@@ -109,9 +109,11 @@ mx::array rebuild(const Node& node, const std::vector<mx::array>& args, const mx
     case NodeKind::ArgReduce:
       return rebuild_reduction(node, a, s);
     case NodeKind::Input:
+    case NodeKind::Results:
       break;
   }
-  throw std::logic_error("[mlx_strided] a node to rebuild must have operands, got an input.");
+  throw std::logic_error("[mlx_strided] a node to rebuild must be one of MLX's, got " +
+                         std::string(node.name()) + ".");
 }
 
 mx::array remake(const mx::array& array, const std::vector<mx::array>& args,

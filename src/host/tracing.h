@@ -7,6 +7,9 @@ namespace strided {
 
 namespace mx = mlx::core;
 
+// Whether a transform, such as `mx.grad` or `mx.compile`, is calling its function.
+bool in_transform();
+
 // Whether `mx.compile(shapeless=True)` is tracing.
 bool in_shapeless_trace();
 

@@ -63,13 +63,15 @@ class PartBuilder {
   PartBuilder(const Facts& facts, const Space& space)
       : navigator(space), facts_(facts), space_(space), arithmetic_(part.body) {}
 
-  bool build(int root) {
+  bool build(const std::vector<int>& results) {
     part.extents = space_.extents;
     part.reduced = space_.reduced;
-    part.stores = {space_.store};
-    const Value value = value_at(root, space_.store);
-    if (!value) return false;
-    part.body.results = {arithmetic_.rounded(*value, facts_.nodes[root].dtype)};
+    part.stores.assign(results.size(), space_.store);
+    for (const int result : results) {
+      const Value value = value_at(result, space_.store);
+      if (!value) return false;
+      part.body.results.push_back(arithmetic_.rounded(*value, facts_.nodes[result].dtype));
+    }
     return fits(part);
   }
 
@@ -134,6 +136,7 @@ class PartBuilder {
         return reduction(number, place);
       case NodeKind::Input:
       case NodeKind::StopGradient:
+      case NodeKind::Results:
       case NodeKind::Full:
       case NodeKind::Contiguous:
         break;
@@ -268,7 +271,7 @@ void mark_written_axes(Program& program, const Space& space, const std::vector<N
 // Adds `other` to `part`, if they are alike and the result fits.
 bool join(Part& part, const Part& other) {
   if (part.extents != other.extents || part.stores.size() >= kMaxJoinedParts ||
-      part.body.reduces() || other.body.reduces()) {
+      other.stores.size() > 1 || part.body.reduces() || other.body.reduces()) {
     return false;
   }
   Part joined = part;
@@ -311,6 +314,7 @@ std::variant<Program, Obstacles> compile(const Region& region) {
   program.written_out.resize(program.store_shape.size());
   if (region.root().size() == 0) return program;
 
+  const std::vector<int> results = program.reshaped ? std::vector{root} : region.results();
   size_t edges = 0;
   for (const Node& node : facts.nodes) edges += node.args.size();
   Obstacles obstacles;
@@ -320,7 +324,7 @@ std::variant<Program, Obstacles> compile(const Region& region) {
     const Space space = std::move(pending.back());
     pending.pop_back();
     PartBuilder builder(facts, space);
-    if (builder.build(root)) {
+    if (builder.build(results)) {
       check(builder.part.body);
       mark_written_axes(program, space, facts.nodes, builder.visits);
       const bool joins = !program.parts.empty() && join(program.parts.back(), builder.part);

@@ -56,7 +56,7 @@ struct Part {
   Dims extents;  // each 2 or more
   std::vector<bool> reduced;
   std::vector<Load> loads;
-  std::vector<Place> stores;
+  std::vector<Place> stores;  // one for each result; or several, for the pieces of a lone result
   Body body;
 };
 

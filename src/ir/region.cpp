@@ -43,9 +43,10 @@ std::string_view Node::name() const {
 #undef STRIDED_NAME
   };
   static constexpr std::array kKinds{
-      "Input",   "StopGradient", "Broadcast",  "Transpose", "Slice",   "Squeeze",
-      "Reshape", "Full",         "Contiguous", "AsType",    "",        "Concatenate",
-      "Pad",     "SliceUpdate",  "",           "ArgReduce", "Softmax", "LogSumExp"};
+      "Input",   "StopGradient", "Broadcast",   "Transpose",  "Slice",
+      "Squeeze", "Reshape",      "Full",        "Contiguous", "AsType",
+      "",        "Results",      "Concatenate", "Pad",        "SliceUpdate",
+      "",        "ArgReduce",    "Softmax",     "LogSumExp"};
   if (kind == NodeKind::Map) return kOps[static_cast<int>(op)];
   if (kind != NodeKind::Reduce) return kKinds[static_cast<int>(kind)];
   if (op == Op::Add || op == Op::Multiply) return op == Op::Add ? "Sum" : "Prod";
@@ -77,6 +78,8 @@ Region::Region(RegionCode code) : code_(std::move(code)) {
         {header.kind, header.op, header.dtype, take(head[1]), take(head[2]), take(head[3])});
     check_shape(nodes_.back().shape, header.dtype.type);
   }
+  results_ = {root_number()};
+  if (root().kind == NodeKind::Results) results_.assign(root().args.begin(), root().args.end());
   gets_gradient_.resize(nodes_.size());
   gets_gradient_.back() = true;
   for (int i = root_number(); i >= 0; --i) {

@@ -35,6 +35,7 @@ enum class NodeKind : uint8_t {
   Contiguous,  // params: allow_col_major
   Cast,
   Map,
+  Results,      // only ever the root: its operands are the results, and share its shape
   Concatenate,  // params: the axis
   Pad,          // params: the items added before each axis
   SliceUpdate,  // params: as for Slice
@@ -84,6 +85,7 @@ class Region {
   [[nodiscard]] const std::vector<Node>& nodes() const { return nodes_; }
   [[nodiscard]] const Node& root() const { return nodes_.back(); }
   [[nodiscard]] int root_number() const { return static_cast<int>(nodes_.size()) - 1; }
+  [[nodiscard]] const std::vector<int>& results() const { return results_; }
   [[nodiscard]] bool has(NodeKind kind) const;
   // Whether a node reaches the root only through a StopGradient.
   [[nodiscard]] bool gradient_stops_before(int node) const { return !gets_gradient_[node]; }
@@ -91,6 +93,7 @@ class Region {
  private:
   RegionCode code_;
   std::vector<Node> nodes_;
+  std::vector<int> results_;
   std::vector<bool> gets_gradient_;
 };
 

@@ -34,9 +34,12 @@ Loop bind_loads(const Part& part, const std::vector<Layout>& inputs) {
   return loop;
 }
 
-void bind_stores(Loop& loop, const Part& part, const Layout& result, Type type) {
-  for (const Place& place : part.stores) {
-    loop.stores.push_back(bind_place(place, result, type, item_bytes(type)));
+void bind_stores(Loop& loop, const Part& part, const Layout& first, const Region& region) {
+  for (size_t i = 0; i < part.stores.size(); ++i) {
+    const auto result = static_cast<int>(i % region.results().size());
+    const Type type = region.nodes()[region.results()[result]].dtype.type;
+    loop.stores.push_back(bind_place(part.stores[i], first, type, item_bytes(type)));
+    loop.stores.back().buffer += result;
   }
   std::vector<int> axes(loop.rank());
   std::iota(axes.begin(), axes.end(), 0);
@@ -109,16 +112,24 @@ std::vector<int> stored_axes(const Program& program, const std::vector<Loop>& lo
   return axes;
 }
 
-// Orders the result's axes as the largest load has them. One that it does not move along keeps its
-// position.
+// Orders the result's axes as the largest load has them, or as most of the largest do. An axis that
+// it does not move along keeps its position.
 void follow_loads(std::vector<int>& order, const Program& program, const std::vector<Loop>& loops) {
   Dims distance(program.store_shape.size());
-  int64_t most_items = 0;
+  std::pair<int64_t, int64_t> heaviest;
   for (size_t i = 0; i < loops.size(); ++i) {
     const auto& moves = program.parts[i].stores[0].moves;
     for (const Operand& load : loops[i].loads) {
-      if (load.buffer == kNoBuffer || loops[i].items(load) <= most_items) continue;
-      most_items = loops[i].items(load);
+      const auto agrees = [&](const Operand& other) {
+        return std::ranges::equal(load.strides_bytes, other.strides_bytes,
+                                  [&](int64_t a, int64_t b) {
+                                    return a * item_bytes(other.type) == b * item_bytes(load.type);
+                                  });
+      };
+      const std::pair<int64_t, int64_t> weight(loops[i].items(load),
+                                               std::ranges::count_if(loops[i].loads, agrees));
+      if (load.buffer == kNoBuffer || weight <= heaviest) continue;
+      heaviest = weight;
       std::ranges::fill(distance, 0);
       for (int axis = 0; axis < loops[i].rank(); ++axis) {
         if (moves[axis].step == 0 || load.strides_bytes[axis] == 0) continue;
@@ -179,24 +190,27 @@ bool accepts_view(const Node* request, Words shape, const Layout& view) {
          (request->params[0] != 0 && is_column_major(shape, view.strides));
 }
 
-void take_donation(BoundProgram& bound, const std::vector<Layout>& inputs) {
+void take_donations(BoundProgram& bound, const std::vector<Layout>& inputs) {
   if (bound.loops.size() != 1) return;
   Loop& loop = bound.loops[0];
-  if (loop.stores.size() != 1 || loop.body.reduces()) return;
-  Operand& store = loop.stores[0];
-  for (const Operand& donor : loop.loads) {
-    const auto moves_with_store = [&](const Operand& load) {
-      return load.buffer != donor.buffer || (load.offset_bytes == donor.offset_bytes &&
-                                             load.strides_bytes == store.strides_bytes &&
-                                             item_bytes(load.type) == item_bytes(store.type));
+  if (loop.stores.size() != bound.results.size() || loop.body.reduces()) return;
+  for (size_t i = 0; i < loop.stores.size(); ++i) {
+    Operand& store = loop.stores[i];
+    const auto can_donate = [&](const Operand& donor) {
+      const auto moves_with_store = [&](const Operand& load) {
+        return load.buffer != donor.buffer || (load.offset_bytes == donor.offset_bytes &&
+                                               load.strides_bytes == store.strides_bytes &&
+                                               item_bytes(load.type) == item_bytes(store.type));
+      };
+      return donor.buffer != kNoBuffer && inputs[donor.buffer].donatable &&
+             std::ranges::count(loop.stores, donor.buffer, &Operand::buffer) == 0 &&
+             donor.offset_bytes % item_bytes(store.type) == 0 &&
+             std::ranges::all_of(loop.loads, moves_with_store);
     };
-    if (donor.buffer != kNoBuffer && inputs[donor.buffer].donatable &&
-        donor.offset_bytes % item_bytes(store.type) == 0 &&
-        std::ranges::all_of(loop.loads, moves_with_store)) {
-      store.buffer = bound.result.buffer = donor.buffer;
-      store.offset_bytes = bound.result.offset_bytes = donor.offset_bytes;
-      return;
-    }
+    const auto donor = std::ranges::find_if(loop.loads, can_donate);
+    if (donor == loop.loads.end()) continue;
+    store.buffer = bound.results[i].buffer = donor->buffer;
+    store.offset_bytes = bound.results[i].offset_bytes = donor->offset_bytes;
   }
 }
 
@@ -234,7 +248,9 @@ BoundProgram bind_program(const Region& region, const Program& program,
                           const std::vector<Layout>& inputs, bool may_alias) {
   const Node& root = region.root();
   BoundProgram bound;
-  bound.result = {static_cast<int>(inputs.size()), 0, row_major_strides(root.shape)};
+  for (size_t i = 0; i < region.results().size(); ++i)
+    bound.results.push_back(
+        {static_cast<int>(inputs.size() + i), 0, row_major_strides(root.shape)});
   bound.stored_items = root.size();
   for (const Part& part : program.parts) bound.loops.push_back(bind_loads(part, inputs));
   if (bound.loops.empty()) return bound;
@@ -243,16 +259,16 @@ BoundProgram bind_program(const Region& region, const Program& program,
   const Node* const request = layout_request(region);
   std::vector<int> order(program.store_shape.size());
   std::iota(order.begin(), order.end(), 0);
-  Layout stored{bound.result.buffer, 0, dense_strides(program.store_shape, order)};
+  Layout stored{bound.results[0].buffer, 0, dense_strides(program.store_shape, order)};
   if (copies && may_alias) {
     Loop copy = bound.loops[0];
-    bind_stores(copy, program.parts[0], stored, root.dtype.type);
+    bind_stores(copy, program.parts[0], stored, region);
     std::optional<Layout> view = as_view(copy, root.shape);
     if (view && accepts_view(request, root.shape, *view)) {
       // MLX's own ops look at the strides of unit axes too.
       if (is_row_major(root.shape, view->strides)) view->strides = row_major_strides(root.shape);
       const Span span = span_of(copy.loads[0], copy.extents);
-      return {*view, {}, (span.end - span.begin) / item_bytes(root.dtype.type)};
+      return {{*view}, {}, (span.end - span.begin) / item_bytes(root.dtype.type)};
     }
   }
   if (request == nullptr) {
@@ -266,14 +282,14 @@ BoundProgram bind_program(const Region& region, const Program& program,
     }
     if (result) {
       stored = cheapest;
-      bound.result = *result;
+      for (Layout& each : bound.results) each.strides = result->strides;
       bound.stored_items = volume(program.store_shape, order);
     }
   }
   for (size_t i = 0; i < program.parts.size(); ++i) {
-    bind_stores(bound.loops[i], program.parts[i], stored, root.dtype.type);
+    bind_stores(bound.loops[i], program.parts[i], stored, region);
   }
-  take_donation(bound, inputs);
+  take_donations(bound, inputs);
   return bound;
 }
 

@@ -21,9 +21,9 @@ struct Layout {
 };
 
 struct BoundProgram {
-  // Its buffer is an input's if the result is a view, or takes a donated buffer. Otherwise it is
-  // numbered after all inputs.
-  Layout result;
+  // A result's buffer is an input's if it is a view, or takes a donated buffer. Otherwise it is
+  // numbered after all inputs, by its place here. All have the same strides.
+  std::vector<Layout> results;
   std::vector<Loop> loops;   // simplified; none if the result is a view or empty
   int64_t stored_items = 0;  // from the lowest item to the highest, gaps included
 };

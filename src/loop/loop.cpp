@@ -24,7 +24,9 @@ int64_t Loop::moved_bytes() const {
 }
 
 bool Loop::is_in_place() const {
-  return std::ranges::count(loads, stores[0].buffer, &Operand::buffer) > 0;
+  return std::ranges::any_of(stores, [&](const Operand& store) {
+    return std::ranges::count(loads, store.buffer, &Operand::buffer) > 0;
+  });
 }
 
 Span span_of(const Operand& operand, const Dims& extents) {

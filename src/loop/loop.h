@@ -33,8 +33,8 @@ int64_t items_in(const Dims& box, const Operand& operand);
 // further reductions among them. Either every store has stride 0 on all reduced axes (one item for
 // each row), or every store writes one item for each element.
 //
-// A store overlaps a load only if it is the only store, there is no reduction, and each load from
-// its buffer has the store's offset, strides and item size.
+// A store overlaps a load only if there is no reduction, and each load from its buffer has the
+// store's offset, strides and item size. All of an element is read before any of it is written.
 struct Loop {
   Dims extents;
   int kept_rank = 0;

@@ -16,6 +16,7 @@
 #include "fuse/lower.h"
 #include "fuse/primitive.h"
 #include "fuse/shapeless.h"
+#include "fuse/trace.h"
 #include "gpu/pipelines.h"
 #include "host/id_map.h"
 #include "host/nodes.h"
@@ -169,6 +170,8 @@ void bind_lowering(nb::module_& m) {
         [](const ArrayList& outputs, const ArrayList& arguments, int64_t since, bool row_major) {
           return lower_graph(outputs, arguments, since, row_major);
         });
+  m.def("lower_trace", [](const std::vector<mx::array*>& results) { lower_trace(results); });
+  m.def("in_transform", &in_transform);
   m.def("arrays_in", &arrays_in, "tree"_a.none(), "into_objects"_a = true);
   m.def("node_ids", [](const ArrayList& arrays) {
     std::vector<std::uintptr_t> ids;

@@ -69,7 +69,7 @@ void Executable::run(const std::vector<mx::array>& inputs, std::span<mx::array> 
                      const mx::Stream& stream) const {
   thread_local PlanKey key;
   key.write(region, inputs, stream);
-  launch(plan_for(key, stream), inputs, outputs[0], stream);
+  launch(plan_for(key, stream), inputs, outputs, stream);
 }
 
 }  // namespace strided

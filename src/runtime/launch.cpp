@@ -11,16 +11,16 @@
 namespace strided {
 namespace {
 
-void place_output(const RegionPlan& plan, const std::vector<mx::array>& inputs, mx::array& output,
+void place_output(const RegionPlan& plan, const Layout& result,
+                  const std::vector<mx::array>& inputs, mx::array& output,
                   const mx::Stream& stream) {
   const auto share = [&](const mx::array& owner) {
-    const auto offset_items =
-        (plan.result.offset_bytes + origin_of(owner, stream) - owner.offset()) /
-        static_cast<int64_t>(output.itemsize());
+    const auto offset_items = (result.offset_bytes + origin_of(owner, stream) - owner.offset()) /
+                              static_cast<int64_t>(output.itemsize());
     output.copy_shared_buffer(owner, plan.strides, plan.flags, plan.stored_items, offset_items);
   };
-  if (plan.result.buffer < std::ssize(inputs)) {
-    share(inputs[plan.result.buffer]);
+  if (result.buffer < std::ssize(inputs)) {
+    share(inputs[result.buffer]);
     ++(plan.kinds.empty() ? counters.views : counters.donations);
     return;
   }
@@ -54,7 +54,7 @@ std::span<std::byte> with_scalars(const gpu::BuiltLaunch& launch,
 }
 
 void encode(const gpu::Kernel& kernel, const std::vector<mx::array>& inputs,
-            const mx::array& output, const mx::Stream& stream) {
+            std::span<const mx::array> outputs, const mx::Stream& stream) {
   std::optional<mx::array> scratch;
   if (kernel.scratch_bytes > 0) {
     // An extent has 31 bits.
@@ -68,8 +68,8 @@ void encode(const gpu::Kernel& kernel, const std::vector<mx::array>& inputs,
     bindings.clear();
     for (const auto& [buffer, offset_bytes, written] : launch.slots) {
       const mx::array& array = buffer == gpu::kScratchBuffer ? *scratch
-                               : written                     ? output
-                                                             : inputs[buffer];
+                               : buffer < std::ssize(inputs) ? inputs[buffer]
+                                                             : outputs[buffer - inputs.size()];
       bindings.push_back({&array, origin_of(array, stream) + offset_bytes, written});
     }
     encode_grid(launch.pipeline, bindings, with_scalars(launch, inputs, stream), launch.word_bytes,
@@ -81,16 +81,17 @@ void encode(const gpu::Kernel& kernel, const std::vector<mx::array>& inputs,
 }  // namespace
 
 void launch(std::shared_ptr<const RegionPlan> plan, const std::vector<mx::array>& inputs,
-            mx::array& output, const mx::Stream& stream) {
-  place_output(*plan, inputs, output, stream);
+            std::span<mx::array> outputs, const mx::Stream& stream) {
+  for (size_t i = 0; i < outputs.size(); ++i)
+    place_output(*plan, plan->results[i], inputs, outputs[i], stream);
   for (const KernelKind kind : plan->kinds) ++counters.launches[static_cast<int>(kind)];
-  for (const gpu::Kernel& kernel : plan->gpu_kernels) encode(kernel, inputs, output, stream);
+  for (const gpu::Kernel& kernel : plan->gpu_kernels) encode(kernel, inputs, outputs, stream);
   if (plan->cpu_kernels.empty()) return;
   std::vector<std::byte*> buffers;
-  buffers.reserve(inputs.size() + 1);
+  buffers.reserve(inputs.size() + outputs.size());
   for (const mx::array& input : inputs)
     buffers.push_back(address_in(input, origin_of(input, stream)));
-  buffers.push_back(address_in(output, output.offset()));
+  for (const mx::array& output : outputs) buffers.push_back(address_in(output, output.offset()));
   run_on_stream(stream, [plan = std::move(plan), buffers = std::move(buffers)] {
     for (const auto& kernel : plan->cpu_kernels) cpu::run(*kernel, buffers);
   });

@@ -10,6 +10,6 @@ namespace strided {
 
 // Gives `output` its memory, which may be an input's, and starts the work that fills it.
 void launch(std::shared_ptr<const RegionPlan> plan, const std::vector<mx::array>& inputs,
-            mx::array& output, const mx::Stream& stream);
+            std::span<mx::array> outputs, const mx::Stream& stream);
 
 }  // namespace strided

@@ -60,8 +60,9 @@ void PlanKey::write(const Region& region, const std::vector<mx::array>& arrays,
     layout.offset_bytes = input.offset() - origin;
     layout.strides.assign(input.strides().begin(), input.strides().end());
     // A GPU binds a store at the start of a sector, which must lie in its buffer.
-    layout.donatable = input.size() != 0 && origin >= 0 && input.is_donatable() &&
-                       buffer_bytes <= region.root().bytes() + kSpareBytes;
+    layout.donatable = input.size() != 0 && origin >= 0 &&
+                       is_donatable(input, region.results().size()) &&
+                       buffer_bytes <= region.root().size() * input.itemsize() + kSpareBytes;
   }
 }
 
@@ -69,7 +70,8 @@ RegionPlan::RegionPlan(const Region& region, const Program& program, const PlanK
                        const mx::Stream& stream) {
   const BoundProgram bound = bind_program(region, program, key.inputs, key.result_may_alias);
   const Words shape = region.root().shape;
-  result = bound.result;
+  results = bound.results;
+  const Layout& result = results[0];
   stored_items = bound.stored_items;
   strides = mx::Strides(result.strides.begin(), result.strides.end());
   flags = {is_gapless(shape, result.strides), is_row_major(shape, result.strides),

@@ -33,7 +33,7 @@ struct RegionPlan {
   RegionPlan(const Region& region, const Program& program, const PlanKey& key,
              const mx::Stream& stream);
 
-  Layout result;
+  std::vector<Layout> results;
   int64_t stored_items = 0;
   mx::Strides strides;
   mx::array::Flags flags{};

@@ -112,7 +112,7 @@ void check(FuzzedDataProvider& bytes) {
 
   const int64_t result_bytes = bound.stored_items * item_bytes(region.root().dtype.type);
   drawn.buffer_bytes.push_back(result_bytes);
-  const int64_t start = bound.result.offset_bytes;
+  const int64_t start = bound.results[0].offset_bytes;
   const Ledger ledger(drawn.buffer_bytes, {start, start + result_bytes});
   check_loops(bound, ledger);
   check_launches(bound, limits, overrides, ledger);

@@ -298,9 +298,11 @@ class BlockCompiler {
     // The instruction that makes a value can put it straight in its place.
     const bool is_made_here = values_[value].in_register && values_[value].last_use < kEndOfBlock &&
                               has_extent_of(values_[value], shape);
-    if (place.in_operand() && (place.streams || !is_made_here)) {
-      const uint16_t source = values_[value].each_column ? value : copy();
-      const bool can_be_direct = is_made_here && place.line_bytes % kLineBytes == 0;
+    const bool waits = request_.stores_after_loads;
+    if (place.in_operand() && (place.streams || !is_made_here || waits)) {
+      const bool keeps = values_[value].each_column && (!waits || values_[value].in_register);
+      const uint16_t source = keeps ? value : copy();
+      const bool can_be_direct = is_made_here && !waits && place.line_bytes % kLineBytes == 0;
       const uint16_t target = add_value(shape);
       if (can_be_direct) maker_of(source).args.streamed = target;
       values_[source].last_use = kEndOfBlock;

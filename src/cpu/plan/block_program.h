@@ -86,6 +86,7 @@ struct BlockRequest {
   bool ragged = false;          // some lines end inside a chunk
   int fetching_programs = 0;    // that share the fetch of the next tile, if there is one
   bool folds_prefetch = false;  // what they read in place, which takes less work than a prefetcher
+  bool stores_after_loads = false;  // an output may overwrite what another is made from
   FoldAxis fold_axis = FoldAxis::Lines;
   std::vector<std::optional<Location>> inputs;  // for each step; the others are computed
   std::vector<Output> outputs;

@@ -163,6 +163,7 @@ class PlanBuilder {
     request.ragged = std::ranges::any_of(
         shapes, [](const TileShape& shape) { return shape.width % kChunkItems != 0; });
     if (traits_.fetches) request.fetching_programs = holds_rows() ? traits_.walks : 1;
+    request.stores_after_loads = loop_.stores.size() > 1 && loop_.is_in_place();
     request.folds_prefetch = traits_.uncached && traits_.walks == 1;
     request.fold_axis = plan_.tiling.folds_columns ? FoldAxis::Columns : FoldAxis::Lines;
     const std::vector<bool> reached = reached_by_elements(index);

@@ -1,0 +1,167 @@
+#include "fuse/trace.h"
+
+#include <algorithm>
+#include <map>
+#include <tuple>
+#include <unordered_map>
+#include <utility>
+
+#include "fuse/lower.h"
+#include "fuse/shared_kernels.h"
+#include "host/internals.h"
+#include "host/memory.h"
+#include "mlx/transforms.h"
+
+namespace strided {
+namespace {
+
+// A folded constant stays in memory for as long as its trace does.
+constexpr size_t kMaxFoldedBytes = size_t{16} << 10;
+
+enum class Role : uint8_t {
+  Foldable,  // small, and made only from the trace's own literals
+  Constant,
+  Variable,  // it depends on an argument
+};
+
+struct Value {
+  mx::array array;
+  Role role;
+};
+
+// Copies a graph, so that only its own edges hold its nodes, and makes each value once.
+class Copier {
+ public:
+  explicit Copier(const Walk& walk) {
+    for (const int vertex : walk.order) {
+      for (const mx::array& input : walk.vertices[vertex].array->inputs()) ++edges_to_[input.id()];
+    }
+    // Before anything is copied, which would change the counts.
+    for (const int vertex : walk.order) {
+      for (const mx::array& input : walk.vertices[vertex].array->inputs()) {
+        const auto own_uses = edges_to_[input.id()] + std::ssize(input.siblings());
+        if (use_count(input) > own_uses) held_.insert(input.id(), 0);
+      }
+    }
+    for (auto vertex = walk.order.rbegin(); vertex != walk.order.rend(); ++vertex)
+      copy(*walk.vertices[*vertex].array, walk.vertices[*vertex].summary);
+  }
+
+  const Value& value_of(const mx::array& array) {
+    const auto found = values_.find(array.id());
+    return found != values_.end() ? found->second
+                                  : values_.emplace(array.id(), leaf(array)).first->second;
+  }
+
+  Arrays folded;  // the largest foldable values
+  Arrays lazy;    // the caller's own pending arrays, which stay as they are
+
+ private:
+  [[nodiscard]] bool is_held(const mx::array& array) const {
+    return held_.find(array.id()) != IdMap::kAbsent;
+  }
+
+  // MLX refuses a trace that reaches an argument other than through its placeholder. So an array
+  // that the caller holds is neither merged nor folded away.
+  Value leaf(const mx::array& array) {
+    if (array.status() == mx::array::unscheduled) return {array, Role::Variable};
+    if (is_held(array) || array.nbytes() > kMaxFoldedBytes) return {array, Role::Constant};
+    const auto bytes = static_cast<int>(array.itemsize());
+    const auto bits = array.ndim() == 0 ? bits_on_host(array, array.offset(), bytes) : std::nullopt;
+    if (!bits) return {array, Role::Foldable};
+    return {literals_.try_emplace({array.dtype().val(), *bits}, array).first->second,
+            Role::Foldable};
+  }
+
+  void copy(const mx::array& node, const Summary& summary) {
+    if (values_.contains(node.id())) return;  // with a sibling
+    Arrays inputs;
+    Role role = Role::Foldable;
+    for (const mx::array& input : node.inputs()) {
+      const Value& value = value_of(input);
+      inputs.push_back(value.array);
+      role = std::max(role, value.role);
+    }
+    const std::string_view name = stock_name(node.primitive());
+    if (role != Role::Variable && (is_held(node) || name == "Load")) {
+      values_.emplace(node.id(), Value{lazy.emplace_back(node), Role::Constant});
+      return;
+    }
+    if (name == "StopGradient" || name == "Copy") {
+      values_.emplace(node.id(), value_of(node.inputs()[0]));
+      return;
+    }
+    // Any other primitive may have an effect, as a collective does.
+    const bool is_pure = summary.form != Summary::Opaque || name == "Arange";
+    if (!is_pure || summary.unsafe_in_mlx || node.nbytes() > kMaxFoldedBytes)
+      role = std::max(role, Role::Constant);
+    for (const mx::array& input : node.inputs()) {
+      const Value& value = value_of(input);
+      if (role != Role::Foldable && value.role == Role::Foldable && is_pending(value.array))
+        folded.push_back(value.array);
+    }
+    const Arrays outputs = node.outputs();
+    const Arrays copies = find_or_make(outputs, inputs);
+    for (size_t i = 0; i < outputs.size(); ++i)
+      values_.emplace(outputs[i].id(), Value{copies[i], role});
+  }
+
+  Arrays find_or_make(const Arrays& outputs, const Arrays& inputs) {
+    mx::Primitive& primitive = outputs[0].primitive();
+    std::vector<std::uintptr_t> operands;
+    for (const mx::array& input : inputs) operands.push_back(input.id());
+    const auto is_alike = [](const mx::array& a, const mx::array& b) {
+      return a.shape() == b.shape() && a.dtype() == b.dtype();
+    };
+    std::vector<Arrays>& known =
+        made_[{primitive.name(), primitive.stream().index, std::move(operands)}];
+    for (const Arrays& other : known) {
+      const mx::Primitive& others = other[0].primitive();
+      if (std::ranges::equal(outputs, other, is_alike) && typeid(primitive) == typeid(others) &&
+          primitive.is_equivalent(others)) {
+        return other;
+      }
+    }
+    std::vector<mx::Shape> shapes;
+    std::vector<mx::Dtype> dtypes;
+    for (const mx::array& output : outputs) {
+      shapes.push_back(output.shape());
+      dtypes.push_back(output.dtype());
+    }
+    return known.emplace_back(
+        mx::array::make_arrays(std::move(shapes), dtypes, outputs[0].primitive_ptr(), inputs));
+  }
+
+  std::unordered_map<std::uintptr_t, long> edges_to_;
+  IdMap held_;
+  std::unordered_map<std::uintptr_t, Value> values_;
+  std::map<std::pair<mx::Dtype::Val, uint64_t>, mx::array> literals_;
+  std::map<std::tuple<std::string, int, std::vector<std::uintptr_t>>, std::vector<Arrays>> made_;
+};
+
+}  // namespace
+
+void lower_trace(std::span<mx::array* const> results) {
+  std::vector<mx::array*> roots;
+  Arrays lazy;
+  {
+    Walk walk;
+    walk.run(results, {});
+    Copier copier(walk);
+    Arrays copies;
+    for (mx::array* result : results) {
+      // Any other may be the caller's own object.
+      const Value& value = copier.value_of(*result);
+      if (value.role != Role::Variable) continue;
+      roots.push_back(result);
+      copies.push_back(value.array);
+    }
+    for (size_t i = 0; i < roots.size(); ++i) std::swap(*roots[i], copies[i]);
+    mx::eval(copier.folded);
+    lazy = std::move(copier.lazy);
+  }
+  lower_owned_graph(roots, refs_to(lazy));
+  share_kernels(roots, refs_to(lazy));
+}
+
+}  // namespace strided
