@@ -1,0 +1,280 @@
+"""`compile` means what `mx.compile` means."""
+
+import gc
+import inspect
+import threading
+import weakref
+from functools import partial
+
+import mlx.core as mx
+import mlx.optimizers
+import numpy as np
+import pytest
+from mlx import nn
+from support import (
+    active_bytes,
+    assert_close,
+    assert_equal,
+    counted,
+    distinct,
+    random,
+    ready,
+    replaced,
+    run_ours,
+    to_numpy,
+)
+
+import mlx_strided as ms
+from mlx_strided._transforms.compilation import MAX_TRACES
+
+
+def norm(x):
+    return x * mx.rsqrt(mx.mean(x * x, axis=0, keepdims=True) + 1e-6)
+
+
+def test_it_traces_once_for_each_signature():
+    calls = []
+
+    @ms.compile
+    def f(tree, scale, *, name="a"):
+        calls.append(scale)
+        return {"y": norm(tree[name].T) * scale, "scale": scale}
+
+    x, y = random((8, 5)), random((4, 5))
+    for array, scale in [(x, 2), (x, 2), (y, 2), (x, 3.0), (y, 2)]:
+        got = f({"a": array}, scale)
+        assert (run_ours(got["y"])["kernels"], got["scale"]) == (1, scale)
+        assert_close(got["y"], norm(array.T) * scale)
+    assert calls == [2, 2, 3.0]
+    assert str(inspect.signature(f)) == "(tree, scale, *, name='a')"
+
+
+def test_captured_state_is_lowered_and_updated():
+    state = {"total": ready(mx.zeros(5))}
+
+    @partial(ms.compile, inputs=state, outputs=state)
+    def add(x):
+        state["total"] += x.sum(0)
+
+    x = distinct((3, 5))
+    for _ in range(3):
+        add(x)
+        assert run_ours(state["total"])["kernels"] == 1
+    assert_equal(state["total"], 3 * to_numpy(x).sum(0))
+
+
+def test_random_state_gives_the_eager_numbers():
+    def noisy(x):
+        return x + mx.random.uniform(shape=x.shape) - mx.random.uniform(shape=x.shape)
+
+    x, runs = random((4, 4)), []
+    for f in (noisy, ms.compile(noisy, mx.random.state, mx.random.state)):
+        mx.random.seed(1)
+        runs.append([f(x), f(x)])
+    assert_close(runs[1], runs[0])
+    assert not mx.array_equal(*runs[1])
+
+
+def test_duplicates_are_merged_and_constants_folded():
+    def f(x):
+        return mx.exp(x * 2).sum(1) / mx.exp(x * 2).max(1) + mx.arange(6).astype(mx.float32) / 3
+
+    x = random((6, 7))
+    got = ms.compile(f)(x)
+    assert (replaced(got).count("Exp"), replaced(got).count("Divide")) == (1, 1)
+    assert run_ours(got)["kernels"] == 1
+    assert_close(got, f(x))
+
+
+def test_the_callers_lazy_arrays_stay_as_they_are():
+    x = random((6, 6))
+    lazy = mx.exp(x) + mx.sin(x)
+    before = ms.explain(lazy)
+    total, same = ms.compile(lambda y: (y * lazy, lazy))(random((6, 6)))
+    assert ms.explain(lazy) == before
+    assert_close([total, same], [x * (mx.exp(x) + mx.sin(x)), mx.exp(x) + mx.sin(x)])
+
+
+@pytest.mark.parametrize("use", [lambda y: y, lambda y: y * 2], ids=["plain", "foldable"])
+def test_an_argument_that_is_also_a_constant_is_refused(use):
+    y = mx.array(1.0)
+    with pytest.raises(ValueError, match="uncaptured inputs"):
+        ms.compile(lambda x: x + 1.0 + use(y))(y)
+
+
+def test_an_exception_leaves_it_usable():
+    fails = [True]
+
+    @ms.compile
+    def f(x):
+        if fails.pop():
+            raise KeyError("mine")
+        return x * 2
+
+    with pytest.raises(KeyError, match="mine"):
+        f(distinct((3,)))
+    fails.append(False)
+    assert_equal(f(distinct((3,))), [0, 2, 4])
+
+
+def two_results(x):
+    shared = mx.exp(x) * 2
+    return shared + 1, mx.log(shared * 0 + x * x)
+
+
+@pytest.mark.parametrize(
+    "transform",
+    [
+        lambda f: mx.grad(lambda x: f(x)[0].sum()),
+        lambda f: lambda x: mx.vmap(f)(x)[1],
+        lambda f: lambda x: mx.jvp(f, [x], [x])[1][0],
+        lambda f: mx.grad(lambda x: mx.checkpoint(f)(x)[0].sum()),
+        lambda f: lambda x: mx.compile(f)(x)[0],
+        lambda f: lambda x: ms.compile(f)(x)[0],
+        lambda f: lambda x: ms.fuse(f)(x)[0] * 2,
+    ],
+    ids=["grad", "vmap", "jvp", "checkpoint", "mx.compile", "ms.compile", "fuse"],
+)
+def test_transforms_outside_and_inside(transform):
+    """The unused result has log(0), whose gradient would be NaN."""
+    x = distinct((3, 4)) / 8
+    want = transform(two_results)(x)
+    compiled = ms.compile(two_results)
+    mx.eval(compiled(x))
+    assert_close(transform(compiled)(x), want)
+    assert_close(ms.compile(transform(two_results))(x), want)
+
+
+def test_a_pending_result_can_be_used_in_a_transform():
+    x = random((3, 4))
+    a, b = ms.compile(two_results)(x)
+    assert_close(mx.grad(lambda y: (y * a + b).sum())(x), two_results(x)[0])
+    a, b = ms.compile(two_results)(x)
+    assert_close(mx.grad(lambda y: (y * y).sum())(a), 2 * two_results(x)[0])
+
+
+def test_a_custom_gradient_is_kept():
+    @mx.custom_function
+    def rounded(x):
+        return mx.round(x)
+
+    rounded.vjp(lambda x, cotangent, _: cotangent * 3)
+    assert_equal(ms.compile(mx.grad(lambda x: rounded(x).sum()))(random((4,))), [3] * 4)
+
+
+def test_functions_that_mlx_compiled_are_taken_in():
+    inner, x = mx.compile(two_results), random((3, 4))
+    got = ms.compile(lambda x: sum(inner(x.T)).sum(0))(x)
+    assert run_ours(got)["kernels"] == 1
+    assert_close(got, sum(two_results(x.T)).sum(0))
+
+
+def test_it_can_be_switched_off():
+    calls, x = [], random((4, 4))
+    f = ms.compile(lambda x: calls.append(1) or norm(x))
+    assert ms.explain(f(x)).regions
+    with ms.disabled():
+        assert not ms.explain(f(x)).regions
+    calls.clear()
+    mx.disable_compile()
+    try:
+        assert_close([f(x), f(x)], [norm(x)] * 2)
+    finally:
+        mx.enable_compile()
+    assert len(calls) == 2
+
+
+def test_it_can_be_exported(tmp_path):
+    f, x, path = ms.compile(norm), random((4, 4)), str(tmp_path / "f.mlxfn")
+    mx.eval(f(x))
+    mx.export_function(path, f, x)
+    assert_close(mx.import_function(path)(x)[0], norm(x))
+
+
+def test_threads_share_a_function():
+    f, x, results = ms.compile(norm), random((16, 16)), {}
+
+    def work(i):
+        results[i] = [np.array(f(x + i)) for _ in range(20)][-1]
+        mx.clear_streams()
+
+    threads = [threading.Thread(target=work, args=(i,)) for i in range(3)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    for i in range(3):
+        assert_close(norm(x + i), results[i])
+
+
+def test_work_stays_on_its_stream():
+    other, x = mx.new_stream(mx.default_device()), random((4, 4))
+    got = ms.compile(lambda x: (mx.exp(x), mx.exp(x, stream=other)))(x)
+    assert run_ours(*got)["kernels"] == 2
+    assert_close(list(got), [mx.exp(x)] * 2)
+
+
+def test_shapeless_calls_the_function_once():
+    calls = []
+    f = ms.compile(lambda x: calls.append(1) or mx.exp(x * 2).sum(-1), shapeless=True)
+    for shape in [(300, 70), (20, 900)]:
+        x = random(shape)
+        got = f(x)
+        assert run_ours(got)["kernels"] == 1
+        assert_close(got, mx.exp(x * 2).sum(-1))
+    assert len(calls) == 1
+
+
+def test_changing_signatures_do_not_grow_memory():
+    f = ms.compile(lambda x, step: x + mx.array(np.full(256, step, np.float32)))
+    x, before = distinct((256,)), active_bytes()
+    for step in range(5 * MAX_TRACES):
+        assert f(x, step)[0].item() == step
+    assert active_bytes() - before < 2 * MAX_TRACES * 1024
+
+
+def test_dropping_it_frees_the_function():
+    def f(x):
+        return x * 2
+
+    compiled, alive = ms.compile(f), weakref.ref(f)
+    mx.eval(compiled(random((3,))))
+    del f, compiled
+    gc.collect()
+    assert alive() is None
+
+
+def test_a_module_can_be_compiled():
+    model, x = nn.Sequential(nn.Linear(8, 8), nn.GELU()), random((4, 8))
+    compiled = ms.compile(model, inputs=model.state)
+    for _ in range(2):
+        assert_close(compiled(x), model(x))
+        model.layers[0].bias += 1
+
+
+@pytest.mark.parametrize("name", ["AdamW", "SGD", "Lion"])
+def test_fifty_training_steps_follow_eager_mlx(name):
+    def train(wrap):
+        mx.random.seed(0)
+        model = nn.Sequential(
+            nn.Linear(16, 32), nn.GELU(), nn.BatchNorm(32), nn.Dropout(0.1), nn.Linear(32, 4)
+        )
+        optimizer = getattr(mlx.optimizers, name)(1e-3)
+        optimizer.init(model.trainable_parameters())
+        state = [model.state, optimizer.state, mx.random.state]
+
+        def step(x):
+            loss, gradients = nn.value_and_grad(model, lambda x: model(x).square().mean())(x)
+            optimizer.update(model, mlx.optimizers.clip_grad_norm(gradients, 0.5)[0])
+            return loss
+
+        step, losses = wrap(step, state, state), []
+        for seed in range(50):
+            losses.append(step(random((24, 16), seed=seed)))
+            mx.eval(losses, state)
+        return mx.stack(losses)
+
+    with counted() as counts:
+        got = train(ms.compile)
+    assert counts["donations"] >= 50
+    assert_close(got, train(lambda f, *_: f), 1e-3)
