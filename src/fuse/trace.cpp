@@ -18,6 +18,8 @@ namespace {
 // A folded constant stays in memory for as long as its trace does.
 constexpr size_t kMaxFoldedBytes = size_t{16} << 10;
 
+constexpr int kMaxRepeated = 4;  // nodes in a row
+
 enum class Role : uint8_t {
   Foldable,  // small, and made only from the trace's own literals
   Constant,
@@ -28,6 +30,14 @@ struct Value {
   mx::array array;
   Role role;
 };
+
+// A view, or a cast that would take more bytes to store than its operand does.
+bool is_cheaper_to_repeat(const mx::array& node, const Summary& summary) {
+  if (summary.form != Summary::Stock) return false;
+  const NodeKind kind = summary.meaning.kind;
+  return kind < NodeKind::Reshape ||
+         (kind == NodeKind::Cast && node.itemsize() > node.inputs()[0].itemsize());
+}
 
 // Copies a graph, so that only its own edges hold its nodes, and makes each value once.
 class Copier {
@@ -104,6 +114,18 @@ class Copier {
     const Arrays copies = find_or_make(outputs, inputs);
     for (size_t i = 0; i < outputs.size(); ++i)
       values_.emplace(outputs[i].id(), Value{copies[i], role});
+    if (role != Role::Foldable && is_cheaper_to_repeat(node, summary))
+      operand_of_repeated_.emplace(copies[0].id(), inputs[0]);
+  }
+
+  // A shared node would end its users' regions. MLX merges again the copies that it is left with.
+  [[nodiscard]] mx::array own_copy(const mx::array& value, int depth = 0) const {
+    const auto operand = operand_of_repeated_.find(value.id());
+    if (depth == kMaxRepeated || operand == operand_of_repeated_.end()) return value;
+    return {value.shape(),
+            value.dtype(),
+            value.primitive_ptr(),
+            {own_copy(operand->second, depth + 1)}};
   }
 
   Arrays find_or_make(const Arrays& outputs, const Arrays& inputs) {
@@ -128,13 +150,16 @@ class Copier {
       shapes.push_back(output.shape());
       dtypes.push_back(output.dtype());
     }
+    Arrays own_inputs;
+    for (const mx::array& input : inputs) own_inputs.push_back(own_copy(input));
     return known.emplace_back(
-        mx::array::make_arrays(std::move(shapes), dtypes, outputs[0].primitive_ptr(), inputs));
+        mx::array::make_arrays(std::move(shapes), dtypes, outputs[0].primitive_ptr(), own_inputs));
   }
 
   std::unordered_map<std::uintptr_t, long> edges_to_;
   IdMap held_;
   std::unordered_map<std::uintptr_t, Value> values_;
+  std::unordered_map<std::uintptr_t, mx::array> operand_of_repeated_;
   std::map<std::pair<mx::Dtype::Val, uint64_t>, mx::array> literals_;
   std::map<std::tuple<std::string, int, std::vector<std::uintptr_t>>, std::vector<Arrays>> made_;
 };

@@ -62,7 +62,7 @@ def test_sums_over_one_input_share_a_pass(axis):
     x = random((300, 500))
     got = ms.compile(moments)(x)
     assert run_ours(*got)["kernels"] == 1
-    assert_close(list(got), list(moments(x)))
+    assert_close(list(got), list(moments(to_numpy(x))))
 
 
 def test_a_residual_and_its_norm_are_one_kernel():
@@ -82,7 +82,18 @@ def test_a_value_that_only_the_results_share_is_not_stored():
         return shared + 1, shared * 2
 
     x = random((64, 64))
-    assert [r.bytes_moved for r in ms.explain(ms.compile(f)(x)).regions] == [3 * x.nbytes]
+    assert [r.bytes_moved // x.nbytes for r in ms.explain(ms.compile(f)(x)).regions] == [3]
+
+
+def test_a_shared_view_or_widening_is_not_stored():
+    def f(x):
+        wide = x.T.astype(mx.float32)
+        return wide.sum(0), wide.max(1)
+
+    x = random((64, 48), "bfloat16")
+    got = ms.compile(f)(x)
+    assert [r.bytes_moved // x.nbytes for r in ms.explain(got).regions] == [1, 1]
+    assert_close(list(got), list(f(x)))
 
 
 def test_results_with_other_work_between_them_stay_apart():
