@@ -41,6 +41,7 @@ def test_it_traces_once_for_each_signature():
         return {"y": norm(tree[name].T) * scale, "scale": scale}
 
     x, y = random((8, 5)), random((4, 5))
+    mx.eval(-x)  # until a thread has used its default stream, MLX keys a trace on having none
     for array, scale in [(x, 2), (x, 2), (y, 2), (x, 3.0), (y, 2)]:
         got = f({"a": array}, scale)
         assert (run_ours(got["y"])["kernels"], got["scale"]) == (1, scale)
