@@ -8,8 +8,10 @@
 
 #include "fuse/lower.h"
 #include "fuse/shared_kernels.h"
+#include "host/faults.h"
 #include "host/internals.h"
 #include "host/memory.h"
+#include "mlx/ops.h"
 #include "mlx/transforms.h"
 
 namespace strided {
@@ -39,10 +41,18 @@ bool is_cheaper_to_repeat(const mx::array& node, const Summary& summary) {
          (kind == NodeKind::Cast && node.itemsize() > node.inputs()[0].itemsize());
 }
 
+// The same cast between two views, which `mx.compile` does not fuse across.
+mx::array apart_from_neighbours(const mx::array& cast) {
+  const mx::Stream stream = cast.primitive().stream();
+  return mx::squeeze(mx::astype(mx::expand_dims(cast.inputs()[0], 0, stream), cast.dtype(), stream),
+                     0, stream);
+}
+
 // Copies a graph, so that only its own edges hold its nodes, and makes each value once.
 class Copier {
  public:
-  explicit Copier(const Walk& walk) {
+  // With `repeats`, each user gets its own copy of what is cheaper to repeat than to store.
+  Copier(const Walk& walk, bool repeats) : repeats_(repeats) {
     for (const int vertex : walk.order) {
       for (const mx::array& input : walk.vertices[vertex].array->inputs()) ++edges_to_[input.id()];
     }
@@ -111,14 +121,15 @@ class Copier {
         folded.push_back(value.array);
     }
     const Arrays outputs = node.outputs();
-    const Arrays copies = find_or_make(outputs, inputs);
+    Arrays copies = find_or_make(outputs, inputs);
+    if (!repeats_ && is_miscompiled(node)) copies = {apart_from_neighbours(copies[0])};
     for (size_t i = 0; i < outputs.size(); ++i)
       values_.emplace(outputs[i].id(), Value{copies[i], role});
-    if (role != Role::Foldable && is_cheaper_to_repeat(node, summary))
+    if (repeats_ && role != Role::Foldable && is_cheaper_to_repeat(node, summary))
       operand_of_repeated_.emplace(copies[0].id(), inputs[0]);
   }
 
-  // A shared node would end its users' regions. MLX merges again the copies that it is left with.
+  // A shared node would end its users' regions.
   [[nodiscard]] mx::array own_copy(const mx::array& value, int depth = 0) const {
     const auto operand = operand_of_repeated_.find(value.id());
     if (depth == kMaxRepeated || operand == operand_of_repeated_.end()) return value;
@@ -156,6 +167,7 @@ class Copier {
         mx::array::make_arrays(std::move(shapes), dtypes, outputs[0].primitive_ptr(), own_inputs));
   }
 
+  bool repeats_;
   std::unordered_map<std::uintptr_t, long> edges_to_;
   IdMap held_;
   std::unordered_map<std::uintptr_t, Value> values_;
@@ -164,29 +176,36 @@ class Copier {
   std::map<std::tuple<std::string, int, std::vector<std::uintptr_t>>, std::vector<Arrays>> made_;
 };
 
+struct OwnedGraph {
+  std::vector<mx::array*> roots;
+  Arrays stops;
+};
+
+OwnedGraph replace_with_copy(std::span<mx::array* const> results, bool repeats) {
+  Walk walk;
+  walk.run(results, {});
+  Copier copier(walk, repeats);
+  OwnedGraph graph{.stops = std::move(copier.lazy)};
+  Arrays copies;
+  for (mx::array* result : results) {
+    const Value& value = copier.value_of(*result);
+    if (value.role != Role::Variable) continue;  // it may be the caller's own object
+    graph.roots.push_back(result);
+    copies.push_back(value.array);
+  }
+  for (size_t i = 0; i < copies.size(); ++i) std::swap(*graph.roots[i], copies[i]);
+  mx::eval(copier.folded);
+  return graph;
+}
+
 }  // namespace
 
 void lower_trace(std::span<mx::array* const> results) {
-  std::vector<mx::array*> roots;
-  Arrays lazy;
-  {
-    Walk walk;
-    walk.run(results, {});
-    Copier copier(walk);
-    Arrays copies;
-    for (mx::array* result : results) {
-      // Any other may be the caller's own object.
-      const Value& value = copier.value_of(*result);
-      if (value.role != Role::Variable) continue;
-      roots.push_back(result);
-      copies.push_back(value.array);
-    }
-    for (size_t i = 0; i < roots.size(); ++i) std::swap(*roots[i], copies[i]);
-    mx::eval(copier.folded);
-    lazy = std::move(copier.lazy);
-  }
-  lower_owned_graph(roots, refs_to(lazy));
-  share_kernels(roots, refs_to(lazy));
+  const OwnedGraph traced = replace_with_copy(results, true);
+  lower_owned_graph(traced.roots, refs_to(traced.stops));
+  // Repeats that no region took in are one node again.
+  const OwnedGraph lowered = replace_with_copy(traced.roots, false);
+  share_kernels(lowered.roots, refs_to(lowered.stops));
 }
 
 }  // namespace strided

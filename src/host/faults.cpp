@@ -5,6 +5,7 @@
 #include "host/internals.h"
 #include "host/memory.h"
 #include "host/streams.h"
+#include "mlx/backend/cuda/cuda.h"
 
 namespace strided {
 namespace {
@@ -77,6 +78,12 @@ bool has_unsafe_input(const Meaning& meaning, const mx::array& array) {
     return may_leave_its_buffer(&input) ||
            (computes && input.dtype() == mx::bool_ && !is_condition && may_hold_odd_bools(&input));
   });
+}
+
+// On CUDA, a cast from complex64 to a real type. Every complex `abs` ends in one.
+bool is_miscompiled(const mx::array& array) {
+  return array.primitive().stream().device == mx::Device::gpu && mx::cu::is_available() &&
+         stock_name(array.primitive()) == "AsType" && array.inputs()[0].dtype() == mx::complex64;
 }
 
 }  // namespace strided

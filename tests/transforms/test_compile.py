@@ -28,6 +28,12 @@ import mlx_strided as ms
 from mlx_strided._transforms.compilation import MAX_TRACES
 
 
+@pytest.fixture(autouse=True)
+def default_stream():
+    """Until a thread has one, MLX keys a trace on having none."""
+    mx.default_stream(mx.default_device())
+
+
 def norm(x):
     return x * mx.rsqrt(mx.mean(x * x, axis=0, keepdims=True) + 1e-6)
 
@@ -41,7 +47,6 @@ def test_it_traces_once_for_each_signature():
         return {"y": norm(tree[name].T) * scale, "scale": scale}
 
     x, y = random((8, 5)), random((4, 5))
-    mx.eval(-x)  # until a thread has used its default stream, MLX keys a trace on having none
     for array, scale in [(x, 2), (x, 2), (y, 2), (x, 3.0), (y, 2)]:
         got = f({"a": array}, scale)
         assert (run_ours(got["y"])["kernels"], got["scale"]) == (1, scale)
@@ -168,6 +173,12 @@ def test_functions_that_mlx_compiled_are_taken_in():
     got = ms.compile(lambda x: sum(inner(x.T)).sum(0))(x)
     assert run_ours(got)["kernels"] == 1
     assert_close(got, sum(two_results(x.T)).sum(0))
+
+
+def test_a_complex_abs():
+    """`mx.compile` cannot build this for CUDA."""
+    z = random((8, 8), "complex64")
+    assert_close(ms.compile(lambda z: mx.abs(z * z) + 1)(z), np.abs(np.array(z)) ** 2 + 1)
 
 
 def test_it_can_be_switched_off():

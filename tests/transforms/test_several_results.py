@@ -24,6 +24,7 @@ def test_adam_is_one_kernel_in_place(shape, dtype, turns):
         g = ready(random(shape[::-1], dtype).T) if turns else random(shape, dtype)
         return random(shape, dtype, 1), g, random(shape, dtype, 2), random(shape, dtype, 3)
 
+    mx.clear_cache()  # a buffer from it may be too large to donate
     got = ms.compile(adam)(*state())
     assert len(ms.explain(got).regions) == 1
     counts = run_ours(*got)
@@ -46,6 +47,7 @@ def test_each_result_reads_what_another_overwrites(size):
     def exchange(a, b):
         return mx.maximum(b, a - 2**20), a - b, (a * b).astype(mx.int16), a > b
 
+    mx.clear_cache()  # a buffer from it may be too large to donate
     x, y = np.arange(size) % 97, np.arange(size) % 13
     got = ms.compile(exchange)(*ready(mx.array(x, mx.int32), mx.array(y, mx.int32)))
     counts = run_ours(*got)
@@ -93,6 +95,17 @@ def test_a_shared_view_or_widening_is_not_stored():
     x = random((64, 48), "bfloat16")
     got = ms.compile(f)(x)
     assert [r.bytes_moved // x.nbytes for r in ms.explain(got).regions] == [1, 1]
+    assert_close(list(got), list(f(x)))
+
+
+def test_a_widening_that_mlx_reads_twice_is_stored_once():
+    def f(x):
+        wide = x.astype(mx.float32)
+        return mx.sort(wide), mx.cumsum(wide, 1)
+
+    x = random((64, 48), "bfloat16")
+    got = ms.compile(f)(x)
+    assert [r.bytes_moved for r in ms.explain(got).regions] == [3 * x.nbytes]
     assert_close(list(got), list(f(x)))
 
 
