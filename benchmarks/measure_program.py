@@ -25,7 +25,7 @@ PROFILED_STEPS = 3
 # Bounds on the norm of a difference, over that of MLX's value.
 STATE_TOLERANCE, GRADIENT_TOLERANCE = 0.05, 0.2
 # MLX 0.32.5 cannot compile a complex abs for CUDA.
-WAYS_THAT_MAY_FAIL = ("mx.compile", "ms.fuse compiled")
+WAYS_THAT_MAY_FAIL = ("mx.compile",)
 
 
 def is_ours(way: str) -> bool:
@@ -99,12 +99,7 @@ def mlx_ways() -> dict[str, Wrap]:
     """Eager code is first, as the reference, and the way to profile is last."""
     random = {"inputs": mx.random.state, "outputs": mx.random.state}
     stock = {"eager": lambda step: step, "mx.compile": lambda step: mx.compile(step, **random)}
-    if hasattr(ms, "compile"):
-        return stock | {"ms.compile": lambda step: ms.compile(step, **random)}
-    return stock | {
-        "ms.fuse": ms.fuse,
-        "ms.fuse compiled": lambda step: mx.compile(ms.fuse(step), **random),
-    }
+    return stock | {"ms.compile": lambda step: ms.compile(step, **random)}
 
 
 def start_mlx(program: Program, wrap: Wrap) -> Run:

@@ -1,9 +1,8 @@
 """Time whole steps of programs.py, beside stock MLX and PyTorch, in one run.
 
-A gain is the time of the quicker of eager MLX and `mx.compile`, over ours. Ours is `ms.compile`
-if it exists, or else the quicker of `ms.fuse` and `mx.compile(ms.fuse(...))`. Our state after two
-steps must agree with MLX's. Each program runs in a process of its own. The processes compile side
-by side, and are then timed one at a time.
+A gain is the time of the quicker of eager MLX and `mx.compile`, over ours. Ours is `ms.compile`.
+Our state after two steps must agree with MLX's. Each program runs in a process of its own. The
+processes compile side by side, and are then timed one at a time.
 """
 
 import argparse

@@ -2,7 +2,7 @@
 
 Each op has the signature, dtypes, errors and gradients of its namesake in `mlx.core`, and takes
 `order`: "K" (the default) for the layout that is cheapest, or "C" for a row-major result.
-`fuse` and `eval` do the same for code that is written with plain MLX.
+`compile`, `fuse` and `eval` do the same for code that is written with plain MLX.
 """
 
 from . import _host as _host  # first: it says what to do about the wrong MLX

@@ -1,8 +1,8 @@
 """`compile`: MLX traces, caches and replays, and each trace is lowered before MLX sees it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import WRAPPER_ASSIGNMENTS, update_wrapper
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar, cast
 
 import mlx.core as mx
 
@@ -15,8 +15,10 @@ __all__ = ["compile"]
 P = ParamSpec("P")
 R = TypeVar("R")
 
-# MLX searches a function's traces one by one, and never drops any.
-MAX_TRACES = 128
+# MLX searches a function's traces one by one, and never drops any. So they are all dropped when
+# there are too many: sooner if they are large.
+MAX_TRACES, FEWEST_TRACES = 1024, 64
+_MAX_NODES = 2**19
 
 
 class _Compiled:
@@ -25,7 +27,7 @@ class _Compiled:
     ) -> None:
         self._fun, self._inputs, self._outputs = fun, inputs, outputs
         self._stock = mx.compile(fun, inputs, outputs, shapeless)
-        self._traces = [0]
+        self._fullness = [0.0]
         self._lowered = fuse(self._stock) if shapeless else self._with_no_traces()
         # An imported function's __qualname__ is None, which may not be assigned.
         present = [name for name in WRAPPER_ASSIGNMENTS if getattr(fun, name, None) is not None]
@@ -34,13 +36,14 @@ class _Compiled:
     def _with_no_traces(self) -> Callable[..., Any]:
         # Without `self`, so that dropping this object frees its traces at once.
         fun, outputs = self._fun, self._outputs
-        self._traces = traces = [0]
+        self._fullness = fullness = [0.0]
 
         def traced(*args: Any, **kwargs: Any) -> Any:
             result = fun(*args, **kwargs)
             if _ext.in_transform():  # under mx.disable_compile, the arrays are real
-                traces[0] += 1
-                _ext.lower_trace(arrays_in((result, outputs, list(mx.random.state))))
+                random_state = list(cast("Iterable[mx.array]", mx.random.state))
+                nodes = _ext.lower_trace(arrays_in((result, outputs, random_state)))
+                fullness[0] += min(max(nodes / _MAX_NODES, 1 / MAX_TRACES), 1 / FEWEST_TRACES)
             return result
 
         return mx.compile(traced, self._inputs, outputs)
@@ -48,7 +51,7 @@ class _Compiled:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if _ext.in_transform() or not _ext.enabled():
             return self._stock(*args, **kwargs)
-        if self._traces[0] > MAX_TRACES:
+        if self._fullness[0] > 1:
             self._lowered = self._with_no_traces()
         return self._lowered(*args, **kwargs)
 

@@ -11,6 +11,7 @@
 #include "host/faults.h"
 #include "host/internals.h"
 #include "host/memory.h"
+#include "host/streams.h"
 #include "mlx/ops.h"
 #include "mlx/transforms.h"
 
@@ -39,6 +40,13 @@ bool is_cheaper_to_repeat(const mx::array& node, const Summary& summary) {
   const NodeKind kind = summary.meaning.kind;
   return kind < NodeKind::Reshape ||
          (kind == NodeKind::Cast && node.itemsize() > node.inputs()[0].itemsize());
+}
+
+// MLX's own test ignores how a compiled function's steps are wired, and the sign of a range's zero.
+bool is_same(const mx::Primitive& a, const mx::Primitive& b, mx::Dtype dtype) {
+  if (as_compiled(a) != nullptr) return &a == &b;
+  if (stock_name(a) == "Arange" && !mx::issubdtype(dtype, mx::integer)) return false;
+  return typeid(a) == typeid(b) && a.is_equivalent(b);
 }
 
 // The same cast between two views, which `mx.compile` does not fuse across.
@@ -113,7 +121,8 @@ class Copier {
     }
     // Any other primitive may have an effect, as a collective does.
     const bool is_pure = summary.form != Summary::Opaque || name == "Arange";
-    if (!is_pure || summary.unsafe_in_mlx || node.nbytes() > kMaxFoldedBytes)
+    if (!is_pure || summary.unsafe_in_mlx || node.nbytes() > kMaxFoldedBytes ||
+        !is_own_stream(node.primitive().stream()))
       role = std::max(role, Role::Constant);
     for (const mx::array& input : node.inputs()) {
       const Value& value = value_of(input);
@@ -150,8 +159,8 @@ class Copier {
         made_[{primitive.name(), primitive.stream().index, std::move(operands)}];
     for (const Arrays& other : known) {
       const mx::Primitive& others = other[0].primitive();
-      if (std::ranges::equal(outputs, other, is_alike) && typeid(primitive) == typeid(others) &&
-          primitive.is_equivalent(others)) {
+      if (std::ranges::equal(outputs, other, is_alike) &&
+          is_same(primitive, others, outputs[0].dtype())) {
         return other;
       }
     }
@@ -179,13 +188,14 @@ class Copier {
 struct OwnedGraph {
   std::vector<mx::array*> roots;
   Arrays stops;
+  size_t nodes;
 };
 
 OwnedGraph replace_with_copy(std::span<mx::array* const> results, bool repeats) {
   Walk walk;
   walk.run(results, {});
   Copier copier(walk, repeats);
-  OwnedGraph graph{.stops = std::move(copier.lazy)};
+  OwnedGraph graph{.stops = std::move(copier.lazy), .nodes = walk.order.size()};
   Arrays copies;
   for (mx::array* result : results) {
     const Value& value = copier.value_of(*result);
@@ -200,12 +210,13 @@ OwnedGraph replace_with_copy(std::span<mx::array* const> results, bool repeats) 
 
 }  // namespace
 
-void lower_trace(std::span<mx::array* const> results) {
+size_t lower_trace(std::span<mx::array* const> results) {
   const OwnedGraph traced = replace_with_copy(results, true);
   lower_owned_graph(traced.roots, refs_to(traced.stops));
   // Repeats that no region took in are one node again.
   const OwnedGraph lowered = replace_with_copy(traced.roots, false);
   share_kernels(lowered.roots, refs_to(lowered.stops));
+  return lowered.nodes;
 }
 
 }  // namespace strided

@@ -11,6 +11,7 @@ namespace strided {
 namespace mx = mlx::core;
 
 // Points each result that depends on the trace's arguments at a lowered graph of the same value.
-void lower_trace(std::span<mx::array* const> results);
+// Returns about how many nodes that has.
+size_t lower_trace(std::span<mx::array* const> results);
 
 }  // namespace strided

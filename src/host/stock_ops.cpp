@@ -108,12 +108,14 @@ mx::array rebuild(const Node& node, const std::vector<mx::array>& args, const mx
     case NodeKind::Reduce:
     case NodeKind::ArgReduce:
       return rebuild_reduction(node, a, s);
-    case NodeKind::Input:
     case NodeKind::Results:
+      throw std::invalid_argument(
+          "[compile] a transform must call a compiled function on its own thread, got a result "
+          "from another.");
+    case NodeKind::Input:
       break;
   }
-  throw std::logic_error("[mlx_strided] a node to rebuild must be one of MLX's, got " +
-                         std::string(node.name()) + ".");
+  throw std::logic_error("[mlx_strided] a node to rebuild must have operands, got an input.");
 }
 
 mx::array remake(const mx::array& array, const std::vector<mx::array>& args,

@@ -170,7 +170,7 @@ void bind_lowering(nb::module_& m) {
         [](const ArrayList& outputs, const ArrayList& arguments, int64_t since, bool row_major) {
           return lower_graph(outputs, arguments, since, row_major);
         });
-  m.def("lower_trace", [](const std::vector<mx::array*>& results) { lower_trace(results); });
+  m.def("lower_trace", [](const std::vector<mx::array*>& results) { return lower_trace(results); });
   m.def("in_transform", &in_transform);
   m.def("arrays_in", &arrays_in, "tree"_a.none(), "into_objects"_a = true);
   m.def("node_ids", [](const ArrayList& arrays) {

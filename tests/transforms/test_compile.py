@@ -92,6 +92,31 @@ def test_duplicates_are_merged_and_constants_folded():
     assert_close(got, f(x))
 
 
+def test_what_mlx_only_takes_for_a_duplicate_is_not_merged():
+    one, other = mx.compile(lambda a: a * a - a), mx.compile(lambda a: a - a * a)
+    got = ms.compile(lambda x: [x * f(mx.arange(3)) for f in (one, other)])(mx.ones(3))
+    assert [array.tolist() for array in got] == [[0, 0, 2], [0, 0, -2]]
+
+    def divide(x):
+        return [x / mx.arange(start, 1.0) for start in (-0.0, 0.0)]
+
+    x = mx.ones(1)
+    assert [a.item() for a in ms.compile(divide)(x)] == [a.item() for a in divide(x)]
+
+
+def test_a_thread_may_build_on_the_stream_of_another():
+    stream, x, results = mx.default_stream(mx.default_device()), distinct((3,)), []
+
+    def build():
+        with mx.stream(stream):
+            results.append(ms.compile(lambda x: x * (mx.arange(3) + 1))(x))
+
+    thread = threading.Thread(target=build)
+    thread.start()
+    thread.join()
+    assert_equal(results[0], [0, 2, 6])
+
+
 def test_the_callers_lazy_arrays_stay_as_they_are():
     x = random((6, 6))
     lazy = mx.exp(x) + mx.sin(x)
@@ -240,9 +265,9 @@ def test_shapeless_calls_the_function_once():
 def test_changing_signatures_do_not_grow_memory():
     f = ms.compile(lambda x, step: x + mx.array(np.full(256, step, np.float32)))
     x, before = distinct((256,)), active_bytes()
-    for step in range(5 * MAX_TRACES):
+    for step in range(3 * MAX_TRACES):
         assert f(x, step)[0].item() == step
-    assert active_bytes() - before < 2 * MAX_TRACES * 1024
+    assert active_bytes() - before < 1.5 * MAX_TRACES * 1024
 
 
 def test_dropping_it_frees_the_function():
