@@ -23,6 +23,7 @@ def first_calls() -> Rows:
     x = sample((1024, 1024))
     mx.eval(mx.abs(x))  # MLX's own start is not ours
     print("first call, ms")
+    _ext.set_cache_folder(b"")
     times = []
     for name, build in {
         "tiles": lambda: ms.abs(x.T, order="C"),

@@ -33,6 +33,12 @@ def _integer(name: str, lowest: int, highest: int) -> int | None:
     _refuse(name, f"an integer from {lowest} to {highest}")
 
 
+def _cache_folder() -> str:
+    default = os.path.join(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "mlx-strided")
+    return os.path.abspath(os.path.expanduser(os.environ.get("MLX_STRIDED_CACHE_DIR") or default))
+
+
+_ext.set_cache_folder(os.fsencode(_cache_folder()))
 _ext.set_enabled_by_default(_choice("MLX_STRIDED_DISABLE", _YES + _NO) not in _YES)
 if (_count := _integer("MLX_STRIDED_MIN_BYTES", 0, 2**63 - 1)) is not None:
     _ext.set_min_bytes(_count)

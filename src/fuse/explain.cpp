@@ -7,11 +7,14 @@
 
 #include "fuse/primitive.h"
 #include "fuse/summary.h"
-#include "host/gpu.h"
+#include "gpu/pipelines.h"
 #include "host/nodes.h"
+#include "host/streams.h"
 #include "ir/space.h"
 #include "mlx/utils.h"
+#include "runtime/device.h"
 #include "runtime/plan.h"
+#include "runtime/settings.h"
 
 namespace strided {
 namespace {
@@ -56,31 +59,37 @@ int64_t stock_bytes(const Region& region) {
   return total;
 }
 
-class Explainer {
+// Follows layouts through a pending graph.
+class Forecaster {
  public:
-  NodeReport visit(const mx::array& array) {
-    std::ostringstream dtype;
-    dtype << array.dtype();
-    NodeReport report{
-        array.primitive().name(), {array.shape().begin(), array.shape().end()}, dtype.str()};
-    if (const Strided* own = Strided::of(array)) {
-      describe(*own, array, report);
-    } else if (const auto meaning = meaning_of(array); meaning && !writes_memory(meaning->kind)) {
-      std::vector<int32_t> params;
-      read_params(array, meaning->kind, params);
-      follow_view(array, meaning->kind, params);
-    } else if (is_split(array)) {
-      const mx::Shape start = start_of_piece(array);
-      std::vector<int32_t> params(start.begin(), start.end());
-      params.resize(2 * start.size(), 1);
-      follow_view(array, NodeKind::Slice, params);
+  // Calls `visit(array, bound)` for each node in running order. `bound` is null unless it is ours.
+  void follow(ArrayRefs arrays, const auto& visit) {
+    Walk walk;
+    walk.run(arrays, {});
+    for (auto vertex = walk.order.rbegin(); vertex != walk.order.rend(); ++vertex) {
+      const mx::array& array = *walk.vertices[*vertex].array;
+      if (forecasts_.contains(array.id())) continue;  // another result of the same region
+      if (const Strided* own = Strided::of(array)) {
+        const BoundProgram bound = predict(own->executable(), array);
+        visit(array, &bound);
+        continue;
+      }
+      if (const auto meaning = meaning_of(array); meaning && !writes_memory(meaning->kind)) {
+        std::vector<int32_t> params;
+        read_params(array, meaning->kind, params);
+        follow_view(array, meaning->kind, params);
+      } else if (is_split(array)) {
+        const mx::Shape start = start_of_piece(array);
+        std::vector<int32_t> params(start.begin(), start.end());
+        params.resize(2 * start.size(), 1);
+        follow_view(array, NodeKind::Slice, params);
+      }
+      visit(array, nullptr);
     }
-    return report;
   }
 
-  // A region with several results is listed once.
-  [[nodiscard]] bool has_met_sibling_of(const mx::array& array) const {
-    return forecasts_.contains(array.id());
+  [[nodiscard]] bool has_assumed(const mx::array& array) const {
+    return forecasts_.at(array.id()).assumed;
   }
 
  private:
@@ -130,41 +139,59 @@ class Explainer {
     predict(Executable(code), array);
   }
 
-  void describe(const Strided& own, const mx::array& array, NodeReport& report) {
-    const mx::Stream& stream = array.primitive().stream();
-    const BoundProgram bound = predict(own.executable(), array);
-    report.lowered = true;
-    report.assumed_dense = forecasts_[array.id()].assumed;
-    report.stock_bytes = stock_bytes(own.region());
-    for (const Node& node : own.region().nodes()) {
-      if (node.kind != NodeKind::Input && node.kind != NodeKind::Results)
-        report.replaces.emplace_back(node.name());
-    }
-    for (const Boundary boundary : own.boundaries()) {
-      report.boundaries.emplace_back(kBoundaryTexts[static_cast<int>(boundary)]);
-    }
-    for (const Loop& loop : bound.loops) {
-      report.kernels.push_back(
-          {summarize_loop(own.region(), loop, stream), describe_steps(loop.body)});
-      report.bytes_moved += loop.moved_bytes();
-    }
-  }
-
   std::unordered_map<std::uintptr_t, Forecast> forecasts_;
 };
+
+void describe(const mx::array& array, const BoundProgram& bound, NodeReport& report) {
+  const Strided& own = *Strided::of(array);
+  report.lowered = true;
+  report.stock_bytes = stock_bytes(own.region());
+  for (const Node& node : own.region().nodes()) {
+    if (node.kind != NodeKind::Input && node.kind != NodeKind::Results)
+      report.replaces.emplace_back(node.name());
+  }
+  for (const Boundary boundary : own.boundaries())
+    report.boundaries.emplace_back(kBoundaryTexts[static_cast<int>(boundary)]);
+  for (const Loop& loop : bound.loops) {
+    report.kernels.push_back({summarize_loop(own.region(), loop, array.primitive().stream()),
+                              describe_steps(loop.body)});
+    report.bytes_moved += loop.moved_bytes();
+  }
+}
 
 }  // namespace
 
 std::vector<NodeReport> explain(ArrayRefs arrays) {
-  Walk walk;
-  walk.run(arrays, {});
-  Explainer explainer;
+  Forecaster forecaster;
   std::vector<NodeReport> reports;
-  for (auto vertex = walk.order.rbegin(); vertex != walk.order.rend(); ++vertex) {
-    const mx::array& array = *walk.vertices[*vertex].array;
-    if (!explainer.has_met_sibling_of(array)) reports.push_back(explainer.visit(array));
-  }
+  forecaster.follow(arrays, [&](const mx::array& array, const BoundProgram* bound) {
+    std::ostringstream dtype;
+    dtype << array.dtype();
+    reports.push_back(
+        {array.primitive().name(), {array.shape().begin(), array.shape().end()}, dtype.str()});
+    if (bound == nullptr) return;
+    describe(array, *bound, reports.back());
+    reports.back().assumed_dense = forecaster.has_assumed(array);
+  });
   return reports;
+}
+
+void compile_kernels_ahead(ArrayRefs arrays) {
+  const mx::Stream stream = mx::default_stream(mx::default_device());
+  if (!uses_gpu(stream) || !device_for(stream).compile_ahead) return;
+  std::vector<gpu::Source> sources;
+  Forecaster().follow(arrays, [&](const mx::array& array, const BoundProgram* bound) {
+    if (bound == nullptr || array.primitive().stream().device != stream.device) return;
+    for (const Loop& loop : bound->loops) {
+      try {
+        std::ranges::move(gpu::write_kernels(loop, settings.overrides(), device_for(stream)),
+                          std::back_inserter(sources));
+      } catch (
+          const std::invalid_argument&) {  // NOLINT(bugprone-empty-catch): the real strides may fit
+      }
+    }
+  });
+  gpu::compile_ahead(sources, device_for(stream));
 }
 
 }  // namespace strided

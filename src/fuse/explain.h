@@ -32,4 +32,7 @@ struct NodeReport {
 // One report for each pending node, in running order.
 std::vector<NodeReport> explain(ArrayRefs arrays);
 
+// Compiles, side by side, the kernels that evaluation will want if lazy inputs are row-major.
+void compile_kernels_ahead(ArrayRefs arrays);
+
 }  // namespace strided

@@ -6,6 +6,7 @@
 #include <unordered_map>
 #include <utility>
 
+#include "fuse/explain.h"
 #include "fuse/lower.h"
 #include "fuse/shared_kernels.h"
 #include "host/faults.h"
@@ -216,6 +217,7 @@ size_t lower_trace(std::span<mx::array* const> results) {
   // Repeats that no region took in are one node again.
   const OwnedGraph lowered = replace_with_copy(traced.roots, false);
   share_kernels(lowered.roots, refs_to(lowered.stops));
+  compile_kernels_ahead(lowered.roots);
   return lowered.nodes;
 }
 

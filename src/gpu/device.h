@@ -52,8 +52,11 @@ struct Device {
   int index;
   Dialect dialect;
   DeviceLimits limits;
+  // These two are never called at the same time.
   // One for each source. Throws std::runtime_error with the compiler's log.
   std::function<std::vector<Pipeline>(std::span<const Source>)> build;
+  // Makes a later `build` of these quick, and ignores errors. Null if that would save no time.
+  std::function<void(std::span<const Source>)> compile_ahead;
 };
 
 }  // namespace strided::gpu

@@ -31,6 +31,12 @@ BuiltLaunch finish(const Launch& planned, Pipeline pipeline, const DeviceLimits&
   return launch;
 }
 
+std::vector<Source> sources_of(const Plan& plan, const Dialect& dialect) {
+  std::vector<Source> sources;
+  for (const Launch& launch : plan.launches) sources.push_back(write_kernel(launch, dialect));
+  return sources;
+}
+
 }  // namespace
 
 void write_words(std::span<const args::Index> words, size_t word_bytes, std::byte* to) {
@@ -45,16 +51,18 @@ void BuiltLaunch::give(const Scalar& scalar, uint64_t bits,
               word_bytes, &copy_of_arguments[scalar.first_word * word_bytes]);
 }
 
+std::vector<Source> write_kernels(const Loop& loop, const Overrides& overrides,
+                                  const Device& device) {
+  return sources_of(plan_for_gpu(loop, device.limits, overrides), device.dialect);
+}
+
 Kernel prepare(const Loop& loop, const Overrides& overrides, const Device& device) {
   // A pipeline that needs many registers may allow fewer threads than the device does.
   for (DeviceLimits allowed = device.limits;; allowed.max_threads /= 2) {
     const Plan plan = plan_for_gpu(loop, allowed, overrides);
-    std::vector<Source> sources;
-    for (const Launch& launch : plan.launches)
-      sources.push_back(write_kernel(launch, device.dialect));
     Kernel kernel{plan.kind, plan.scratch_bytes, {}};
     bool fits = true;
-    for (const Pipeline pipeline : pipelines_for(sources, device)) {
+    for (const Pipeline pipeline : pipelines_for(sources_of(plan, device.dialect), device)) {
       const Launch& planned = plan.launches[kernel.launches.size()];
       kernel.launches.push_back(finish(planned, pipeline, allowed));
       fits = fits && planned.grid.threads[0] * planned.grid.threads[1] <= pipeline.max_threads;

@@ -44,7 +44,9 @@ struct Kernel {
   std::vector<BuiltLaunch> launches;
 };
 
-// `loop` is simplified.
+// `loop` is simplified. The first gives the text that the second would build.
+std::vector<Source> write_kernels(const Loop& loop, const Overrides& overrides,
+                                  const Device& device);
 Kernel prepare(const Loop& loop, const Overrides& overrides, const Device& device);
 
 }  // namespace strided::gpu

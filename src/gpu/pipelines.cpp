@@ -44,31 +44,55 @@ std::vector<Pipeline> build_or_explain(std::span<const Source> sources, const De
   }
 }
 
+struct Cache {
+  std::mutex mutex;
+  std::unordered_map<std::string, Pipeline> pipelines;
+};
+
+Cache& cache() {
+  static auto* instance = new Cache;
+  return *instance;
+}
+
+std::string key_of(const Source& source, const Device& device) {
+  return std::to_string(device.index) + source.text;
+}
+
+struct Missing {
+  std::vector<std::string> keys;
+  std::vector<Source> sources;
+};
+
+// The caller holds the cache's lock.
+Missing missing_among(const std::vector<Source>& sources, const Device& device) {
+  Missing missing;
+  for (const Source& source : sources) {
+    std::string key = key_of(source, device);
+    if (cache().pipelines.contains(key) || std::ranges::count(missing.keys, key) > 0) continue;
+    missing.keys.push_back(std::move(key));
+    missing.sources.push_back(completed(source, device.dialect));
+  }
+  return missing;
+}
+
 }  // namespace
 
 std::vector<Pipeline> pipelines_for(const std::vector<Source>& sources, const Device& device) {
-  struct Cache {
-    std::mutex mutex;
-    std::unordered_map<std::string, Pipeline> pipelines;
-  };
-  static auto* cache = new Cache;
-  const std::lock_guard lock(cache->mutex);
-  std::vector<std::string> keys;
-  std::vector<std::string> new_keys;
-  std::vector<Source> new_sources;
-  for (const Source& source : sources) {
-    const std::string& key = keys.emplace_back(std::to_string(device.index) + source.text);
-    if (cache->pipelines.contains(key) || std::ranges::count(new_keys, key) > 0) continue;
-    new_keys.push_back(key);
-    new_sources.push_back(completed(source, device.dialect));
-  }
-  const std::vector<Pipeline> fresh = build_or_explain(new_sources, device);
-  for (size_t i = 0; i < fresh.size(); ++i) cache->pipelines.emplace(new_keys[i], fresh[i]);
+  const std::lock_guard lock(cache().mutex);
+  const Missing missing = missing_among(sources, device);
+  const std::vector<Pipeline> fresh = build_or_explain(missing.sources, device);
+  for (size_t i = 0; i < fresh.size(); ++i) cache().pipelines.emplace(missing.keys[i], fresh[i]);
   built += std::ssize(fresh);
   std::vector<Pipeline> pipelines;
-  pipelines.reserve(keys.size());
-  for (const std::string& key : keys) pipelines.push_back(cache->pipelines.at(key));
+  pipelines.reserve(sources.size());
+  for (const Source& source : sources)
+    pipelines.push_back(cache().pipelines.at(key_of(source, device)));
   return pipelines;
+}
+
+void compile_ahead(const std::vector<Source>& sources, const Device& device) {
+  const std::lock_guard lock(cache().mutex);
+  device.compile_ahead(missing_among(sources, device).sources);
 }
 
 int64_t pipelines_built() { return built; }

@@ -13,6 +13,9 @@ namespace strided::gpu {
 // metal/arithmetic.h, and with the files that they include. Throws with the compiler's log.
 std::vector<Pipeline> pipelines_for(const std::vector<Source>& sources, const Device& device);
 
+// For kernels that will probably be wanted. The device must have a `compile_ahead`.
+void compile_ahead(const std::vector<Source>& sources, const Device& device);
+
 int64_t pipelines_built();
 
 inline std::runtime_error too_few_threads() {

@@ -5,12 +5,16 @@
 #include <dlfcn.h>
 
 #include <array>
+#include <atomic>
 #include <future>
 #include <limits>
+#include <map>
 #include <stdexcept>
 #include <unordered_map>
 #include <vector>
 
+#include "cpu/kernel.h"
+#include "gpu/disk_cache.h"
 #include "host/gpu.h"
 #include "mlx/device.h"
 #include "mlx/ops.h"
@@ -59,6 +63,7 @@ struct Find {
 struct Api {
   int (*create_program)(void**, const char*, const char*, int, const void*,
                         const void*) = Find{"nvrtcCreateProgram"};
+  int (*version)(int*, int*) = Find{"nvrtcVersion"};
   int (*compile_program)(void*, int, const char* const*) = Find{"nvrtcCompileProgram"};
   int (*log_size)(void*, size_t*) = Find{"nvrtcGetProgramLogSize"};
   int (*log)(void*, char*) = Find{"nvrtcGetProgramLog"};
@@ -104,6 +109,14 @@ std::string compile(const std::string& source, const mx::Stream& stream) {
                                    std::to_string(attribute(kMinor, stream));
   const std::array options{architecture.c_str(), "--std=c++17", "-default-device", "--fmad=false",
                            "--minimal"};
+  int major = 0;
+  int minor = 0;
+  check(api().version(&major, &minor), "nvrtcVersion");
+  std::string key = "NVRTC " + std::to_string(major) + "." + std::to_string(minor);
+  for (const char* option : options) (key += " ") += option;
+  (key += "\n") += source;
+  if (std::optional<std::string> cubin = disk_cache().read(key)) return std::move(*cubin);
+
   void* program = nullptr;
   check(api().create_program(&program, source.c_str(), "strided.cu", 0, nullptr, nullptr),
         "nvrtcCreateProgram");
@@ -114,20 +127,59 @@ std::string compile(const std::string& source, const mx::Stream& stream) {
   (compiled ? api().cubin : api().log)(program, result.data());
   api().destroy_program(&program);
   if (!compiled) throw std::runtime_error(result);
+  disk_cache().write(key, result);
   return result;
 }
 
-// Kernels compile side by side. Only this thread has the context that loads them.
-std::vector<Pipeline> build(std::span<const Source> sources, const mx::Stream& stream) {
+// Each holds its binary, or its error.
+std::vector<std::future<std::string>> compile_side_by_side(std::span<const Source> sources,
+                                                           const mx::Stream& stream) {
+  std::vector<std::packaged_task<std::string()>> tasks;
   std::vector<std::future<std::string>> cubins;
+  for (const Source& source : sources)
+    cubins.push_back(tasks.emplace_back([&] { return compile(source.text, stream); }).get_future());
+  std::atomic<size_t> next = 0;
+  const auto work = [&] {
+    for (size_t i = next++; i < tasks.size(); i = next++) tasks[i]();
+  };
+  std::vector<std::future<void>> helpers;
+  while (helpers.size() + 1 < std::min<size_t>(tasks.size(), cpu::thread_count()))
+    helpers.push_back(std::async(std::launch::async | std::launch::deferred, work));
+  work();
+  helpers.clear();  // waits for them
+  return cubins;
+}
+
+// What the last call of compile_ahead made, by device and text. A wrong guess stays until the next.
+auto& compiled_ahead() {
+  static auto* cubins = new std::map<std::pair<int, std::string>, std::future<std::string>>;
+  return *cubins;
+}
+
+void compile_ahead_on(const mx::Stream& stream, std::span<const Source> sources) {
+  compiled_ahead().clear();
+  const Source* source = sources.data();
+  for (std::future<std::string>& cubin : compile_side_by_side(sources, stream))
+    compiled_ahead()[{stream.device.index, source++->text}] = std::move(cubin);
+}
+
+// Only this thread has the context that loads them. None is loaded unless all have compiled.
+std::vector<Pipeline> build(std::span<const Source> sources, const mx::Stream& stream) {
+  std::vector<Source> rest;
   for (const Source& source : sources) {
-    const auto policy = cubins.empty() ? std::launch::deferred : std::launch::async;
-    cubins.push_back(std::async(policy | std::launch::deferred, compile, source.text, stream));
+    if (!compiled_ahead().contains({stream.device.index, source.text})) rest.push_back(source);
+  }
+  auto fresh = compile_side_by_side(rest, stream);
+  auto next_fresh = fresh.begin();
+  std::vector<std::string> cubins;
+  for (const Source& source : sources) {
+    auto ready = compiled_ahead().extract({stream.device.index, source.text});
+    cubins.push_back((ready ? ready.mapped() : *next_fresh++).get());
   }
   std::vector<Pipeline> pipelines;
-  for (std::future<std::string>& cubin : cubins) {
+  for (const std::string& cubin : cubins) {
     void* module = nullptr;
-    check(api().load_module(&module, cubin.get().data()), "cuModuleLoadData");
+    check(api().load_module(&module, cubin.data()), "cuModuleLoadData");
     void* function = nullptr;
     check(api().module_function(&function, module, sources[pipelines.size()].name.c_str()),
           "cuModuleGetFunction");
@@ -148,7 +200,8 @@ Device device_of(const mx::Stream& stream) {
                             .busy_groups = busy_groups,
                             .command_buffer_work = std::numeric_limits<int64_t>::max()};
   return {stream.device.index, kCuda, limits,
-          [stream](std::span<const Source> sources) { return build(sources, stream); }};
+          [stream](std::span<const Source> sources) { return build(sources, stream); },
+          [stream](std::span<const Source> sources) { compile_ahead_on(stream, sources); }};
 }
 
 // MLX exports no allocator for device memory. Its unary ops, though, allocate their output first

@@ -17,6 +17,7 @@
 #include "fuse/primitive.h"
 #include "fuse/shapeless.h"
 #include "fuse/trace.h"
+#include "gpu/disk_cache.h"
 #include "gpu/pipelines.h"
 #include "host/id_map.h"
 #include "host/nodes.h"
@@ -197,6 +198,7 @@ void bind_settings(nb::module_& m) {
   m.def("set_enabled_by_default", [](bool enabled) { lowers_by_default = enabled; });
   m.def("set_min_bytes", [](int64_t bytes) { return min_bytes.exchange(bytes); });
   m.def("override", &set_overrides, "map_kind"_a.none(), "wide_indices"_a);
+  m.def("set_cache_folder", [](const nb::bytes& path) { gpu::disk_cache().folder = path.c_str(); });
   m.def("override_limits", &override_limits);
   m.def("metal_limits", [] { return named_limits({}); });
   m.def("counters", &read_counters);

@@ -1,4 +1,4 @@
-# The CPU back end's own tests, which need neither MLX nor Python, and can be cross-compiled:
+# Tests of the CPU back end and the disk cache. They need no MLX, and can be cross-compiled:
 #   cmake -S tests/native -B build/native -DXSIMD_INCLUDE_DIR=<the folder that holds xsimd/>
 cmake_minimum_required(VERSION 3.25)
 project(strided_native_tests LANGUAGES CXX)
@@ -14,6 +14,6 @@ include(../../cmake/core.cmake)
 set_target_properties(strided_gpu PROPERTIES EXCLUDE_FROM_ALL ON)
 
 file(GLOB tests CONFIGURE_DEPENDS *.cpp)
-add_executable(native_tests ${tests})
+add_executable(native_tests ${tests} ../../src/gpu/disk_cache.cpp)
 target_compile_options(native_tests PRIVATE -ffp-contract=off)
 target_link_libraries(native_tests PRIVATE strided_cpu)

@@ -65,6 +65,7 @@ void test_ulp_bound(const Options& options);
 void test_long_sums(const Options& options);
 void test_autotuning(const Options& options);
 void test_pool(const Options& options);
+void test_disk_cache(const Options& options);
 void test_fork(const Options& options);
 
 }  // namespace strided::test

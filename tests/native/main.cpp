@@ -19,7 +19,7 @@ const std::map<std::string, void (*)(const Options&)> kTests{
     {"loops", test_random_loops},  {"large", test_large_loops},     {"ops", test_every_op},
     {"ulp", test_ulp_bound},       {"sums", test_long_sums},        {"pool", test_pool},
     {"fork", test_fork},           {"merged", test_merged_steps},   {"tuning", test_autotuning},
-    {"caches", test_small_caches}, {"plans", test_candidate_plans},
+    {"caches", test_small_caches}, {"plans", test_candidate_plans}, {"disk", test_disk_cache},
 };
 
 bool run_tests(const std::vector<std::string>& names, const Options& options) {

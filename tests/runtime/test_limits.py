@@ -78,7 +78,7 @@ def test_under_a_cap_on_memory_and_time(expression, want):
 
 
 @gpu_only
-def test_more_strides_than_a_gpu_takes():
+def test_more_strides_than_a_gpu_takes(any_size):
     x, rng = distinct((2,) * 19, "uint8"), np.random.default_rng(0)
     views = ready([x.transpose(rng.permutation(x.ndim).tolist()) for _ in range(27)])
     _ext.override(None, True)  # an array large enough for 64-bit indices would take gigabytes
