@@ -1,6 +1,9 @@
 // What MLX's releases declare in different places.
 #pragma once
 
+#include <cstdlib>
+
+#include "mlx/utils.h"
 #include "mlx/version.h"
 
 #if MLX_VERSION_NUMERIC < 32005
@@ -16,6 +19,16 @@ using mlx::core::CompileOptions;
 #else
 using mlx::core::fast::CompileOptions;
 #endif
+
+inline bool allows_tf32() {
+#if MLX_VERSION_NUMERIC < 32005  // it does not export the function that reads this
+  const char* const setting = std::getenv("MLX_ENABLE_TF32");
+  return setting == nullptr || std::atoi(setting) != 0;
+#else
+  return mlx::core::env::enable_tf32();
+#endif
+}
+
 using MathMode = decltype(CompileOptions::math_mode);
 
 }  // namespace strided

@@ -9,7 +9,7 @@
 
 #include "gpu/pipelines.h"
 #include "gpu/source.h"
-#include "mlx/utils.h"
+#include "host/releases.h"
 #include "runtime/device.h"
 
 namespace strided::matmul {
@@ -83,7 +83,7 @@ std::string declarations(const Product& product, Fold fold, const Matrices& out,
   std::ostringstream text;
   // TF32 holds every value of a half type.
   const auto is_half = [](const Matrices& m) { return m.array && m.array->itemsize() == 2; };
-  if (mx::env::enable_tf32() || (is_half(product.a) && is_half(product.b))) {
+  if (allows_tf32() || (is_half(product.a) && is_half(product.b))) {
     text << "#ifdef DIALECT_HAS_TF32\n#define MULTIPLIES_BLOCKS\n#endif\n";
   }
   text << "typedef long Index;\nenum { kOperands = " << std::tuple_size_v<Operands> << ", kAxes = "
