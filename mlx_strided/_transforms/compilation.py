@@ -28,6 +28,7 @@ class _Compiled:
         self._fun, self._inputs, self._outputs = fun, inputs, outputs
         self._stock = mx.compile(fun, inputs, outputs, shapeless)
         self._fullness = [0.0]
+        self._traced: list[object] = []
         self._lowered = fuse(self._stock) if shapeless else self._with_no_traces()
         # An imported function's __qualname__ is None, which may not be assigned.
         present = [name for name in WRAPPER_ASSIGNMENTS if getattr(fun, name, None) is not None]
@@ -46,6 +47,8 @@ class _Compiled:
                 fullness[0] += min(max(nodes / _MAX_NODES, 1 / MAX_TRACES), 1 / FEWEST_TRACES)
             return result
 
+        # MLX knows a function by its address, and other threads may still have traces under it.
+        self._traced.append(traced)
         return mx.compile(traced, self._inputs, outputs)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
