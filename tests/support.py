@@ -46,6 +46,7 @@ ULP_BOUNDS = {"float16": 0.51, "bfloat16": 0.51, "float32": 4, "float64": 8}
 # Stock nodes that move no data.
 VIEWS = {
     "Broadcast",
+    "Copy",
     "ExpandDims",
     "Slice",
     "Squeeze",

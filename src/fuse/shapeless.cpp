@@ -4,6 +4,7 @@
 #include <utility>
 #include <vector>
 
+#include "host/faults.h"
 #include "mlx/ops.h"
 #include "mlx/primitives.h"
 
@@ -22,6 +23,8 @@ class AnyLengthReduce final : public mx::Reduce {
       : Reduce(stock.stream(), stock.state().first, stock.state().second) {}
 
   void eval_cpu(const Arrays& inputs, mx::array& out) override {
+    if (inputs[0].size() == 0 && out.size() != 0)
+      return Reduce::eval_cpu({with_dense_strides(inputs[0])}, out);
     if (inputs[0].shape() != out.shape()) return Reduce::eval_cpu(inputs, out);
     convert(inputs, out, &UnaryPrimitive::eval_cpu);
   }

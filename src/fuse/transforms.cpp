@@ -7,6 +7,7 @@
 
 #include "fuse/lower.h"
 #include "fuse/primitive.h"
+#include "host/faults.h"
 #include "host/stock_ops.h"
 #include "mlx/ops.h"
 
@@ -117,6 +118,7 @@ std::pair<Arrays, std::vector<int>> replay_vmap(const Region& region, const Arra
     for (const int position : inputs_in(batched, node)) {
       std::tie(args[position], arg_axes[position]) = batched.at(args[position].id());
     }
+    if (stock_name(node.primitive()) == "SliceUpdate") batch_update(args, arg_axes, stream);
     const bool all_unbatched = std::ranges::max(arg_axes) < 0;
     const std::optional<Op> op = map_op(node);
     const auto [results, result_axes] = op && !all_unbatched

@@ -4,8 +4,10 @@
 
 #include "host/internals.h"
 #include "host/memory.h"
+#include "host/releases.h"
 #include "host/streams.h"
 #include "mlx/backend/cuda/cuda.h"
+#include "mlx/ops.h"
 
 namespace strided {
 namespace {
@@ -63,6 +65,7 @@ bool may_leave_its_buffer(const mx::array* array) {
 bool is_unsafe_in_mlx(const Meaning& meaning, const mx::array& array) {
   const mx::Stream& stream = array.primitive().stream();
   if (reduces(meaning.kind)) return !uses_gpu(stream) || !is_sound_on_gpu(meaning.kind, array);
+  if (meaning.kind == NodeKind::SliceUpdate) return !kBatchesUpdates && is_marked_as_tracer(array);
   if (meaning.kind != NodeKind::Map) return false;
   const OpInfo& op = info(meaning.op);
   if (op.has(kBitwise)) return may_be_batched(array);
@@ -78,6 +81,20 @@ bool has_unsafe_input(const Meaning& meaning, const mx::array& array) {
     return may_leave_its_buffer(&input) ||
            (computes && input.dtype() == mx::bool_ && !is_condition && may_hold_odd_bools(&input));
   });
+}
+
+mx::array with_dense_strides(const mx::array& empty) {
+  mx::array dense(empty.shape(), empty.dtype(), nullptr, {});
+  dense.copy_shared_buffer(empty, mx::Strides(dense.strides()), {true, true, true}, 0);
+  return dense;
+}
+
+void batch_update(Arrays& args, std::vector<int>& axes, const mx::Stream& stream) {
+  if (axes[0] < 0 || axes[1] >= 0) return;
+  mx::Shape shape = args[1].shape();
+  shape.insert(shape.begin(), args[0].shape(axes[0]));
+  args[1] = mx::broadcast_to(args[1], shape, stream);
+  axes[1] = 0;
 }
 
 // On CUDA, a cast from complex64 to a real type. Every complex `abs` ends in one.

@@ -21,6 +21,7 @@ const std::unordered_map<std::string_view, Meaning>& meanings() {
 #undef STRIDED_MEANING
           {"StopGradient", {NodeKind::StopGradient}},
       {"Broadcast", {NodeKind::Broadcast}},
+      {"Copy", {NodeKind::Broadcast}},  // to the same shape, and it shares its operand's buffer
       {"Transpose", {NodeKind::Transpose}},
       {"Slice", {NodeKind::Slice}},
       {"Squeeze", {NodeKind::Squeeze}},

@@ -20,6 +20,9 @@ using mlx::core::CompileOptions;
 using mlx::core::fast::CompileOptions;
 #endif
 
+// Before this, vmap writes an update that has no batch axis into the first example alone.
+inline constexpr bool kBatchesUpdates = MLX_VERSION_NUMERIC >= 32005;
+
 inline bool allows_tf32() {
 #if MLX_VERSION_NUMERIC < 32005  // it does not export the function that reads this
   const char* const setting = std::getenv("MLX_ENABLE_TF32");
