@@ -161,7 +161,9 @@ void test_autotuning(const Options& options) {
   std::set<bool> in_place;
   for (int i = 0; i < options.effort; ++i) {
     std::mt19937_64 random(options.seed * 1000000 + i);
-    const Case test = random_case(random, int64_t{1} << (10 + i % 6), i % 2 == 0);
+    const auto draw = [&] { return random_case(random, int64_t{1} << (10 + i % 6), i % 2 == 0); };
+    Case test = draw();
+    while (i % 5 == 0 && !test.loop.is_in_place()) test = draw();  // they are rare
     const Loop loop = cpu::adapted(test.loop, everything_is_large);
     in_place.insert(loop.is_in_place());
     cpu::Way way{cpu::first_plan(loop, {}, everything_is_large), cpu::Prefetch::None};
