@@ -16,7 +16,7 @@ def adam(p, g, m, v):
     return p - 0.1 * m / (mx.sqrt(mx.abs(v)) + 1e-3), m, v
 
 
-@pytest.mark.parametrize("shape", [(7,), (33, 65), (512, 600)], ids=str)
+@pytest.mark.parametrize("shape", [(7,), (33, 65), (512, 600)], ids=["7", "33x65", "512x600"])
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 @pytest.mark.parametrize("turns", [False, True], ids=["dense", "transposed-gradient"])
 def test_adam_is_one_kernel_in_place(shape, dtype, turns):
