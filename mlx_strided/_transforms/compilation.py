@@ -1,13 +1,13 @@
 """`compile`: MLX traces, caches and replays, and each trace is lowered before MLX sees it."""
 
 from collections.abc import Callable, Iterable
-from functools import WRAPPER_ASSIGNMENTS, update_wrapper
+from functools import update_wrapper
 from typing import Any, ParamSpec, TypeVar, cast
 
 import mlx.core as mx
 
 from .. import _ext
-from .fusion import fuse
+from .fusion import attributes_to_copy, fuse
 from .trees import arrays_in
 
 __all__ = ["compile"]
@@ -30,9 +30,7 @@ class _Compiled:
         self._fullness = [0.0]
         self._traced: list[object] = []
         self._lowered = fuse(self._stock) if shapeless else self._with_no_traces()
-        # An imported function's __qualname__ is None, which may not be assigned.
-        present = [name for name in WRAPPER_ASSIGNMENTS if getattr(fun, name, None) is not None]
-        update_wrapper(self, fun, present, updated=())
+        update_wrapper(self, fun, attributes_to_copy(fun), updated=())
 
     def _with_no_traces(self) -> Callable[..., Any]:
         # Without `self`, so that dropping this object frees its traces at once.

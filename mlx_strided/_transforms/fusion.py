@@ -17,6 +17,11 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 
+def attributes_to_copy(fn: object) -> list[str]:
+    """For a wrapper. An imported function's `__qualname__` is None, which may not be assigned."""
+    return [name for name in WRAPPER_ASSIGNMENTS if getattr(fn, name, None) is not None]
+
+
 @overload
 def fuse(fn: Callable[P, R], *, order: Order = "K") -> Callable[P, R]: ...
 @overload
@@ -41,10 +46,7 @@ def fuse(fn: Callable[..., Any] | None = None, *, order: Order = "K") -> Callabl
     if isinstance(fn, dict):
         return cast("Callable[..., Any]", fused_module(fn, fuse, order))
 
-    # An imported function's __qualname__ is None, which a Python function may not have.
-    present = [name for name in WRAPPER_ASSIGNMENTS if getattr(fn, name, None) is not None]
-
-    @wraps(fn, present, updated=())
+    @wraps(fn, attributes_to_copy(fn), updated=())
     def fused(*args: Any, **kwargs: Any) -> Any:
         # Arguments only end the walk early, so a module's weights are not worth listing.
         arguments = arrays_in((args, kwargs), into_objects=False)

@@ -178,20 +178,22 @@ std::vector<NodeReport> explain(ArrayRefs arrays) {
 
 void compile_kernels_ahead(ArrayRefs arrays) {
   const mx::Stream stream = mx::default_stream(mx::default_device());
-  if (!uses_gpu(stream) || !device_for(stream).compile_ahead) return;
+  if (!uses_gpu(stream)) return;
+  const gpu::Device device = device_for(stream);
+  if (!device.compile_ahead) return;
   std::vector<gpu::Source> sources;
   Forecaster().follow(arrays, [&](const mx::array& array, const BoundProgram* bound) {
     if (bound == nullptr || array.primitive().stream().device != stream.device) return;
     for (const Loop& loop : bound->loops) {
       try {
-        std::ranges::move(gpu::write_kernels(loop, settings.overrides(), device_for(stream)),
+        std::ranges::move(gpu::write_kernels(loop, settings.overrides(), device),
                           std::back_inserter(sources));
       } catch (
           const std::invalid_argument&) {  // NOLINT(bugprone-empty-catch): the real strides may fit
       }
     }
   });
-  gpu::compile_ahead(sources, device_for(stream));
+  gpu::compile_ahead(sources, device);
 }
 
 }  // namespace strided

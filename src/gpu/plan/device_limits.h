@@ -28,7 +28,7 @@ struct DeviceLimits {
   // so that a growing length compiles no more.
   int64_t min_items_for_own_kernel = int64_t{1} << 18;
   // macOS ends a command buffer that keeps the display waiting. Work counts 1 for a plain op and 4
-  // for a byte. By the M1's published rates, this much takes it about a tenth of a second.
+  // for a byte. This much is a guess, which `bench` times on a Mac.
   int64_t command_buffer_work = int64_t{1} << 35;
 
   // So that a command buffer has room for enough threadgroups to fill a large GPU.

@@ -112,7 +112,6 @@ std::vector<args::Axis> Launch::axes(int begin, int end, int64_t run) const {
 }
 
 double element_work(const Loop& loop) {
-  constexpr int64_t kCostlyStepWork = 16;
   constexpr int64_t kByteWork = 4;
   int64_t work = loop.body.work(kCostlyStepWork);
   for (int i = 0; i < loop.operand_count(); ++i)

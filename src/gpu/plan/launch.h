@@ -15,6 +15,7 @@ namespace strided::gpu {
 
 inline constexpr int kWordBytes = 4;
 inline constexpr int kMaxAccessBytes = 16;
+inline constexpr int64_t kCostlyStepWork = 16;  // any other counts 1 (benchmarks/sweep.py, H100)
 // Steps times items in one thread. It bounds compile time and code size.
 inline constexpr int kMaxUnrolledSteps = 1024;
 // From this size, misaligned items are worth moving through a tile (benchmarks/sweep.py, H100).

@@ -34,7 +34,6 @@ constexpr double kRowCost = 6;              // of each row that a tile folds int
 constexpr double kOverlapCost = 0.5;        // of each byte that is loaded twice
 constexpr double kNarrowChunksCost = 1.07;  // a factor, since there are more to copy
 constexpr int64_t kMinStepsForOverlap = 3;  // for each item of it
-constexpr int64_t kCostlyStepWork = 16;     // any other counts 1
 constexpr int64_t kMaxBatchWork = 256;      // it bounds the code's size
 constexpr int64_t kMaxBatch = 4;
 constexpr int kSlotsInThread = 4;
