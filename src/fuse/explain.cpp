@@ -121,7 +121,7 @@ class Forecaster {
                                       may_alias(executable.region, inputs[0].buffer_bytes));
     const Arrays outputs = bound.results.size() == 1 ? Arrays{array} : array.outputs();
     for (size_t i = 0; i < outputs.size(); ++i) {
-      const Layout& layout = bound.results[i];
+      const Layout& layout = bound.results[i].layout;
       Forecast result{&outputs[i].shape(), outputs[i].nbytes()};
       if (layout.buffer < std::ssize(inputs)) result = inputs[layout.buffer];
       forecasts_[outputs[i].id()] = {result.buffer, result.buffer_bytes, layout.offset_bytes,

@@ -36,8 +36,12 @@ std::vector<mx::Shape> Strided::output_shapes(const Arrays& inputs) {
           "an input of another shape.");
     }
   }
-  const Words shape = region().root().shape;
-  return {region().results().size(), mx::Shape(shape.begin(), shape.end())};
+  std::vector<mx::Shape> shapes;
+  for (const int result : region().results()) {
+    const Words shape = region().nodes()[result].shape;
+    shapes.emplace_back(shape.begin(), shape.end());
+  }
+  return shapes;
 }
 
 }  // namespace strided

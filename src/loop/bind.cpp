@@ -209,8 +209,8 @@ void take_donations(BoundProgram& bound, const std::vector<Layout>& inputs) {
     };
     const auto donor = std::ranges::find_if(loop.loads, can_donate);
     if (donor == loop.loads.end()) continue;
-    store.buffer = bound.results[i].buffer = donor->buffer;
-    store.offset_bytes = bound.results[i].offset_bytes = donor->offset_bytes;
+    store.buffer = bound.results[i].layout.buffer = donor->buffer;
+    store.offset_bytes = bound.results[i].layout.offset_bytes = donor->offset_bytes;
   }
 }
 
@@ -248,10 +248,11 @@ BoundProgram bind_program(const Region& region, const Program& program,
                           const std::vector<Layout>& inputs, bool may_alias) {
   const Node& root = region.root();
   BoundProgram bound;
-  for (size_t i = 0; i < region.results().size(); ++i)
-    bound.results.push_back(
-        {static_cast<int>(inputs.size() + i), 0, row_major_strides(root.shape)});
-  bound.stored_items = root.size();
+  for (const int result : region.results()) {
+    const Node& node = region.nodes()[result];
+    const auto buffer = static_cast<int>(inputs.size() + bound.results.size());
+    bound.results.push_back({{buffer, 0, row_major_strides(node.shape)}, node.size()});
+  }
   for (const Part& part : program.parts) bound.loops.push_back(bind_loads(part, inputs));
   if (bound.loops.empty()) return bound;
 
@@ -259,7 +260,7 @@ BoundProgram bind_program(const Region& region, const Program& program,
   const Node* const request = layout_request(region);
   std::vector<int> order(program.store_shape.size());
   std::iota(order.begin(), order.end(), 0);
-  Layout stored{bound.results[0].buffer, 0, dense_strides(program.store_shape, order)};
+  Layout stored{bound.results[0].layout.buffer, 0, dense_strides(program.store_shape, order)};
   if (copies && may_alias) {
     Loop copy = bound.loops[0];
     bind_stores(copy, program.parts[0], stored, region);
@@ -268,7 +269,7 @@ BoundProgram bind_program(const Region& region, const Program& program,
       // MLX's own ops look at the strides of unit axes too.
       if (is_row_major(root.shape, view->strides)) view->strides = row_major_strides(root.shape);
       const Span span = span_of(copy.loads[0], copy.extents);
-      return {{*view}, {}, (span.end - span.begin) / item_bytes(root.dtype.type)};
+      return {{{*view, (span.end - span.begin) / item_bytes(root.dtype.type)}}, {}};
     }
   }
   if (request == nullptr) {
@@ -282,8 +283,10 @@ BoundProgram bind_program(const Region& region, const Program& program,
     }
     if (result) {
       stored = cheapest;
-      for (Layout& each : bound.results) each.strides = result->strides;
-      bound.stored_items = volume(program.store_shape, order);
+      for (BoundResult& each : bound.results) {
+        each.layout.strides = result->strides;
+        each.stored_items = volume(program.store_shape, order);
+      }
     }
   }
   for (size_t i = 0; i < program.parts.size(); ++i) {

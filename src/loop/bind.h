@@ -20,12 +20,16 @@ struct Layout {
   bool operator==(const Layout&) const = default;
 };
 
-struct BoundProgram {
-  // A result's buffer is an input's if it is a view, or takes a donated buffer. Otherwise it is
-  // numbered after all inputs, by its place here. All have the same strides.
-  std::vector<Layout> results;
-  std::vector<Loop> loops;   // simplified; none if the result is a view or empty
+struct BoundResult {
+  // The buffer is an input's if the result is a view, or takes a donated buffer. Otherwise it is
+  // numbered after all inputs, by the result's place in the region.
+  Layout layout;
   int64_t stored_items = 0;  // from the lowest item to the highest, gaps included
+};
+
+struct BoundProgram {
+  std::vector<BoundResult> results;
+  std::vector<Loop> loops;  // simplified; none if the result is a view or empty
 };
 
 // An input's buffer is numbered as the first input that shares it. `may_alias` allows a view.

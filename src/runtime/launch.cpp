@@ -11,24 +11,26 @@
 namespace strided {
 namespace {
 
-void place_output(const RegionPlan& plan, const Layout& result,
+void place_output(const RegionPlan& plan, const RegionPlan::Result& result,
                   const std::vector<mx::array>& inputs, mx::array& output,
                   const mx::Stream& stream) {
   const auto share = [&](const mx::array& owner) {
-    const auto offset_items = (result.offset_bytes + origin_of(owner, stream) - owner.offset()) /
-                              static_cast<int64_t>(output.itemsize());
-    output.copy_shared_buffer(owner, plan.strides, plan.flags, plan.stored_items, offset_items);
+    const auto offset_items =
+        (result.layout.offset_bytes + origin_of(owner, stream) - owner.offset()) /
+        static_cast<int64_t>(output.itemsize());
+    output.copy_shared_buffer(owner, result.strides, result.flags, result.stored_items,
+                              offset_items);
   };
-  if (result.buffer < std::ssize(inputs)) {
-    share(inputs[result.buffer]);
+  if (result.layout.buffer < std::ssize(inputs)) {
+    share(inputs[result.layout.buffer]);
     ++(plan.kinds.empty() ? counters.views : counters.donations);
     return;
   }
   mx::Shape stored_shape = output.shape();
   for (size_t axis = 0; axis < output.ndim(); ++axis) {
-    if (plan.strides[axis] == 0 && output.size() != 0) stored_shape[axis] = 1;
+    if (result.strides[axis] == 0 && output.size() != 0) stored_shape[axis] = 1;
   }
-  const bool as_allocated = plan.flags.row_contiguous || output.size() == 0;
+  const bool as_allocated = result.flags.row_contiguous || output.size() == 0;
   mx::array storage =
       as_allocated ? output : mx::array(std::move(stored_shape), output.dtype(), nullptr, {});
   allocate(storage, stream);

@@ -69,13 +69,14 @@ void PlanKey::write(const Region& region, const std::vector<mx::array>& arrays,
 RegionPlan::RegionPlan(const Region& region, const Program& program, const PlanKey& key,
                        const mx::Stream& stream) {
   const BoundProgram bound = bind_program(region, program, key.inputs, key.result_may_alias);
-  const Words shape = region.root().shape;
-  results = bound.results;
-  const Layout& result = results[0];
-  stored_items = bound.stored_items;
-  strides = mx::Strides(result.strides.begin(), result.strides.end());
-  flags = {is_gapless(shape, result.strides), is_row_major(shape, result.strides),
-           is_column_major(shape, result.strides)};
+  for (const BoundResult& result : bound.results) {
+    const Words shape = region.nodes()[region.results()[results.size()]].shape;
+    const Dims& strides = result.layout.strides;
+    results.push_back({result,
+                       mx::Strides(strides.begin(), strides.end()),
+                       {is_gapless(shape, strides), is_row_major(shape, strides),
+                        is_column_major(shape, strides)}});
+  }
   for (const Loop& loop : bound.loops) {
     if (runs_on_gpu(region, stream)) {
       gpu_kernels.push_back(gpu::prepare(loop, settings.overrides(), device_for(stream)));

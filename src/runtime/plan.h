@@ -33,10 +33,11 @@ struct RegionPlan {
   RegionPlan(const Region& region, const Program& program, const PlanKey& key,
              const mx::Stream& stream);
 
-  std::vector<Layout> results;
-  int64_t stored_items = 0;
-  mx::Strides strides;
-  mx::array::Flags flags{};
+  struct Result : BoundResult {
+    mx::Strides strides;
+    mx::array::Flags flags;
+  };
+  std::vector<Result> results;
   std::vector<KernelKind> kinds;
   std::vector<std::shared_ptr<const cpu::Kernel>> cpu_kernels;
   std::vector<gpu::Kernel> gpu_kernels;

@@ -110,9 +110,9 @@ void check(FuzzedDataProvider& bytes) {
   const BoundProgram bound = bind_program(region, *program, drawn.inputs, false);
   if (vast) return check_launches(bound, {}, overrides, std::nullopt);
 
-  const int64_t result_bytes = bound.stored_items * item_bytes(region.root().dtype.type);
+  const int64_t result_bytes = bound.results[0].stored_items * item_bytes(region.root().dtype.type);
   drawn.buffer_bytes.push_back(result_bytes);
-  const int64_t start = bound.results[0].offset_bytes;
+  const int64_t start = bound.results[0].layout.offset_bytes;
   const Ledger ledger(drawn.buffer_bytes, {start, start + result_bytes});
   check_loops(bound, ledger);
   check_launches(bound, limits, overrides, ledger);

@@ -38,7 +38,7 @@ Buffer result_of(const BoundProgram& bound, const Dims& buffer_bytes, std::byte 
   }
   cpu::set_thread_count(threads);
   for (const Loop& loop : bound.loops) run(loop, starts);
-  return std::move(buffers[bound.results[0].buffer]);
+  return std::move(buffers[bound.results[0].layout.buffer]);
 }
 
 }  // namespace
