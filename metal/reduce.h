@@ -147,6 +147,18 @@ INLINE void join_lanes(constant Arguments& args, thread Lane& lane, int f, bool 
   }
 }
 
+// Stores run `b` of the batch, once it is computed.
+INLINE void store_elements(thread const Buffers& buffers, constant Arguments& args,
+                           thread const Lane& lane, Index start, int b) {
+  const Index run = run_of(args, lane, start, b);
+  if (run >= lane.end_run) return;
+  const Offsets run_at = locate<kReducedRank>(args.reduced, run);
+#define STORE_ELEMENTS(I)         \
+  if (Operand<I>::kFirstPass > 0) \
+    store_block<I, kRun>(buffers, args, lane, run_at, lane.batch[b][0]);
+  EACH_STORE(STORE_ELEMENTS)
+}
+
 template <int kPass>
 INLINE void fold_pass(thread const Buffers& buffers, constant Arguments& args, thread Lane& lane,
                       threadgroup Bits* storage) {
@@ -163,11 +175,13 @@ INLINE void fold_pass(thread const Buffers& buffers, constant Arguments& args, t
         Folds of_run;
         UNROLL for (int v = 0; v < kRun; ++v) {
           Folds terms;
-          compute_item(lane, b, r, v, terms);
+          const Element element = compute_item(lane, b, r, v, terms);
+          if (kPass == kStorePass) lane.batch[b][r][v] = element;
           fold_into<kPass>(of_run, terms, v == 0);
         }
         if (inside) fold_into<kPass>(of_batch[r], of_run, false);
       }
+      if (kPass == kStorePass) store_elements(buffers, args, lane, start, b);
     }
     UNROLL for (int r = 0; r < kRows; ++r) {
       if (kOneBatch) {
@@ -180,12 +194,11 @@ INLINE void fold_pass(thread const Buffers& buffers, constant Arguments& args, t
   UNROLL for (int f = 0; f < kFolds; ++f) {
     if (pass_of(f) != kPass) continue;
     UNROLL for (int r = 0; r < kRows; ++r) lane.folded[r].of[f] = totals[r].value.of[f];
-    join_lanes(args, lane, f, kStoresElements || kPass < kPasses, storage);
+    join_lanes(args, lane, f, kPass < kStorePass || kPass < kPasses, storage);
   }
 }
 
-INLINE void store_elements(thread const Buffers& buffers, constant Arguments& args,
-                           thread Lane& lane) {
+INLINE void last_pass(thread const Buffers& buffers, constant Arguments& args, thread Lane& lane) {
   Index start = lane.first_run;
   do {
     fetch_batch<kPasses + 1>(buffers, args, lane, start);
@@ -197,11 +210,7 @@ INLINE void store_elements(thread const Buffers& buffers, constant Arguments& ar
         }
       }
       // Only now, so that all of the batch shares the steps that have one value for each row.
-      const Index run = run_of(args, lane, start, b);
-      if (run >= lane.end_run) continue;
-      const Offsets run_at = locate<kReducedRank>(args.reduced, run);
-#define STORE_ELEMENTS(I) store_block<I, kRun>(buffers, args, lane, run_at, lane.batch[b][0]);
-      EACH_STORE(STORE_ELEMENTS)
+      store_elements(buffers, args, lane, start, b);
     }
   } while (next_batch(args, lane, start));
 }
@@ -213,7 +222,8 @@ INLINE void store_rows(thread const Buffers& buffers, constant Arguments& args, 
       compute(lane.uniforms, lane.once[r], lane.folded[r], unused);
   Offsets segment_at;
   UNROLL for (int i = 0; i < kOperands; ++i) segment_at.of[i] = segment * args.segment_step[i];
-#define STORE_ROWS(I) store_block<I, 1>(buffers, args, lane, segment_at, lane.once);
+#define STORE_ROWS(I) \
+  if (Operand<I>::kFirstPass == 0) store_block<I, 1>(buffers, args, lane, segment_at, lane.once);
   EACH_STORE(STORE_ROWS)
 }
 
@@ -245,9 +255,6 @@ INLINE void run_kernel(thread const Buffers& buffers, constant Arguments& args, 
 
 #define FOLD(PASS) fold_pass<PASS>(buffers, args, lane, (threadgroup Bits*)storage);
   EACH_PASS(FOLD)
-  if (kStoresElements) {
-    store_elements(buffers, args, lane);
-  } else if (lane.number == 0) {
-    store_rows(buffers, args, lane, group.y);
-  }
+  if (kStorePass > kPasses) last_pass(buffers, args, lane);
+  if (lane.number == 0) store_rows(buffers, args, lane, group.y);
 }

@@ -32,7 +32,12 @@ class CostRule {
   // Whether our kernel beats MLX's on this node alone, by more than lowering it costs.
   [[nodiscard]] bool is_large(const Summary& node) const {
     if (min_bytes_ != kNoThreshold) return std::cmp_greater_equal(node.bytes, min_bytes_);
-    return node.bytes >= (node.on_gpu ? kLargeBytesOnGpu : kLargeBytesOnCpu);
+    return std::cmp_greater_equal(node.bytes, launch_bytes(node.on_gpu));
+  }
+
+  // What a kernel moves in about the time of its launch.
+  static constexpr int64_t launch_bytes(bool on_gpu) {
+    return on_gpu ? kLargeBytesOnGpu : kLargeBytesOnCpu;
   }
 
   void add(Tally& tally, const Summary& node, int inputs) const {
@@ -57,9 +62,9 @@ class CostRule {
 
  private:
   // On a Zen 5, `exp` of this much takes half MLX's time, and `add` a microsecond more.
-  static constexpr size_t kLargeBytesOnCpu = size_t{4} << 10;
+  static constexpr int64_t kLargeBytesOnCpu = 4 << 10;
   // An H100 moves this much in less time than its host takes to launch the kernel.
-  static constexpr size_t kLargeBytesOnGpu = size_t{1} << 20;
+  static constexpr int64_t kLargeBytesOnGpu = 1 << 20;
   // On an H100, such a region loses nothing even if its shape is new, as attention's is at each
   // token (the tiny chains of benchmarks/overhead.py).
   static constexpr int kLaunchesToSaveOnGpu = 4;

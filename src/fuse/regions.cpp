@@ -22,6 +22,10 @@ constexpr int kMaxAllowances = 16;
 // compiled through all that is above it.
 constexpr int kMaxNesting = 8;
 constexpr int kMaxInputs = kMaxOperands - 2;
+// A kernel holds all its inputs at once, where MLX would free each as it goes. This many large ones
+// that are yet to be made cost a seventh more traffic than any number would.
+constexpr int kMaxLiveInputs = 8;
+constexpr size_t kMinLiveBytes = size_t{1} << 20;
 constexpr int kNone = -1;
 constexpr size_t kPrefetchDistance = 24;  // nodes
 
@@ -163,13 +167,15 @@ class Lowering {
     int allowances = budget == kMaxNodes ? kMaxAllowances : 0;
     bool piecewise = false;
     int closed = 0;
+    live_inputs_ = holds_memory(root) ? 1 : 0;
     states_[root].nesting = 0;
     for (int vertex = root;;) {
       State& state = states_[vertex];
       const bool widens = walk_->inputs(vertex).size() > 1;
       const bool full =
           !piecewise && widens &&
-          closed + std::ssize(frontier_) + std::ssize(evaluated_inputs_) + 2 > kMaxInputs;
+          (closed + std::ssize(frontier_) + std::ssize(evaluated_inputs_) + 2 > kMaxInputs ||
+           (live_inputs_ >= kMaxLiveInputs && holds_memory(vertex)));
       const bool too_deep =
           state.nesting >= kMaxNesting && laid_operand(vertex) >= 0 && !state.is_base;
       state.member = vertex == root || can_join(vertex, root, budget <= 0 || full || too_deep);
@@ -180,6 +186,7 @@ class Lowering {
           if (allowances-- > 0) budget += kNodesForEachPiece * pieces;
         }
         --budget;
+        if (holds_memory(vertex)) --live_inputs_;
         take(vertex, !piecewise);
       } else {
         ++closed;
@@ -244,12 +251,18 @@ class Lowering {
         state.references = state.nesting = 0;
         state.is_base = false;
         enqueue(state.position);
+        if (holds_memory(input)) ++live_inputs_;
       }
       ++state.references;
       if (i == 0 && kind(vertex) == NodeKind::SliceUpdate) state.is_base = true;
       const bool laid = std::cmp_equal(i, laid_operand(vertex));
       state.nesting = std::max(state.nesting, states_[vertex].nesting + (laid ? 1 : 0));
     }
+  }
+
+  [[nodiscard]] bool holds_memory(int vertex) const {
+    return summary(vertex).bytes >= kMinLiveBytes &&
+           (is_opaque(vertex) || kind(vertex) >= NodeKind::Reshape);
   }
 
   // Which operand is laid over the other, if any.
@@ -327,6 +340,7 @@ class Lowering {
   std::vector<int> frontier_;  // a heap of positions
   int next_ = kNone;           // a position before all of those
   std::vector<std::uintptr_t> evaluated_inputs_;
+  int live_inputs_ = 0;
 };
 
 }  // namespace

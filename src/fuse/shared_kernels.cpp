@@ -4,7 +4,9 @@
 #include <optional>
 #include <unordered_map>
 
-#include "fuse/primitive.h"
+#include "fuse/estimate.h"
+#include "fuse/run_order.h"
+#include "fuse/splice.h"
 
 namespace strided {
 namespace {
@@ -13,36 +15,22 @@ constexpr size_t kMaxResults = 8;
 // In nodes. A result that is made long before its use adds to the peak memory, unless it is small
 // beside what the kernel reads.
 constexpr int kMaxDistance = 64;
-constexpr double kMinMovedOverSmallResult = 16;
+constexpr int64_t kMinItemsOverSmallResult = 16;
 // These two keep the time linear in the size of the graph.
-constexpr size_t kReadersTried = 4;
+constexpr size_t kReadersTried = 6;
 constexpr int kMaxSearched = 4096;
 
-double moved_bytes(const Executable& executable) {
-  const Part& part = executable.program().parts[0];
-  double bytes = 0;
-  for (const Load& load : part.loads) {
-    double items = load.input == kCoordinate ? 0 : 1;
-    for (size_t axis = 0; axis < part.extents.size(); ++axis) {
-      if (load.place.moves[axis].step != 0) items *= static_cast<double>(part.extents[axis]);
-    }
-    bytes += items * item_bytes(load.type);
-  }
-  for (const int result : executable.region.results())
-    bytes += static_cast<double>(executable.region.nodes()[result].bytes());
-  return bytes;
-}
+using Shape = std::vector<int32_t>;
 
 bool is_one_loop(const Executable& executable) {
   return executable.obstacles() == nullptr && executable.program().parts.size() == 1 &&
          executable.program().parts[0].stores.size() == executable.region.results().size();
 }
 
-// The results of a region share one layout, so none may need its own, or be a view or a broadcast.
+// No result of such a region may need a layout of its own, or be a view or a broadcast.
 bool can_share(const Executable& executable) {
   const Region& region = executable.region;
-  if (!is_one_loop(executable) || executable.program().reshaped || region.results().size() > 1 ||
-      region.has(NodeKind::Contiguous) ||
+  if (!is_one_loop(executable) || region.results().size() > 1 || region.has(NodeKind::Contiguous) ||
       std::ranges::none_of(region.nodes(), writes_memory, &Node::kind)) {
     return false;
   }
@@ -54,57 +42,67 @@ bool can_share(const Executable& executable) {
   return true;
 }
 
-// Nodes are known by their position, inputs first.
+// The shape that holds one item for each of a region's rows, where `loop_shape` holds one for each
+// item that it folds. Nothing if an axis of that shape is partly folded.
+std::optional<Shape> shape_of_rows(const Region& region, const Shape& loop_shape) {
+  const std::vector<Node>& nodes = region.nodes();
+  const auto fold = std::find_if(nodes.rbegin(), nodes.rend(), [](const Node& node) {
+    return reduces(node.kind) && node.kind != NodeKind::Softmax;
+  });
+  if (fold == nodes.rend() || fold->size() != region.root().size()) return std::nullopt;
+  const Words folded_shape = nodes[fold->args[0]].shape;
+  Shape rows;
+  int axis = 0;
+  int64_t wanted = 1;   // items, in the loop's axes so far
+  int64_t covered = 1;  // in the reduction's axes before `axis`
+  for (const int32_t extent : loop_shape) {
+    std::array<bool, 2> spans{covered > wanted && fold->shape[axis - 1] != 1,
+                              covered > wanted && fold->shape[axis - 1] == 1};  // kept, folded
+    for (wanted *= extent; covered < wanted && axis < fold->rank(); ++axis) {
+      covered *= folded_shape[axis];
+      if (folded_shape[axis] != 1) spans[fold->shape[axis] == 1 ? 1 : 0] = true;
+    }
+    if (spans[0] && spans[1]) return std::nullopt;
+    rows.push_back(spans[1] ? 1 : extent);
+  }
+  const int64_t count = volume(Dims(rows.begin(), rows.end()));
+  return count == fold->size() ? std::optional(rows) : std::nullopt;
+}
+
+// Nodes are known by their position.
 struct Group {
   std::vector<int> members;  // ascending
   std::vector<int> results;
-  Arrays inputs;
-  std::vector<Boundary> boundaries;
-  std::shared_ptr<const Executable> executable;  // null if the node shares no kernel
+  Splice splice;
+  double cost = 0;
+  int64_t items = 0;  // of its loop; 0 if the node shares no kernel
 };
 
 class Joiner {
  public:
-  Joiner(std::span<mx::array* const> roots, ArrayRefs stops) : roots_(roots) {
-    Walk walk;
-    walk.run(roots, {.stops = stops});
-    for (auto vertex = walk.order.rbegin(); vertex != walk.order.rend(); ++vertex) {
-      const mx::array& node = *walk.vertices[*vertex].array;
-      if (positions_.find(node.id()) != IdMap::kAbsent) continue;
-      // Siblings run together, so they are one node.
-      for (const mx::array& output : node.outputs()) positions_.insert(output.id(), count());
-      nodes_.push_back(node);
-    }
-    users_.resize(count());
-    for (int node = 0; node < count(); ++node) {
-      for (const mx::array& input : nodes_[node].inputs()) {
-        const int maker = positions_.find(input.id());
-        if (maker != IdMap::kAbsent) users_[maker].push_back(node);
-      }
+  Joiner(std::span<mx::array* const> roots, ArrayRefs stops)
+      : roots_(roots), order_(roots, {.stops = stops}) {
+    for (int node = 0; node < order_.size(); ++node) {
       group_of_.push_back(node);
-      Group& group = groups_.emplace_back(Group{.members = {node}});
-      const Strided* own = Strided::of(nodes_[node]);
-      if (own != nullptr && can_share(own->executable()))
-        group.executable = Executable::get(own->region().code());
-    }
-    is_root_.resize(count());
-    for (const mx::array* root : roots) {
-      if (const int node = positions_.find(root->id()); node != IdMap::kAbsent)
-        is_root_[node] = true;
+      Group& group = groups_.emplace_back(Group{.members = {node}, .results = {node}});
+      const Strided* own = Strided::of(array(node));
+      if (own == nullptr || !can_share(own->executable())) continue;
+      group.cost = estimate_cost(own->executable(), stream(node));
+      group.items = volume(own->executable().program().parts[0].extents);
     }
   }
 
   // Each node tries the makers of its inputs, and then their other readers.
   void join_all() {
     std::unordered_map<std::uintptr_t, std::vector<int>> readers;
-    for (int node = 0; node < count(); ++node) {
-      if (!groups_[node].executable) continue;
-      for (const mx::array& input : nodes_[node].inputs()) {
-        const int maker = positions_.find(input.id());
-        if (maker != IdMap::kAbsent) try_to_join(maker, node);
+    for (int node = 0; node < order_.size(); ++node) {
+      if (groups_[node].items == 0) continue;
+      for (const mx::array& input : array(node).inputs()) {
+        const int maker = order_.maker_of(input);
+        if (maker != RunOrder::kOutside) try_to_join(maker, node);
       }
-      for (const mx::array& input : nodes_[node].inputs()) {
-        if (input.size() < nodes_[node].size()) continue;
+      for (const mx::array& input : array(node).inputs()) {
+        if (input.size() < array(node).size()) continue;
         std::vector<int>& earlier = readers[input.id()];
         for (const int other : std::span(earlier).last(std::min(earlier.size(), kReadersTried)))
           try_to_join(other, node);
@@ -115,54 +113,71 @@ class Joiner {
 
   void rewrite() {
     std::unordered_map<std::uintptr_t, mx::array> replacements;
-    for (Group& group : groups_) {
+    Arrays nodes;
+    for (const Group& group : groups_) {
+      if (group.members.size() == 1) nodes.push_back(array(group.members[0]));
       if (group.members.size() < 2) continue;
-      const mx::array first = nodes_[group.members[0]];
+      std::vector<mx::Shape> shapes;
       std::vector<mx::Dtype> dtypes;
-      for (const int result : group.results) dtypes.push_back(nodes_[result].dtype());
+      for (const int result : group.results) {
+        shapes.push_back(array(result).shape());
+        dtypes.push_back(array(result).dtype());
+      }
       const Arrays results = mx::array::make_arrays(
-          std::vector(dtypes.size(), first.shape()), dtypes,
-          std::make_shared<Strided>(first.primitive().stream(), group.executable, group.boundaries),
-          group.inputs);
+          shapes, dtypes, group.splice.primitive(stream(group.members[0])), group.splice.inputs());
       for (size_t i = 0; i < results.size(); ++i)
-        replacements.emplace(nodes_[group.results[i]].id(), results[i]);
-      nodes_.push_back(results[0]);
+        replacements.emplace(array(group.results[i]).id(), results[i]);
+      nodes.push_back(results[0]);
     }
     const auto redirect = [&](mx::array& slot) {
       const auto found = replacements.find(slot.id());
       if (found != replacements.end()) slot = found->second;
     };
-    for (const mx::array& node : nodes_) {
+    for (const mx::array& node : nodes) {
       for (mx::array& output : node.outputs()) std::ranges::for_each(output.inputs(), redirect);
     }
     for (mx::array* root : roots_) redirect(*root);
   }
 
  private:
-  [[nodiscard]] int count() const { return static_cast<int>(nodes_.size()); }
+  [[nodiscard]] const mx::array& array(int node) const { return order_[node].node; }
+  [[nodiscard]] const mx::Stream& stream(int node) const {
+    return array(node).primitive().stream();
+  }
 
   // No node after `newest` is in a group yet.
   void try_to_join(int other, int newest) {
     const int a = group_of_[other];
     const int b = group_of_[newest];
-    if (a == b || !groups_[a].executable || nodes_[other].shape() != nodes_[newest].shape() ||
-        nodes_[other].primitive().stream() != nodes_[newest].primitive().stream()) {
+    // Steps on a reduction's rows run in its loop.
+    const auto is_on_rows_of = [&](const Group& steps, const Group& rows) {
+      return std::ranges::any_of(rows.results, [&](int result) {
+        return std::cmp_equal(array(result).size(), steps.items);
+      });
+    };
+    if (a == b || groups_[a].items == 0 || stream(other) != stream(newest) ||
+        (groups_[a].items != groups_[b].items && !is_on_rows_of(groups_[a], groups_[b]) &&
+         !is_on_rows_of(groups_[b], groups_[a])) ||
+        is_too_far(groups_[a], groups_[b]) || may_reach_by_others(a, b, newest) ||
+        may_reach_by_others(b, a, newest)) {
       return;
     }
-    const double apart = moved_bytes(*groups_[a].executable) + moved_bytes(*groups_[b].executable);
-    const bool is_small = static_cast<double>(nodes_[other].nbytes() + nodes_[newest].nbytes()) *
-                              kMinMovedOverSmallResult <=
-                          apart;
-    if (!is_small && newest - groups_[a].members[0] > kMaxDistance) return;
-    if (may_reach_by_others(a, b, newest) || may_reach_by_others(b, a, newest)) return;
-    Group joined = write(a, b);
-    if (joined.results.size() > kMaxResults || !is_one_loop(*joined.executable) ||
-        moved_bytes(*joined.executable) >= apart) {
-      return;
-    }
-    for (const int member : joined.members) group_of_[member] = a;
-    groups_[a] = std::move(joined);
+    std::optional<Group> joined = write(a, b);
+    if (!joined || joined->cost >= groups_[a].cost + groups_[b].cost) return;
+    for (const int member : joined->members) group_of_[member] = a;
+    groups_[a] = std::move(*joined);
     groups_[b] = {};
+  }
+
+  // The kernel runs where the first of them would.
+  [[nodiscard]] bool is_too_far(const Group& a, const Group& b) const {
+    const int first = std::min(a.members[0], b.members[0]);
+    const int64_t items = std::max(a.items, b.items);
+    const auto is_early = [&](int result) {
+      return result - first > kMaxDistance && !order_[result].is_kept &&
+             std::cmp_greater(array(result).size() * kMinItemsOverSmallResult, items);
+    };
+    return std::ranges::any_of(a.results, is_early) || std::ranges::any_of(b.results, is_early);
   }
 
   // Whether something between the groups needs one and is needed by the other.
@@ -173,12 +188,12 @@ class Joiner {
       const int group = pending.back();
       pending.pop_back();
       for (const int member : groups_[group].members) {
-        for (const int user : users_[member]) {
+        for (const int user : order_[member].users) {
           const int next = group_of_[user];
           if (user > newest || next == group || (next == to && group == from)) continue;
           if (next == to || searched == kMaxSearched) return true;
-          if (seen.find(nodes_[next].id()) != IdMap::kAbsent) continue;
-          seen.insert(nodes_[next].id(), next);
+          if (seen.find(array(next).id()) != IdMap::kAbsent) continue;
+          seen.insert(array(next).id(), next);
           pending.push_back(next);
         }
       }
@@ -186,55 +201,53 @@ class Joiner {
     return false;
   }
 
-  // The members' regions, one after another. A member that only the others use is not stored.
-  [[nodiscard]] Group write(int a, int b) const {
-    Group group;
+  // A member that only the others use is not stored. Nothing if they do not make one loop.
+  [[nodiscard]] std::optional<Group> write(int a, int b) const {
+    Group group{.items = std::max(groups_[a].items, groups_[b].items)};
     std::ranges::merge(groups_[a].members, groups_[b].members, std::back_inserter(group.members));
-    RegionCode code;
-    int32_t written = 0;
-    std::unordered_map<std::uintptr_t, int32_t> numbers;  // of the inputs' and the members' nodes
-    std::vector<int32_t> results;
+    const auto is_outside = [&](int user) { return group_of_[user] != a && group_of_[user] != b; };
     for (const int member : group.members) {
-      const Strided& own = *Strided::of(nodes_[member]);
-      std::vector<int32_t> renamed;
-      for (Node node : own.region().nodes()) {
-        std::vector<int32_t> args;
-        for (const int arg : node.args) args.push_back(renamed[arg]);
-        node.args = args;
-        const auto next_input = static_cast<int32_t>(group.inputs.size());
-        if (node.kind == NodeKind::Input) {
-          const mx::array& input = nodes_[member].inputs()[node.params[0]];
-          if (const auto [known, is_new] = numbers.try_emplace(input.id(), written); !is_new) {
-            renamed.push_back(known->second);
-            continue;
-          }
-          group.inputs.push_back(input);
-          group.boundaries.push_back(own.boundaries()[node.params[0]]);
-          node.params = {&next_input, 1};
-        }
-        append(code, node);
-        renamed.push_back(written++);
-      }
-      numbers[nodes_[member].id()] = renamed.back();
-      const auto is_outside = [&](int user) {
-        return group_of_[user] != a && group_of_[user] != b;
-      };
-      if (!is_root_[member] && std::ranges::none_of(users_[member], is_outside)) continue;
-      group.results.push_back(member);
-      results.push_back(renamed.back());
+      group.splice.add(array(member));
+      if (order_[member].is_kept || std::ranges::any_of(order_[member].users, is_outside))
+        group.results.push_back(member);
     }
-    const mx::array& first = nodes_[group.results[0]];
-    if (results.size() > 1)
-      append(code, {NodeKind::Results, {}, to_dtype(first.dtype()), results, shape_of(first), {}});
-    group.executable = Executable::get(code);
+    if (group.results.size() > kMaxResults || !keep_results(group)) return std::nullopt;
+    const auto executable = group.splice.executable();
+    if (!is_one_loop(*executable)) return std::nullopt;
+    group.cost = estimate_cost(*executable, stream(group.members[0]));
     return group;
   }
 
+  // The loop has the shape of the largest result, before any final reshape.
+  bool keep_results(Group& group) const {
+    const auto stored_shape = [&](int node) -> const Dims& {
+      return Strided::of(array(node))->executable().program().store_shape;
+    };
+    std::ranges::stable_sort(group.results, std::greater{}, [&](int node) {
+      return std::pair(array(node).size(), stored_shape(node).size());
+    });
+    const int largest = group.results[0];
+    const Shape loop_shape(stored_shape(largest).begin(), stored_shape(largest).end());
+    for (const int result : group.results) {
+      std::optional<Shape> shape = loop_shape;
+      if (array(result).size() != array(largest).size()) shape = rows_of(group, result, loop_shape);
+      if (!shape) return false;
+      group.splice.keep(array(result), *shape);
+    }
+    return true;
+  }
+
+  [[nodiscard]] std::optional<Shape> rows_of(const Group& group, int result,
+                                             const Shape& loop_shape) const {
+    for (const int member : group.members) {
+      if (array(member).size() != array(result).size()) continue;
+      if (auto rows = shape_of_rows(Strided::of(array(member))->region(), loop_shape)) return rows;
+    }
+    return std::nullopt;
+  }
+
   std::span<mx::array* const> roots_;
-  Arrays nodes_;
-  IdMap positions_;
-  std::vector<std::vector<int>> users_;
-  std::vector<bool> is_root_;
+  RunOrder order_;
   std::vector<int> group_of_;
   std::vector<Group> groups_;
 };

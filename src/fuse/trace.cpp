@@ -6,8 +6,10 @@
 #include <unordered_map>
 #include <utility>
 
+#include "fuse/early_release.h"
 #include "fuse/explain.h"
 #include "fuse/lower.h"
+#include "fuse/recompute.h"
 #include "fuse/shared_kernels.h"
 #include "host/faults.h"
 #include "host/internals.h"
@@ -216,7 +218,10 @@ size_t lower_trace(std::span<mx::array* const> results) {
   lower_owned_graph(traced.roots, refs_to(traced.stops));
   // Repeats that no region took in are one node again.
   const OwnedGraph lowered = replace_with_copy(traced.roots, false);
-  share_kernels(lowered.roots, refs_to(lowered.stops));
+  const std::vector<const mx::array*> stops = refs_to(lowered.stops);
+  recompute_shared_values(lowered.roots, stops);
+  share_kernels(lowered.roots, stops);
+  release_early(lowered.roots, {.stops = stops});
   compile_kernels_ahead(lowered.roots);
   return lowered.nodes;
 }

@@ -42,7 +42,7 @@ bool fits(const Part& part) {
 
 // What holds for a region in every space.
 struct Facts {
-  explicit Facts(const Region& region) : nodes(region.nodes()) {
+  explicit Facts(const Region& region) : region(region), nodes(region.nodes()) {
     for (int i = 0; i < std::ssize(nodes); ++i) {
       const Node& node = nodes[i];
       if (node.kind != NodeKind::Concatenate) continue;
@@ -53,6 +53,7 @@ struct Facts {
     }
   }
 
+  const Region& region;
   const std::vector<Node>& nodes;
   std::unordered_map<int, Dims> piece_starts;
 };
@@ -63,16 +64,15 @@ class PartBuilder {
   PartBuilder(const Facts& facts, const Space& space)
       : navigator(space), facts_(facts), space_(space), arithmetic_(part.body) {}
 
-  bool build(const std::vector<int>& results) {
+  bool build(int root) {
     part.extents = space_.extents;
     part.reduced = space_.reduced;
-    part.stores.assign(results.size(), space_.store);
-    for (const int result : results) {
-      const Value value = value_at(result, space_.store);
-      if (!value) return false;
-      part.body.results.push_back(arithmetic_.rounded(*value, facts_.nodes[result].dtype));
+    const Node& node = facts_.nodes[root];
+    if (node.kind != NodeKind::Results) return store(root, node.shape, node.shape) && fits(part);
+    for (size_t i = 0; i < node.args.size(); ++i) {
+      if (!store(node.args[i], facts_.region.stored_shape(i), node.shape)) return false;
     }
-    return fits(part);
+    return fits(part) && has_whole_rows(root);
   }
 
   Part part;
@@ -84,6 +84,27 @@ class PartBuilder {
   std::nullopt_t stop(Obstacle::Reason reason, int node) {
     obstacle = {reason, node};
     return std::nullopt;
+  }
+
+  bool store(int result, Words stored_shape, Words loop_shape) {
+    const Node& node = facts_.nodes[result];
+    std::optional<Place> place =
+        part.stores.emplace_back(std::ranges::equal(stored_shape, loop_shape)
+                                     ? space_.store
+                                     : Navigator::unbroadcast(space_.store, stored_shape));
+    if (!std::ranges::equal(stored_shape, node.shape))
+      place = navigator.unreshape(*place, stored_shape, node.shape);
+    const Value value = place ? value_at(result, *place) : stop(Obstacle::Reshape, result);
+    if (value) part.body.results.push_back(arithmetic_.rounded(*value, node.dtype));
+    return value.has_value();
+  }
+
+  // Whether each store that skips some of the loop's axes skips just the reduced ones.
+  bool has_whole_rows(int root) {
+    obstacle = {Obstacle::Reduction, root};
+    return std::ranges::all_of(part.stores, [&](const Place& store) {
+      return store == space_.store || space_.once_for_each_row(store);
+    });
   }
 
   Value value_at(int number, const Place& place) {
@@ -311,10 +332,15 @@ std::variant<Program, Obstacles> compile(const Region& region) {
     }
   }
   program.store_shape.assign(facts.nodes[root].shape.begin(), facts.nodes[root].shape.end());
-  program.written_out.resize(program.store_shape.size());
+  // Results that differ in shape cannot stay broadcast together.
+  const auto differs = [&](int result) {
+    return !std::ranges::equal(facts.nodes[result].shape, region.root().shape);
+  };
+  program.written_out.resize(program.store_shape.size(),
+                             std::ranges::any_of(region.results(), differs));
   if (region.root().size() == 0) return program;
 
-  const std::vector<int> results = program.reshaped ? std::vector{root} : region.results();
+  if (!program.reshaped) root = region.root_number();
   size_t edges = 0;
   for (const Node& node : facts.nodes) edges += node.args.size();
   Obstacles obstacles;
@@ -324,7 +350,7 @@ std::variant<Program, Obstacles> compile(const Region& region) {
     const Space space = std::move(pending.back());
     pending.pop_back();
     PartBuilder builder(facts, space);
-    if (builder.build(results)) {
+    if (builder.build(root)) {
       check(builder.part.body);
       mark_written_axes(program, space, facts.nodes, builder.visits);
       const bool joins = !program.parts.empty() && join(program.parts.back(), builder.part);
@@ -335,7 +361,7 @@ std::variant<Program, Obstacles> compile(const Region& region) {
     const std::vector<Space>& others = builder.navigator.replacements;
     if (others.empty() || parts + others.size() - 1 > kSpareParts + 2 * edges) {
       Obstacle& obstacle = obstacles.emplace_back(builder.obstacle);
-      if (obstacle.reason == Obstacle::Reduction) {
+      if (obstacle.reason == Obstacle::Reduction && reduces(facts.nodes[obstacle.node].kind)) {
         obstacle.node = cut_for_reduction(region, obstacle.node, space.first_reduction);
       }
       if (builder.obstacle.reason == Obstacle::TooLarge) break;

@@ -88,6 +88,11 @@ Region::Region(RegionCode code) : code_(std::move(code)) {
   }
 }
 
+Words Region::stored_shape(size_t result) const {
+  if (root().kind != NodeKind::Results) return root().shape;
+  return root().params.subspan(result * root().rank(), root().rank());
+}
+
 bool Region::has(NodeKind kind) const {
   return std::ranges::find(nodes_, kind, &Node::kind) != nodes_.end();
 }

@@ -35,7 +35,9 @@ enum class NodeKind : uint8_t {
   Contiguous,  // params: allow_col_major
   Cast,
   Map,
-  Results,      // only ever the root: its operands are the results, and share its shape
+  // Only ever the root. Its operands are the results. params: for each, the shape that it is stored
+  // as, which is the root's, or has 1 for the axes of the rows that it folds.
+  Results,
   Concatenate,  // params: the axis
   Pad,          // params: the items added before each axis
   SliceUpdate,  // params: as for Slice
@@ -86,6 +88,8 @@ class Region {
   [[nodiscard]] const Node& root() const { return nodes_.back(); }
   [[nodiscard]] int root_number() const { return static_cast<int>(nodes_.size()) - 1; }
   [[nodiscard]] const std::vector<int>& results() const { return results_; }
+  // The shape that a result's store addresses, given its place among the results.
+  [[nodiscard]] Words stored_shape(size_t result) const;
   [[nodiscard]] bool has(NodeKind kind) const;
   // Whether a node reaches the root only through a StopGradient.
   [[nodiscard]] bool gradient_stops_before(int node) const { return !gets_gradient_[node]; }

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "ir/space.h"
+#include "loop/rewrite.h"
 #include "loop/simplify.h"
 
 namespace strided {
@@ -34,12 +35,20 @@ Loop bind_loads(const Part& part, const std::vector<Layout>& inputs) {
   return loop;
 }
 
-void bind_stores(Loop& loop, const Part& part, const Layout& first, const Region& region) {
+// A result of another shape than the loop's is row-major.
+bool shares_layout(const Region& region, size_t result) {
+  return std::ranges::equal(region.nodes()[region.results()[result]].shape, region.root().shape);
+}
+
+void bind_stores(Loop& loop, const Part& part, const Layout& shared, const Region& region) {
   for (size_t i = 0; i < part.stores.size(); ++i) {
-    const auto result = static_cast<int>(i % region.results().size());
+    const size_t result = i % region.results().size();
     const Type type = region.nodes()[region.results()[result]].dtype.type;
-    loop.stores.push_back(bind_place(part.stores[i], first, type, item_bytes(type)));
-    loop.stores.back().buffer += result;
+    Layout layout = shared;
+    layout.buffer += static_cast<int>(result);
+    if (!shares_layout(region, result))
+      layout.strides = row_major_strides(region.stored_shape(result));
+    loop.stores.push_back(bind_place(part.stores[i], layout, type, item_bytes(type)));
   }
   std::vector<int> axes(loop.rank());
   std::iota(axes.begin(), axes.end(), 0);
@@ -118,7 +127,7 @@ void follow_loads(std::vector<int>& order, const Program& program, const std::ve
   Dims distance(program.store_shape.size());
   std::pair<int64_t, int64_t> heaviest;
   for (size_t i = 0; i < loops.size(); ++i) {
-    const auto& moves = program.parts[i].stores[0].moves;
+    const auto& moves = program.parts[i].stores[0].moves;  // no later store is larger
     for (const Operand& load : loops[i].loads) {
       const auto agrees = [&](const Operand& other) {
         return std::ranges::equal(load.strides_bytes, other.strides_bytes,
@@ -193,9 +202,12 @@ bool accepts_view(const Node* request, Words shape, const Layout& view) {
 void take_donations(BoundProgram& bound, const std::vector<Layout>& inputs) {
   if (bound.loops.size() != 1) return;
   Loop& loop = bound.loops[0];
-  if (loop.stores.size() != bound.results.size() || loop.body.reduces()) return;
+  if (loop.stores.size() != bound.results.size()) return;
+  const bool reduces = loop.body.reduces();
+  if (reduces && loop.reduced_size() <= kMaxUnrolledRow) return;
   for (size_t i = 0; i < loop.stores.size(); ++i) {
     Operand& store = loop.stores[i];
+    if (reduces && !loop.varies_within_row(store)) continue;
     const auto can_donate = [&](const Operand& donor) {
       const auto moves_with_store = [&](const Operand& load) {
         return load.buffer != donor.buffer || (load.offset_bytes == donor.offset_bytes &&
@@ -250,8 +262,9 @@ BoundProgram bind_program(const Region& region, const Program& program,
   BoundProgram bound;
   for (const int result : region.results()) {
     const Node& node = region.nodes()[result];
-    const auto buffer = static_cast<int>(inputs.size() + bound.results.size());
-    bound.results.push_back({{buffer, 0, row_major_strides(node.shape)}, node.size()});
+    const Layout dense{static_cast<int>(inputs.size() + bound.results.size()), 0,
+                       row_major_strides(node.shape)};
+    bound.results.push_back({dense, node.size()});
   }
   for (const Part& part : program.parts) bound.loops.push_back(bind_loads(part, inputs));
   if (bound.loops.empty()) return bound;
@@ -283,9 +296,10 @@ BoundProgram bind_program(const Region& region, const Program& program,
     }
     if (result) {
       stored = cheapest;
-      for (BoundResult& each : bound.results) {
-        each.layout.strides = result->strides;
-        each.stored_items = volume(program.store_shape, order);
+      for (size_t i = 0; i < bound.results.size(); ++i) {
+        if (!shares_layout(region, i)) continue;
+        bound.results[i].layout.strides = result->strides;
+        bound.results[i].stored_items = volume(program.store_shape, order);
       }
     }
   }

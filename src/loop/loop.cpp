@@ -53,6 +53,11 @@ Schedule schedule(const Loop& loop) {
     result.per_element.push_back(per_element && !folds);
     result.passes = std::max(result.passes, result.pass.back());
   }
+  for (size_t i = 0; i < loop.stores.size(); ++i) {
+    if (loop.body.reduces() && !loop.varies_within_row(loop.stores[i])) continue;
+    result.store_pass =
+        std::max({result.store_pass, result.passes, result.pass[loop.body.results[i]] + 1});
+  }
   return result;
 }
 

@@ -30,10 +30,10 @@ int64_t items_in(const Dims& box, const Operand& operand);
 //
 // The axes from `kept_rank` on are reduced; only a body that reduces has any. A *row* is what one
 // kept coordinate selects. A Reduce step has one value for each row, and may feed further steps,
-// further reductions among them. Either every store has stride 0 on all reduced axes (one item for
-// each row), or every store writes one item for each element.
+// further reductions among them. A store has stride 0 on all reduced axes (one item for each row),
+// or writes one item for each element.
 //
-// A store overlaps a load only if there is no reduction, and each load from its buffer has the
+// A store overlaps a load only if it writes each element, and each load from its buffer has the
 // store's offset, strides and item size. All of an element is read before any of it is written.
 struct Loop {
   Dims extents;
@@ -78,7 +78,12 @@ struct Schedule {
   // (from 1) folds during that pass.
   std::vector<int> pass;
   std::vector<bool> per_element;  // false: one value serves the whole row
-  int passes = 0;                 // that fold; storing an item for each element takes one more
+  int passes = 0;                 // that fold
+  // The pass that stores an item for each element, or 0: the last that folds, or one more. No pass
+  // follows it, so a store may overlap a load.
+  int store_pass = 0;
+
+  [[nodiscard]] int walks() const { return std::max(passes, store_pass); }
 };
 Schedule schedule(const Loop& loop);
 

@@ -42,9 +42,18 @@ Loop rewrite(const Loop& loop, const Replacement& replacement) {
   return replacement ? rewrite(result) : result;
 }
 
+Loop with_stores(Loop loop, bool for_each_element) {
+  for (auto i = std::ssize(loop.stores) - 1; i >= 0; --i) {
+    if (loop.varies_within_row(loop.stores[i]) == for_each_element) continue;
+    loop.stores.erase(loop.stores.begin() + i);
+    loop.body.results.erase(loop.body.results.begin() + i);
+  }
+  return loop;
+}
+
 std::optional<Loop> unroll_rows(const Loop& loop) {
   const int64_t length = loop.reduced_size();
-  if (length > kMaxOperands) return std::nullopt;
+  if (length > kMaxOperands || loop.is_in_place()) return std::nullopt;
   Loop map{.extents = Dims(loop.extents.begin(), loop.extents.begin() + loop.kept_rank),
            .kept_rank = loop.kept_rank};
   map.body.constants = loop.body.constants;

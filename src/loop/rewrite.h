@@ -37,8 +37,15 @@ using Replacement = std::function<std::optional<int>(int, const std::vector<int>
 // The loop with some steps replaced, and without the steps and loads that no store needs.
 Loop rewrite(const Loop& loop, const Replacement& replacement = {});
 
+// The loop with only its stores for each element, or only those for each row.
+Loop with_stores(Loop loop, bool for_each_element);
+
+// Rows this short are quicker written out as a map (`layouts`, Emerald Rapids;
+// benchmarks/reductions.py, H100).
+inline constexpr int64_t kMaxUnrolledRow = 4;
+
 // The loop as a map with loads and stores for each item of a row. Nothing if that passes the
-// limits of a body.
+// limits of a body, or if the loop is in place.
 std::optional<Loop> unroll_rows(const Loop& loop);
 
 // Items [first, first + count) of a loop with one axis.

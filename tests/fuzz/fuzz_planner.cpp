@@ -110,10 +110,16 @@ void check(FuzzedDataProvider& bytes) {
   const BoundProgram bound = bind_program(region, *program, drawn.inputs, false);
   if (vast) return check_launches(bound, {}, overrides, std::nullopt);
 
-  const int64_t result_bytes = bound.results[0].stored_items * item_bytes(region.root().dtype.type);
-  drawn.buffer_bytes.push_back(result_bytes);
-  const int64_t start = bound.results[0].layout.offset_bytes;
-  const Ledger ledger(drawn.buffer_bytes, {start, start + result_bytes});
+  for (size_t i = 0; i < bound.results.size(); ++i) {
+    const Type type = region.nodes()[region.results()[i]].dtype.type;
+    drawn.buffer_bytes.push_back(bound.results[i].stored_items * item_bytes(type));
+  }
+  Ledger ledger(drawn.buffer_bytes);
+  for (size_t i = 0; i < bound.results.size(); ++i) {
+    const Layout& layout = bound.results[i].layout;
+    ledger.add_result(layout.buffer, layout.offset_bytes,
+                      drawn.buffer_bytes[drawn.inputs.size() + i]);
+  }
   check_loops(bound, ledger);
   check_launches(bound, limits, overrides, ledger);
   run_on_cpu(bound, drawn.buffer_bytes, overrides);

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstdio>
 #include <cstdlib>
+#include <map>
 #include <vector>
 
 #include "gpu/plan/planner.h"
@@ -20,11 +21,13 @@ inline void require(bool holds, const char* rule) {
 
 class Ledger {
  public:
-  // `buffer_bytes` has the result's buffer too.
-  Ledger(Dims buffer_bytes, Span result)
-      : buffer_bytes_(std::move(buffer_bytes)),
-        start_(result.begin),
-        result_(result.end - start_) {}
+  // `buffer_bytes` has the results' buffers too.
+  explicit Ledger(Dims buffer_bytes) : buffer_bytes_(std::move(buffer_bytes)) {}
+
+  void add_result(int buffer, int64_t start, int64_t bytes) {
+    require(results_.try_emplace(buffer, Result{start, std::vector<char>(bytes)}).second,
+            "each result has its own buffer");
+  }
 
   void new_scratch(int64_t bytes) { scratch_.assign(bytes, 0); }
 
@@ -38,20 +41,27 @@ class Ledger {
   }
 
   void write(int buffer, int64_t address, int64_t bytes) {
-    std::vector<char>& written = buffer == kScratchBuffer ? scratch_ : result_;
-    if (buffer != kScratchBuffer) address -= start_;
+    std::vector<char>& written = buffer == kScratchBuffer ? scratch_ : results_.at(buffer).written;
+    if (buffer != kScratchBuffer) address -= results_.at(buffer).start;
     require(address >= 0 && address + bytes <= std::ssize(written), "a store is inside the result");
     for (int64_t i = address; i < address + bytes; ++i) {
       require(written[i]++ == 0, "no item is written twice");
     }
   }
 
-  void finish() const { require(std::ranges::count(result_, 0) == 0, "every item is written"); }
+  void finish() const {
+    for (const auto& [buffer, result] : results_)
+      require(std::ranges::count(result.written, 0) == 0, "every item is written");
+  }
 
  private:
+  struct Result {
+    int64_t start;
+    std::vector<char> written;
+  };
+
   Dims buffer_bytes_;
-  int64_t start_;
-  std::vector<char> result_;
+  std::map<int, Result> results_;
   std::vector<char> scratch_;
 };
 

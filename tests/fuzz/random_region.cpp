@@ -37,7 +37,11 @@ class Builder {
     for (const int axis : permutation(shape.size())) grow(shape, axis);
     const Type type = any_type();
     const int root = draw(shape, type, 0);
-    if (root == 0 || one_in(2)) add(NodeKind::Contiguous, type, {root}, shape, {between(0, 1)});
+    if (one_in(3)) {
+      add_more_results(root, shape, type);
+    } else if (root == 0 || one_in(2)) {
+      add(NodeKind::Contiguous, type, {root}, shape, {between(0, 1)});
+    }
     return std::move(case_);
   }
 
@@ -139,6 +143,30 @@ class Builder {
       default:
         return input(shape, type);
     }
+  }
+
+  // Each is an item for each of the first's, or for each of some rows, in its shape or another.
+  void add_more_results(int first, const Shape& shape, Type type) {
+    Shape rows = shape;
+    Shape axes;
+    for (int axis = 0; axis < std::ssize(shape); ++axis) {
+      if (one_in(2)) continue;
+      rows[axis] = 1;
+      axes.push_back(axis);
+    }
+    Shape results{first};
+    Shape stored_shapes = shape;
+    for (int more = between(1, 3); more > 0; --more) {
+      const int other = draw(shape, type, kMaxDepth - 2);
+      int result = add(NodeKind::Map, type, {first, other}, shape, {}, Op::Add);
+      const Shape& stored = axes.empty() || one_in(3) ? shape : rows;
+      if (&stored == &rows) result = add(NodeKind::Reduce, type, {result}, rows, axes, Op::Maximum);
+      if (!shape.empty() && one_in(3))
+        result = add(NodeKind::Reshape, type, {result}, regrouped(stored));
+      results.push_back(result);
+      stored_shapes.insert(stored_shapes.end(), stored.begin(), stored.end());
+    }
+    add(NodeKind::Results, type, results, shape, stored_shapes);
   }
 
   // The same items, with two axes merged or one split.

@@ -91,7 +91,7 @@ class ReduceReplay {
       for (int v = 0; v < run_items; ++v) {
         Addresses element;
         for (int i = 0; i < m.operands; ++i) {
-          const bool varies = i < m.loads ? m.launch.access[i].first_pass > 0 : stores_elements;
+          const bool varies = m.launch.access[i].first_pass > 0;
           element[i] = varies ? item(i, run_at, run_items, r, v) : item(i, {}, 1, r, 0);
           if (i >= m.loads && varies && run < end) store(i, r, element[i]);
         }
@@ -118,11 +118,13 @@ class ReduceReplay {
       for (Index b = 0; b < batch; ++b) take_run(start + lane + (b << lane_bits), end);
       start += batch << lane_bits;
     } while (!one_batch && start < end);
-    if (stores_elements || lane != 0) return;
+    if (lane != 0) return;
     Offsets segment_at{};
     for (int i = 0; i < m.operands; ++i) segment_at[i] = segment * given.segment_step[i];
     for (int r = 0; r < thread_rows; ++r) {
-      for (int i = m.loads; i < m.operands; ++i) store(i, r, item(i, segment_at, 1, r, 0));
+      for (int i = m.loads; i < m.operands; ++i) {
+        if (m.launch.access[i].first_pass == 0) store(i, r, item(i, segment_at, 1, r, 0));
+      }
     }
   }
 
@@ -130,7 +132,6 @@ class ReduceReplay {
   const int run_items = m.size("kRun"), thread_rows = m.size("kRows");
   const Index batch = m.size("kBatch");
   const bool rows_adjoin = m.size("kRowsAdjoin"), one_batch = m.size("kOneBatch");
-  const bool stores_elements = m.size("kStoresElements");
   const args::ReduceArguments& given = std::get<args::ReduceArguments>(m.launch.arguments);
   const Index rows = given.rows, runs = given.runs;
   const Index lane_shift = given.lane_shift, lane_bits = given.lane_bits;

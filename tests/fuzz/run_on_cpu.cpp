@@ -25,20 +25,23 @@ void run_as_large(const Loop& given, cpu::Prefetch prefetch, std::span<std::byte
   cpu::run_plan(*plans[loop.kept_size() % plans.size()], prefetch, starts);
 }
 
-Buffer result_of(const BoundProgram& bound, const Dims& buffer_bytes, std::byte filler, int threads,
-                 const auto& run) {
+std::vector<Buffer> result_of(const BoundProgram& bound, const Dims& buffer_bytes, std::byte filler,
+                              int threads, const auto& run) {
   std::vector<Buffer> buffers;
   std::vector<std::byte*> starts;
   uint32_t noise = 1;
   for (const int64_t bytes : buffer_bytes) {
     Buffer& buffer = buffers.emplace_back(bytes, filler);
     starts.push_back(buffer.data());
-    if (buffers.size() == buffer_bytes.size()) break;  // the last is the result's, unless donated
+    if (buffers.size() + bound.results.size() > buffer_bytes.size()) continue;  // a result's
     for (std::byte& byte : buffer) byte = static_cast<std::byte>((noise = noise * 69069 + 1) >> 24);
   }
   cpu::set_thread_count(threads);
   for (const Loop& loop : bound.loops) run(loop, starts);
-  return std::move(buffers[bound.results[0].layout.buffer]);
+  std::vector<Buffer> results;
+  for (const BoundResult& result : bound.results)
+    results.push_back(std::move(buffers[result.layout.buffer]));
+  return results;
 }
 
 }  // namespace

@@ -28,7 +28,14 @@ class CaseMaker {
       if (one_in(2)) add_map();
     }
     if (one_in(2) && is_half(usual_type_)) newest_ = convert(last(), usual_type_);
-    add_stores(reduces && one_in(2));
+    const bool stores_both = reduces && one_in(3);
+    if (stores_both) {
+      const int rows = last();
+      newest_ = below(std::ssize(body_.steps));
+      add_stores(false);
+      newest_ = rows;
+    }
+    add_stores(stores_both || (reduces && one_in(2)));
     if (!reduces && one_in(4))
       test_.overrides.map_kind = one_in(2) ? KernelKind::Rows : KernelKind::Tiles;
     check(body_);
@@ -210,12 +217,13 @@ class CaseMaker {
       if (schedule(loop_).per_element[last()]) newest_ = folded_.back();
     }
     const int result = last();
-    if (folded_.empty() && loop_.loads.size() == 1 && try_in_place(result)) return;
+    if (!for_rows && loop_.loads.size() == 1 && try_in_place(result)) return;
+    const size_t earlier = loop_.stores.size();
     const int pieces = one_in(3) ? 2 + below(3) : 1;
     for (const Operand& store : add_operands(type_of(result), moves, pieces, false)) {
       const int other =
           for_rows ? folded_[below(std::ssize(folded_))] : below(std::ssize(body_.steps));
-      body_.results.push_back(loop_.stores.empty() ? result : convert(other, store.type));
+      body_.results.push_back(loop_.stores.size() == earlier ? result : convert(other, store.type));
       loop_.stores.push_back(store);
     }
   }
@@ -227,9 +235,9 @@ class CaseMaker {
     }
     loop_.loads[0] =
         add_operands(loop_.loads[0].type, std::vector<bool>(loop_.rank(), true), 1, false)[0];
-    loop_.stores = loop_.loads;
-    loop_.stores[0].type = type_of(result);
-    body_.results = {result};
+    loop_.stores.push_back(loop_.loads[0]);
+    loop_.stores.back().type = type_of(result);
+    body_.results.push_back(result);
     return true;
   }
 

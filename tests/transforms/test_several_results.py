@@ -78,6 +78,76 @@ def test_a_residual_and_its_norm_are_one_kernel():
     assert_close(list(got), list(block(x, residual)))
 
 
+@pytest.mark.parametrize(
+    ("shape", "axis"),
+    [
+        ((64, 300), 1),
+        ((3, 70_000), 1),
+        ((9000, 64), 0),
+        ((33, 65), 0),
+        ((700, 300), None),
+        ((5000, 3), 1),
+    ],
+    ids=["rows", "long-rows", "columns", "odd-columns", "all", "short-rows"],
+)
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_a_loop_stores_its_items_and_its_rows(shape, axis, dtype):
+    def step(v, force):
+        v = v + 0.5 * force
+        return v, (v * v).sum(axis), v.max(axis)
+
+    mx.clear_cache()  # a buffer from it may be too large to donate
+    compiled = ms.compile(step)
+    for _ in range(3):  # the CPU tunes the second run
+        force = random(shape, dtype, 1)
+        got = compiled(random(shape, dtype), force)
+        counts = run_ours(*got)
+        assert (counts["kernels"], counts["donations"]) == (1, shape != (5000, 3))
+        v = random(shape, dtype) + 0.5 * force
+        assert_equal(got[0], to_numpy(v))
+        assert_close(got[1], to_numpy(v * v).sum(axis), 1e-5 if dtype == "float32" else 2**-8)
+        assert_equal(got[2], to_numpy(v).max(axis))
+
+
+@pytest.mark.parametrize("shape", [(40, 300), (2, 90_000)], ids=["short", "long"])
+def test_a_softmax_keeps_its_total(shape):
+    def f(x):
+        weights = mx.exp(x - x.max(-1, keepdims=True))
+        total = weights.sum(-1, keepdims=True)
+        return weights / total, mx.log(total).squeeze(-1)
+
+    got = ms.compile(f)(random(shape))
+    assert run_ours(*got)["kernels"] == 1
+    assert_close(list(got), list(f(random(shape))))
+
+
+def test_results_may_differ_by_a_reshape():
+    def f(x, y):
+        z = x * y.T.reshape(8, 1, 30)
+        return (z * 2).reshape(-1, 30), z > 0, z.reshape(48, 30).sum(0)
+
+    x, y = random((8, 6, 30)), random((30, 8))
+    got = ms.compile(f)(x, y)
+    assert run_ours(*got)["kernels"] == 1
+    assert_close(list(got), list(f(x, y)))
+
+
+def test_a_cheap_shared_value_is_computed_again_and_a_costly_one_is_stored():
+    def moved(share):
+        def f(x):
+            shared = share(x)
+            return mx.sort(shared * 2), mx.sort(mx.sort(x) + shared), shared.sum(0), shared.max(1)
+
+        x = random((512, 1024))
+        got = ms.compile(f)(x)
+        names = [region.replaces for region in ms.explain(got).regions]
+        assert_close(list(got), list(f(x)))
+        return sum("Subtract" in each for each in names)
+
+    assert moved(lambda x: x - 1) > 1
+    assert moved(lambda x: mx.erf(mx.tanh(mx.sin(mx.cos(mx.erf(mx.sin(x - 1))))))) == 1
+
+
 def test_a_value_that_only_the_results_share_is_not_stored():
     def f(x):
         shared = mx.exp(x)

@@ -206,10 +206,11 @@ Location OperandPlacement::element_load(int load, std::vector<Transfer>& transfe
                   layout.strides);
 }
 
-std::vector<Location> OperandPlacement::element_stores(std::vector<Transfer>& transfers) {
+std::vector<Location> OperandPlacement::element_stores(const std::vector<int>& stores,
+                                                       std::vector<Transfer>& transfers) {
   std::vector<Location> places(loop_.stores.size());
   const int64_t width = grid_.shapes()[0].width;
-  for (int i = 0; i < std::ssize(places); ++i) {
+  for (const int i : stores) {
     const Operand& store = loop_.stores[i];
     const int operand = static_cast<int>(loop_.loads.size()) + i;
     const int item = item_bytes(store.type);

@@ -16,7 +16,9 @@ class OperandPlacement {
 
   // These add any transfers that they need to `transfers`.
   Location element_load(int load, std::vector<Transfer>& transfers);
-  std::vector<Location> element_stores(std::vector<Transfer>& transfers);
+  // One for each of the loop's stores; only those that are listed are placed.
+  std::vector<Location> element_stores(const std::vector<int>& stores,
+                                       std::vector<Transfer>& transfers);
   // An operand with one item for each row, as one line in scratch.
   Location row_operand(int operand, std::vector<Transfer>& transfers);
 

@@ -48,8 +48,16 @@ class PlanBuilder {
 
  private:
   [[nodiscard]] bool reduces() const { return plan_.tiling.kind == KernelKind::Reduce; }
-  [[nodiscard]] bool stores_elements() const {
-    return !reduces() || loop_.varies_within_row(loop_.stores[0]);
+  [[nodiscard]] bool is_for_each_element(int store) const {
+    return !reduces() || loop_.varies_within_row(loop_.stores[store]);
+  }
+  // The stores for each element that a pass makes. Passes count from 0 here.
+  [[nodiscard]] std::vector<int> element_stores_of(int pass) const {
+    std::vector<int> stores;
+    for (int i = 0; pass + 1 == schedule_.store_pass && i < std::ssize(loop_.stores); ++i) {
+      if (is_for_each_element(i)) stores.push_back(i);
+    }
+    return stores;
   }
   [[nodiscard]] int bytes_of(int step) const { return item_bytes(body_.steps[step].type); }
 
@@ -109,10 +117,10 @@ class PlanBuilder {
     plan_.totals_bytes = scratch_.size() - plan_.totals_offset;
   }
 
-  // The steps that a pass folds, or stores for each element. Passes count from 0 here.
+  // The steps that a pass folds, or stores for each element.
   [[nodiscard]] std::vector<int> roots_of(int pass) const {
-    if (pass == schedule_.passes) return stores_elements() ? body_.results : std::vector<int>{};
     std::vector<int> roots;
+    for (const int store : element_stores_of(pass)) roots.push_back(body_.results[store]);
     for (const int fold : folds_of(pass)) roots.push_back(body_.steps[fold].args[0]);
     return roots;
   }
@@ -155,24 +163,28 @@ class PlanBuilder {
 
   void build_pass(int index) {
     Pass& pass = plan_.passes[index];
-    const bool is_last = index == schedule_.passes;
-    if (is_last && !stores_elements()) return build_row_stores(pass);
+    const bool folds = index < schedule_.passes;
+    const std::vector<int> stores = element_stores_of(index);
+    std::vector<BlockRequest::Output> row_outputs;
+    if (!folds) row_outputs = row_stores();
+    if (!folds && stores.empty()) {
+      pass.row_steps = compile_rows(std::move(row_outputs));
+      return;
+    }
 
     const std::vector<TileShape>& shapes = plan_.grid.shapes();
     BlockRequest request = request_over({shapes[0].lines, shapes[0].width});
     request.ragged = std::ranges::any_of(
         shapes, [](const TileShape& shape) { return shape.width % kChunkItems != 0; });
     if (traits_.fetches) request.fetching_programs = holds_rows() ? traits_.walks : 1;
-    request.stores_after_loads = loop_.stores.size() > 1 && loop_.is_in_place();
+    request.stores_after_loads = (folds || stores.size() > 1) && loop_.is_in_place();
     request.folds_prefetch = traits_.uncached && traits_.walks == 1;
     request.fold_axis = plan_.tiling.folds_columns ? FoldAxis::Columns : FoldAxis::Lines;
     const std::vector<bool> reached = reached_by_elements(index);
-    add_inputs(reached, pass, request);
-    if (is_last) {
-      std::vector<Location> places = placement_.element_stores(pass.stores);
-      for (size_t i = 0; i < places.size(); ++i)
-        request.outputs.push_back({body_.results[i], std::move(places[i])});
-    } else {
+    add_inputs(reached, std::move(row_outputs), pass, request);
+    const std::vector<Location> places = placement_.element_stores(stores, pass.stores);
+    for (const int store : stores) request.outputs.push_back({body_.results[store], places[store]});
+    if (folds) {
       add_folds(index, pass, request);
       if (holds_rows()) save_costly_values(index, reached, request);
     }
@@ -182,7 +194,8 @@ class PlanBuilder {
   // Whether a tile holds whole rows, so that what one pass leaves in scratch serves the next.
   [[nodiscard]] bool holds_rows() const { return plan_.grid.tiles_per_row() == 1; }
 
-  void add_inputs(const std::vector<bool>& reached, Pass& pass, BlockRequest& request) {
+  void add_inputs(const std::vector<bool>& reached, std::vector<BlockRequest::Output> row_outputs,
+                  Pass& pass, BlockRequest& request) {
     std::vector<BlockRequest::Output> new_row_values;
     for (int i = 0; i < std::ssize(reached); ++i) {
       if (!reached[i]) continue;
@@ -197,7 +210,8 @@ class PlanBuilder {
         if (reduces() && holds_rows()) places_[i] = request.inputs[i];
       }
     }
-    pass.row_steps = compile_rows(new_row_values);
+    row_outputs.insert(row_outputs.end(), new_row_values.begin(), new_row_values.end());
+    pass.row_steps = compile_rows(std::move(row_outputs));
     for (const auto& [step, place] : new_row_values) places_[step] = place;
   }
 
@@ -228,13 +242,14 @@ class PlanBuilder {
     }
   }
 
-  void build_row_stores(Pass& pass) {
+  std::vector<BlockRequest::Output> row_stores() {
     std::vector<BlockRequest::Output> outputs;
     for (int i = 0; i < std::ssize(loop_.stores); ++i) {
+      if (is_for_each_element(i)) continue;
       const int operand = static_cast<int>(loop_.loads.size()) + i;
       outputs.push_back({body_.results[i], placement_.row_operand(operand, plan_.row_stores)});
     }
-    pass.row_steps = compile_rows(std::move(outputs));
+    return outputs;
   }
 
   [[nodiscard]] std::vector<bool> unfetched_operands() const {

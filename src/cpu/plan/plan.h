@@ -19,7 +19,7 @@ struct Totals {
   Microkernel join;
 };
 
-// One walk over the rows of a tile. A map has only the last kind of pass, which stores.
+// One walk over the rows of a tile, which folds, stores or both. A map has one, which stores.
 struct Pass {
   BlockProgram row_steps;  // computes what the pass needs that has one value for each row
   std::vector<Transfer> loads;

@@ -14,8 +14,6 @@ namespace {
 constexpr int64_t kCostlyStepBytes = 16;
 // A float32 total of so few terms is within 1e-6 of the sum of their magnitudes.
 constexpr int64_t kMaxNarrowTerms = 16;
-// A large loop of rows this short is quicker as a map (layouts benchmark, Emerald Rapids).
-constexpr int64_t kMaxUnrolledRow = 4;
 // Of all the operands of a small tile, and of each run (layouts and blocks benchmarks, Emerald
 // Rapids).
 constexpr int64_t kSmallTileBytes = 12 << 10;
@@ -45,20 +43,21 @@ Loop widen_totals(const Loop& loop) {
       });
 }
 
+// Streaming changes the tiles, and a sum's bits must not depend on whether its input was free.
 bool should_stream(const Loop& loop, const Sizes& large) {
-  const Operand& store = loop.stores[0];
-  const int64_t bytes = std::min(loop.items(store), large.streamed) * item_bytes(store.type) *
-                        std::ssize(loop.stores);
-  return microkernels().moves.can_stream && !loop.is_in_place() && bytes >= large.streamed;
+  int64_t bytes = 0;
+  for (const Operand& store : loop.stores)
+    bytes += std::min(loop.items(store), large.streamed) * item_bytes(store.type);
+  return microkernels().moves.can_stream && (loop.body.reduces() || !loop.is_in_place()) &&
+         bytes >= large.streamed;
 }
 
 Traits traits_of(const Loop& loop, const Sizes& large) {
   const int64_t moved = loop.moved_bytes();
   // The order of a sum must not depend on the machine.
   const Caches caches = loop.body.reduces() ? Caches{} : large.caches;
-  Traits traits{.schedule = loop.body.reduces() ? schedule(loop) : Schedule{}};
-  traits.walks =
-      std::max(1, traits.schedule.passes + (loop.varies_within_row(loop.stores[0]) ? 1 : 0));
+  Traits traits{.schedule = loop.body.reduces() ? schedule(loop) : Schedule{.store_pass = 1}};
+  traits.walks = traits.schedule.walks();
   traits.work = moved + loop.body.work(kCostlyStepBytes) * std::min(loop.size(), int64_t{1} << 48);
   traits.uncached = moved >= large.uncached;
   traits.streams = traits.uncached && should_stream(loop, large);

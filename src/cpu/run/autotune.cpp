@@ -95,6 +95,10 @@ class Tuner {
 Way run_and_tune(const Loop& loop, const Way& first, const Sizes& sizes, Buffers buffers) {
   Tuner tuner(loop, buffers);
   tuner.add_prefetches(first.plan);
+  if (loop.is_in_place() && first.plan->segments > 1) {  // its slices do not add up to the whole
+    run_plan(*first.plan, first.prefetch, buffers);
+    return first;
+  }
   if (loop.is_in_place()) {
     tuner.run_in_slices();
     return tuner.best().way;

@@ -179,7 +179,7 @@ class Worker {
       for (const Totals& totals : pass.totals)
         copy(phase_.partial(kept, segment, totals), workspace_.scratch(totals.offset), totals);
     }
-    if (phase_.last_pass + 1 == std::ssize(plan_.passes))
+    if (phase_.last_pass + 1 == std::ssize(plan_.passes) && segment == 0)
       run_transfers(plan_.row_stores, workspace_);
   }
 
@@ -239,9 +239,9 @@ void run_plan(const Plan& plan, Prefetch prefetch, Buffers buffers) noexcept {
     return run_phase(phase, plan.work);
   }
   for (int pass = 0; pass <= last_pass; ++pass) {
-    const bool stores_rows = pass == last_pass && !plan.row_stores.empty();
-    Phase phase{plan, prefetch, buffers, scratch.data, pass, pass, stores_rows ? 1 : plan.segments};
-    run_phase(phase, stores_rows ? 0 : plan.work);
+    const bool walks = !plan.passes[pass].element_steps.refs.empty();
+    Phase phase{plan, prefetch, buffers, scratch.data, pass, pass, walks ? plan.segments : 1};
+    run_phase(phase, walks ? plan.work : 0);
     join_segments(phase);
   }
 }

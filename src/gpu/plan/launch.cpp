@@ -98,8 +98,10 @@ Dims Launch::strides(int axis, int64_t scale) const {
 
 Dims Launch::segment_steps(int64_t segments) const {
   Dims each(loop.loads.size());
-  for (const Operand& store : loop.stores)
-    each.push_back(segments > 1 ? loop.kept_size() * item_bytes(store.type) : 0);
+  for (const Operand& store : loop.stores) {
+    const bool is_partial = segments > 1 && !loop.varies_within_row(store);
+    each.push_back(is_partial ? loop.kept_size() * item_bytes(store.type) : 0);
+  }
   return each;
 }
 

@@ -40,7 +40,7 @@ struct Access {
   int held = 0;  // chunks of a load that a thread fetches before it stores them
   // Reductions.
   bool runs_across = false;  // a run holds one item from each of a thread's rows
-  int first_pass = 0;        // that needs the load; 0 if it has one item for each row
+  int first_pass = 0;        // that needs the operand; 0 if it has one item for each row
 };
 
 // The files of metal/ that hold a whole kernel, in the order of Launch::arguments.

@@ -18,10 +18,7 @@ namespace {
 // From this size a dense loop of odd length takes a second launch for its last few items, so that
 // the rest moves in whole accesses (benchmarks/sizes.py, H100).
 constexpr int64_t kMinItemsForTail = int64_t{1} << 20;
-// Rows up to this length are written out as a map, which can also use tiles
-// (benchmarks/reductions.py, H100).
-constexpr int64_t kMaxUnrolledRow = 4;
-// In tiles, each of a row's items is then staged apart. Folding in the tile is quicker past this
+// In tiles, each item of an unrolled row is staged apart. Folding in the tile is quicker past this
 // many, or twice as many bytes (benchmarks/sweep.py, H100).
 constexpr int64_t kMaxUnrolledStages = 4;
 // Where those items share a sector, folding is also quicker for items this wide, and for staged
@@ -107,6 +104,7 @@ class Planner {
         return;
       }
     }
+    if (schedule(loop).store_pass == 1 && add_apart_if_tiled(loop)) return;
     Launch whole = plan_folds(loop, 1);
     const bool shift = whole.rounds >= kMinRoundsToShift && has_shiftable_pass(loop);
     const int64_t wanted = shift ? segments_for_two_passes(whole) : segments_for(whole);
@@ -118,6 +116,19 @@ class Planner {
   Plan plan;
 
  private:
+  // No tile both folds and stores elements. The map goes last, since it may be in place.
+  bool add_apart_if_tiled(const Loop& loop) {
+    Loop rows = rewrite(with_stores(loop, false));
+    Loop map = rewrite(with_stores(loop, true));
+    map.kept_rank = map.rank();
+    simplify(rows);
+    simplify(map);
+    if (!wants_tile_folds(rows, limits_) && !wants_tiles(map)) return false;
+    add(rows);
+    add_map(map);
+    return true;
+  }
+
   [[nodiscard]] Launch plan_folds(const Loop& loop, int64_t segments) const {
     std::optional<Launch> tiled;
     if (wants_tile_folds(loop, limits_)) tiled = plan_tiles(loop, limits_, segments);

@@ -57,10 +57,6 @@ struct LaneLayout {
   [[nodiscard]] int rows_together() const { return rows_adjoin ? kShortRun : 1; }
 };
 
-bool is_reused(const Loop& loop) {
-  return schedule(loop).passes > 1 || loop.varies_within_row(loop.stores[0]);
-}
-
 // The items that the largest load has in a row before its order turns from kept axes to reduced
 // ones, or the other way.
 int64_t unbroken_items(const Loop& loop) {
@@ -180,7 +176,7 @@ int lanes_within_work(const LaneLayout& layout, const DeviceLimits& limits) {
 }
 
 LaneLayout choose_layout(const Loop& unordered, const DeviceLimits& limits) {
-  LaneLayout layout{.loop = unordered, .reused = is_reused(unordered)};
+  LaneLayout layout{.loop = unordered, .reused = schedule(unordered).walks() > 1};
   find_runs(layout);
   const Loop& loop = layout.loop;
   layout.batch = loads_in_flight(layout);
@@ -245,10 +241,10 @@ bool order_matters(const Loop& loop, int operand) {
   });
 }
 
-// The first pass that needs each load; 0 for those that have one item for each row.
+// The first pass that needs each operand; 0 for those that have one item for each row.
 std::vector<int> first_passes(const Loop& loop, const Schedule& when) {
   const Body& body = loop.body;
-  std::vector<int> first(loop.loads.size(), when.passes + 1);
+  std::vector<int> first(loop.operand_count(), when.walks());
   for (size_t fold = 0; fold < body.steps.size(); ++fold) {
     if (body.steps[fold].kind != StepKind::Reduce) continue;
     const std::vector<bool> needed = body.needed_by({body.steps[fold].args[0]}, false);
@@ -257,8 +253,8 @@ std::vector<int> first_passes(const Loop& loop, const Schedule& when) {
       first[body.steps[i].args[0]] = std::min(first[body.steps[i].args[0]], when.pass[fold]);
     }
   }
-  for (size_t i = 0; i < first.size(); ++i) {
-    if (!loop.varies_within_row(loop.loads[i])) first[i] = 0;
+  for (int i = 0; i < loop.operand_count(); ++i) {
+    if (!loop.varies_within_row(loop.operand(i))) first[i] = 0;
   }
   return first;
 }
@@ -266,7 +262,8 @@ std::vector<int> first_passes(const Loop& loop, const Schedule& when) {
 }  // namespace
 
 bool wants_tile_folds(const Loop& unordered, const DeviceLimits& limits) {
-  if (is_reused(unordered)) return false;
+  if (const Schedule when = schedule(unordered); when.passes > 1 || when.store_pass > 0)
+    return false;
   const LaneLayout layout = choose_layout(unordered, limits);
   const Loop& loop = layout.loop;
   const auto moves_part_of_a_word = [&](const Operand& load) {
@@ -316,11 +313,11 @@ Launch plan_reduce(const Loop& unordered, const DeviceLimits& limits, int64_t se
     const bool across = layout.rows_adjoin && (layout.run == 1 || layout.across[i] || !varies);
     Access access = across ? access_along(loop, i, across_axis, layout.rows)
                            : access_along(loop, i, along_axis, varies ? layout.run : 1);
-    const bool segments_align =
-        segments == 1 || loop.kept_size() % layout.rows == 0 || i < std::ssize(loop.loads);
+    const bool segments_align = segments == 1 || varies || loop.kept_size() % layout.rows == 0 ||
+                                i < std::ssize(loop.loads);
     if (access.ways > 1 || !segments_align) access = access_along(loop, i, -1, 1);
     access.runs_across = across;
-    access.first_pass = i < std::ssize(first) ? first[i] : 0;
+    access.first_pass = first[i];
     launch.access[i] = access;
   }
 
@@ -349,7 +346,7 @@ Launch plan_reduce(const Loop& unordered, const DeviceLimits& limits, int64_t se
                   {"kBatch", layout.batch},
                   {"kOneBatch", layout.one_batch ? 1 : 0},
                   {"kPasses", when.passes},
-                  {"kStoresElements", loop.varies_within_row(loop.stores[0]) ? 1 : 0},
+                  {"kStorePass", when.store_pass},
                   {"kSimdWidth", kSimdWidth}};
   launch.detail = std::to_string(1 << layout.lane_bits) + " lanes for each of " +
                   std::to_string(loop.kept_size()) + " rows, runs of " +

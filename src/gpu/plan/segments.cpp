@@ -50,11 +50,11 @@ std::optional<Shiftable> find_shiftable(const Loop& loop) {
   return Shiftable{folds[0], folds[1], item, centre, term};
 }
 
-// What a segment stores after its `first` fold: its sum about a centre of its own and, for squares,
-// its count and the sum of its differences.
-void add_shifted_folds(Loop& partial, const Shiftable& found) {
+// What a segment stores: its `first` fold, its sum about a centre of its own and, for squares, its
+// count and the sum of its differences.
+std::vector<int> add_shifted_folds(Loop& partial, const Shiftable& found) {
   Editor edit(partial);
-  std::vector<int>& results = partial.body.results = {found.first};
+  std::vector<int> results{found.first};
   int centre = found.first;
   int count = 0;
   if (found.term == Op::Square) {
@@ -65,6 +65,7 @@ void add_shifted_folds(Loop& partial, const Shiftable& found) {
   results.push_back(edit.fold(Op::Add, edit.apply(found.term, difference)));
   if (found.term == Op::Square)
     results.insert(results.end(), {count, edit.fold(Op::Add, difference)});
+  return results;
 }
 
 // A segment's sum, moved from its own centre to the row's.
@@ -89,11 +90,12 @@ int recentre(Editor& edit, Op term, const std::vector<Operand>& partials, int ce
                     moved);
 }
 
-// Stores the body's results in scratch memory, `copies` times over.
-void store_in_scratch(Loop& loop, int64_t copies, int64_t& scratch_bytes) {
-  loop.stores.clear();
-  for (const int result : loop.body.results) {
+// Adds stores of these steps in scratch memory, `copies` times over, and returns them.
+std::vector<Operand> store_in_scratch(Loop& loop, const std::vector<int>& results, int64_t copies,
+                                      int64_t& scratch_bytes) {
+  for (const int result : results) {
     const Type type = loop.body.steps[result].type;
+    loop.body.results.push_back(result);
     Operand& store =
         loop.stores.emplace_back(Operand{kScratchBuffer, type, scratch_bytes, Dims(loop.rank())});
     int64_t bytes = item_bytes(type);
@@ -103,6 +105,13 @@ void store_in_scratch(Loop& loop, int64_t copies, int64_t& scratch_bytes) {
     }
     scratch_bytes += ceil_div(bytes * copies, kScratchAlignment) * kScratchAlignment;
   }
+  return {loop.stores.end() - std::ssize(results), loop.stores.end()};
+}
+
+Loop without_stores(Loop loop) {
+  loop.stores.clear();
+  loop.body.results.clear();
+  return loop;
 }
 
 }  // namespace
@@ -115,21 +124,23 @@ SegmentedRows split_rows(const Loop& loop, int64_t segments, bool shift, int64_t
   const std::vector<int> folds = folds_up_to(loop, passes);
   const auto position = [&](int step) { return std::ranges::find(folds, step) - folds.begin(); };
 
-  Loop partial = loop;
-  partial.body.results = folds;
-  if (shifted) add_shifted_folds(partial, *shifted);
-  store_in_scratch(partial, segments, scratch_bytes);
-  std::vector<Operand> partials = partial.stores;
+  const Schedule when = schedule(loop);
+  const bool ends_folds = when.passes == passes;
+  // A shifted pass does not know the row's first fold, which a stored value may need.
+  const Loop elements = with_stores(loop, true);
+  const bool ends_here = ends_folds && std::ranges::all_of(elements.body.results, [&](int step) {
+                           return when.pass[step] == 0;
+                         });
+
+  Loop partial = ends_here ? elements : without_stores(loop);
+  std::vector<Operand> partials = store_in_scratch(
+      partial, shifted ? add_shifted_folds(partial, *shifted) : folds, segments, scratch_bytes);
   for (Operand& load : partials)
     load.strides_bytes.back() = loop.kept_size() * item_bytes(load.type);
 
-  Loop join = loop;
-  const bool ends_here = schedule(loop).passes == passes && !loop.varies_within_row(loop.stores[0]);
-  if (!ends_here) {
-    join.body.results = folds;
-    store_in_scratch(join, 1, scratch_bytes);
-  }
-  const std::vector<Operand> joined = join.stores;
+  Loop join = ends_folds ? with_stores(loop, false) : without_stores(loop);
+  const std::vector<Operand> joined =
+      store_in_scratch(join, ends_here ? std::vector<int>{} : folds, 1, scratch_bytes);
   std::fill(join.extents.begin() + join.kept_rank, join.extents.end(), 1);
   join.extents.back() = segments;
   SegmentedRows split{
@@ -147,10 +158,11 @@ SegmentedRows split_rows(const Loop& loop, int64_t segments, bool shift, int64_t
   if (ends_here) return split;
 
   Loop& rest = split.rest.emplace(
-      rewrite(loop, [&](int step, const std::vector<int>&, Editor& edit) -> std::optional<int> {
-        if (position(step) == std::ssize(folds)) return std::nullopt;
-        return edit.load(joined[position(step)]);
-      }));
+      rewrite(ends_folds ? elements : loop,
+              [&](int step, const std::vector<int>&, Editor& edit) -> std::optional<int> {
+                if (position(step) == std::ssize(folds)) return std::nullopt;
+                return edit.load(joined[position(step)]);
+              }));
   if (!rest.body.reduces()) rest.kept_rank = rest.rank();
   simplify(rest);
   return split;

@@ -14,7 +14,7 @@ inline constexpr int kScratchBuffer = -2;
 struct SegmentedRows {
   Loop partial;  // to be run for each segment; segment s is stored s * kept_size() items further on
   Loop join;
-  std::optional<Loop> rest;  // the later passes, and the stores for each element
+  std::optional<Loop> rest;  // the later passes, and the stores that must wait for them
 };
 
 // Whether the second pass can be folded within each segment, and corrected when they are joined.
