@@ -2,7 +2,8 @@
 
 `call(op, order, *args, **kwargs)` lowers the nodes that `op` builds. A node that Python still holds
 is a boundary, so a composition is passed as a function: its locals are gone by the time that its
-result is lowered.
+result is lowered. In a shapeless trace, `op` is called again for each new shape, so every array
+that it reads must be among its arguments.
 """
 
 from collections.abc import Sequence

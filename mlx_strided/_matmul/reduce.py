@@ -11,7 +11,6 @@ from .._call import Operand, Stream, call, on_stream
 from .._ext import in_shapeless_trace, lower_call
 from .._ops import reductions
 from .._ops.accumulate import HALF_TYPES, check_broadcasts
-from .._ops.shapeless import beside, extremum
 from . import kernel
 from .logsumexp import Parts, excess_of, joined, shift_for
 from .panels import Panels, Window, multiply, narrowed, paced, slices
@@ -149,10 +148,13 @@ def _tangent(
     return (mx.take_along_axis(change, best, -1),)
 
 
+def _excess(product: mx.array, peak: mx.array, axis: int) -> mx.array:
+    return excess_of(mx.exp(product - shift_for(peak)).sum(axis, keepdims=True))
+
+
 def _parts(product: mx.array, axis: int) -> Parts:
-    peak = mx.stop_gradient(extremum(product, axis, True, is_maximum=True))
-    weights = mx.exp(product - beside(shift_for(peak), product))
-    return peak, excess_of(reductions.sum(weights, axis, keepdims=True))
+    peak = mx.stop_gradient(reductions.max(product, axis, True, initial=-mx.inf))
+    return peak, call(_excess, "K", product, peak, axis)
 
 
 def _sum(a: mx.array, b: mx.array, *bias: mx.array) -> mx.array:
@@ -204,10 +206,9 @@ def _reduce(op: str, *operands: mx.array) -> tuple[mx.array, ...]:
 def _reduce_whole(op: str, axis: int, *operands: mx.array) -> tuple[mx.array, ...]:
     """Holds the product, since panels would keep the shapes of a shapeless trace."""
     a, b, *bias = (x.astype(mx.float32) for x in operands)
-    product = a @ b
-    product = sum((beside(term, product) for term in bias), product)
+    product = lower_call(sum(bias, a @ b), False)
     if op == "logsumexp":
-        return tuple(part.squeeze(axis) for part in lower_call(list(_parts(product, axis)), False))
+        return tuple(part.squeeze(axis) for part in _parts(product, axis))
     start = {"initial": _IDENTITIES[op]} if op in _IDENTITIES else {}
     return (getattr(reductions, op)(product, axis, **start),)
 

@@ -5,13 +5,12 @@ Each is a composition of MLX's ops, named after the reduction so that errors nam
 
 from collections.abc import Callable
 from functools import wraps
-from typing import Any, TypeAlias
+from typing import Any, SupportsIndex, TypeAlias
 
 import mlx.core as mx
 
-from .._call import Axes, Operand, Stream, on_stream
-from .._ext import in_shapeless_trace
-from . import shapeless
+from .._call import Axes, Operand, Stream
+from .._ext import extremum_like, in_shapeless_trace
 
 Op: TypeAlias = Callable[..., mx.array]
 
@@ -64,6 +63,16 @@ def total_from(reduce: Op, join: Op) -> Op:
     return build
 
 
+def _extremum_of_empty(
+    a: mx.array, axis: Axes, keepdims: bool, is_maximum: bool, stream: Stream
+) -> mx.array:
+    """The node that MLX refuses to build, for the later calls of a shapeless trace."""
+    every = range(a.ndim)
+    axes = list(every if axis is None else [int(axis)] if isinstance(axis, SupportsIndex) else axis)
+    result = extremum_like(mx.sum(a, axes, True, stream=stream), is_maximum) if axes else a
+    return result if keepdims else result.squeeze(axes, stream=stream)
+
+
 def extremum_from(reduce: Op, join: Op) -> Op:
     """A maximum or minimum that `initial` takes part in, so that it exists over no elements."""
 
@@ -76,8 +85,7 @@ def extremum_from(reduce: Op, join: Op) -> Op:
         extremum = (mx.sum if empty else reduce)(a, axis, keepdims, stream=stream)
         check_broadcasts(reduce.__name__, "initial", initial, "result", extremum.shape)
         if empty and in_shapeless_trace():
-            with on_stream(stream):
-                extremum = shapeless.extremum(a, axis, keepdims, is_maximum=reduce is mx.max)
+            extremum = _extremum_of_empty(a, axis, keepdims, reduce is mx.max, stream)
         elif empty:
             return mx.where(True, initial, extremum.astype(a.dtype, stream=stream), stream=stream)
         return join(extremum, initial, stream=stream)

@@ -3,7 +3,6 @@
 import mlx.core as mx
 
 from .._call import Axes, Operand, Order, Stream, call
-from . import shapeless
 from .accumulate import extremum_from, total_from, widened
 
 __all__ = [
@@ -12,7 +11,7 @@ __all__ = [
 ]  # fmt: skip
 
 _mean, _var, _std = widened(mx.mean), widened(mx.var), widened(mx.std)
-_logsumexp, _softmax = widened(shapeless.logsumexp), widened(shapeless.softmax)
+_logsumexp, _softmax = widened(mx.logsumexp), widened(mx.softmax)
 _sum_from, _prod_from = total_from(mx.sum, mx.add), total_from(mx.prod, mx.multiply)
 _max_from, _min_from = extremum_from(mx.max, mx.maximum), extremum_from(mx.min, mx.minimum)
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import mlx.core as mx
 
-from .._ext import enabled, in_shapeless_trace, multiply_high
+from .._ext import enabled, multiply_high
 
 
 def scalar(value: int) -> mx.array:
@@ -22,7 +22,7 @@ def divide(n: mx.array, divisor: int, dtype: mx.Dtype = mx.uint64) -> tuple[mx.a
     """
     if divisor <= 1:
         return n, n & scalar(0)
-    if enabled() and not in_shapeless_trace():
+    if enabled():
         bits = (divisor - 1).bit_length()
         multiplier = mx.broadcast_to(scalar(-(-(2 ** (63 + bits)) // divisor)), n.shape)
         quotient = multiply_high(n, multiplier, n) >> scalar(bits - 1)

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Literal, TypeAlias
 
 import mlx.core as mx
 
-from .._call import Stream, on_stream
-from .._ext import lower_call
+from .._call import Stream, call, on_stream
+from .._ext import in_shapeless_trace
 from . import coordinates
 
 if TYPE_CHECKING:
@@ -94,8 +94,13 @@ def _solved(op: str, shape: tuple[int, ...], new_shape: Shape) -> tuple[int, ...
     return solved
 
 
+def _along(array: mx.array, axis: int, index: int) -> mx.array:
+    """A view that a region can take in, unlike a gather or a piece of `unstack`."""
+    return array[(*[slice(None)] * axis, slice(index, index + 1))].squeeze(axis)
+
+
 def _entries(op: str, indices: Indices, shape: tuple[int, ...]) -> list[mx.array]:
-    """Arrays of (entries, some axes), which side by side have a column for each axis."""
+    """One array of (entries, axes), or a vector or a scalar for each axis."""
     if isinstance(indices, list) and any(getattr(each, "ndim", 0) for each in indices):
         raise ValueError(
             f"[{op}] indices must be one array of entries, or a tuple with one for each axis, "
@@ -117,7 +122,7 @@ def _entries(op: str, indices: Indices, shape: tuple[int, ...]) -> list[mx.array
             f"[{op}] a tuple of indices must hold {len(shape)} vectors of one length for the shape "
             f"{shape}, got shapes {shapes}."
         )
-    return [mx.broadcast_to(column, *lengths)[:, None] for column in columns]
+    return columns
 
 
 def sparse_reshape(
@@ -143,16 +148,19 @@ def sparse_reshape(
     is_wide = any(array.itemsize == 8 for array in given) or max(new, default=0) > 2**31
     dtype = mx.int64 if is_wide else mx.int32
 
-    def build() -> mx.array:
+    def build(*given: mx.array) -> mx.array:
+        if given[0].ndim == 2:
+            columns = [_along(given[0], 1, i) for i in range(given[0].shape[1])]
+        else:
+            columns = list(mx.broadcast_arrays(*given))
         if not old or not new:
-            return mx.zeros((len(given[0]), len(new)), dtype)
-        columns = [x[:, i : i + 1].squeeze(1) for x in given for i in range(x.shape[1])]
+            return mx.zeros((len((columns or given)[0]), len(new)), dtype)
         flat, valid = coordinates.ravel(columns, old)
         moved = columns if new == old else coordinates.unravel(flat, new, dtype)
         return mx.stack(coordinates.marked(moved, valid, dtype), -1)
 
     with on_stream(stream):
-        return lower_call(build(), True), new
+        return call(build, "C", *given), new
 
 
 def ravel_multi_index(
@@ -192,19 +200,23 @@ def ravel_multi_index(
             f"[{op}] multi_index must hold {len(shape)} arrays for the shape {shape}, got {count}."
         )
 
-    def build() -> mx.array:
+    def build(given: mx.array | list[mx.array]) -> mx.array:
         if not shape:
             return mx.zeros(getattr(given, "shape", ())[1:], mx.int64)
-        each = mx.unstack(given) if isinstance(given, mx.array) else given
+        each = (
+            given if isinstance(given, list) else [_along(given, 0, i) for i in range(len(given))]
+        )
         columns = [
-            _MODES[name](_checked_indices(op, column), extent)
+            _MODES[name](column, extent)
             for name, column, extent in zip(modes, each, shape, strict=True)
         ]
         flat, valid = coordinates.ravel(columns[direction], shape[direction])
         return coordinates.marked([flat], valid, mx.int64)[0]
 
     with on_stream(stream):
-        return lower_call(build(), False)
+        if not isinstance(given, mx.array):
+            given = [_checked_indices(op, column) for column in given]
+        return call(build, "K", given)
 
 
 def unravel_index(
@@ -223,10 +235,13 @@ def unravel_index(
     if not extents:
         return ()
 
-    def build() -> mx.array:
+    def build(given: mx.array) -> mx.array:
         flat, valid = coordinates.ravel([given], [math.prod(extents)])
         columns = coordinates.unravel(flat, extents[direction], mx.int64)[direction]
         return mx.stack(coordinates.marked(columns, valid, mx.int64))
 
     with on_stream(stream):  # stacked, so that one kernel makes them all
-        return tuple(mx.unstack(lower_call(build(), True)))
+        stacked = call(build, "C", given)
+        if in_shapeless_trace():  # MLX has no rule for the shapes of the pieces
+            return tuple(call(_along, "K", stacked, 0, i) for i in range(len(extents)))
+        return tuple(mx.unstack(stacked))

@@ -58,9 +58,6 @@ thread_local History history;
 thread_local Walk reused_walk;  // allocation would be most of the cost of lowering one op
 thread_local Prescan reused_prescan;
 
-// A node lowered in a shapeless trace would keep that trace's shapes.
-bool may_lower() { return lowering_enabled() && !in_shapeless_trace(); }
-
 mx::array row_major_copy(const mx::array& array) {
   const bool has_stream = is_pending(array) && is_own_stream(array.primitive().stream());
   const mx::Device device = array.dtype() == mx::float64 ? mx::Device::cpu : mx::default_device();
@@ -71,7 +68,11 @@ mx::array row_major_copy(const mx::array& array) {
 
 // Lowers the walked graph, if there is one, and returns the roots.
 Arrays finish(ArrayRefs roots, Walk* walk, const CostRule& cost, bool row_major) {
-  if (walk != nullptr) lower_regions(*walk, cost, row_major);
+  if (walk != nullptr && in_shapeless_trace()) {
+    lower_for_any_shape(*walk, row_major);
+  } else if (walk != nullptr) {
+    lower_regions(*walk, cost, row_major);
+  }
   Arrays results;
   results.reserve(roots.size());
   std::vector<size_t> to_copy;
@@ -90,7 +91,7 @@ Arrays finish(ArrayRefs roots, Walk* walk, const CostRule& cost, bool row_major)
 
 Arrays lower_by_rule(ArrayRefs roots, ArrayRefs arguments, int64_t since, bool row_major,
                      const CostRule& cost) {
-  if (!may_lower()) return finish(roots, nullptr, kAnySize, row_major);
+  if (!lowering_enabled()) return finish(roots, nullptr, kAnySize, row_major);
   History& past = history;
   // Rewriting takes no lock, so another thread's nodes are left alone.
   int own_stream = -1;
@@ -105,7 +106,10 @@ Arrays lower_by_rule(ArrayRefs roots, ArrayRefs arguments, int64_t since, bool r
   };
   const Walk::Rules rules{
       .stops = arguments, .admit = std::ref(is_ours), .on_siblings = std::ref(on_siblings)};
-  if (Prescan& prescan = reused_prescan; !row_major && !prescan.finds_work(roots, rules, cost)) {
+  // What depends on sizes waits until a shapeless trace is given them.
+  const bool knows_shapes = !in_shapeless_trace();
+  if (Prescan& prescan = reused_prescan;
+      knows_shapes && !row_major && !prescan.finds_work(roots, rules, cost)) {
     for (const mx::array* array : prescan.held()) {
       if (since != 0 && is_ours(*array)) past.record(*array);
     }
@@ -115,7 +119,7 @@ Arrays lower_by_rule(ArrayRefs roots, ArrayRefs arguments, int64_t since, bool r
   Walk& walk = reused_walk;
   do {
     walk.run(roots, rules);
-  } while (widen_float16_means(walk));
+  } while (knows_shapes && widen_float16_means(walk));
   if (since != 0) {
     for (const Walk::Vertex& vertex : walk.vertices) {
       if (vertex.entered() && vertex.uses > vertex.references) past.record(*vertex.array);
@@ -133,10 +137,7 @@ Arrays lower_by_rule(ArrayRefs roots, ArrayRefs arguments, int64_t since, bool r
 }  // namespace
 
 Arrays lower_call(ArrayRefs roots, bool row_major) {
-  if (!may_lower()) {
-    if (lowering_enabled()) guard_reductions(roots);
-    return finish(roots, nullptr, kAnySize, row_major);
-  }
+  if (!lowering_enabled()) return finish(roots, nullptr, kAnySize, row_major);
   const auto on_siblings = [](const mx::array& array, bool is_root) {
     if (is_root || is_own_stream(array.primitive().stream())) split_siblings(array, kAnySize);
   };

@@ -98,9 +98,11 @@ Arrays replay_vjp(const Region& region, const Arrays& primals, const mx::array& 
                 reuses ? std::optional(Computed{*last, output}) : std::nullopt);
 }
 
-std::pair<Arrays, std::vector<int>> replay_vmap(const Region& region, const Arrays& inputs,
-                                                const std::vector<int>& axes,
-                                                const mx::Stream& stream) {
+}  // namespace
+
+std::pair<Arrays, std::vector<int>> vmap_of(const std::function<mx::array(const Arrays&)>& build,
+                                            const Arrays& inputs, const std::vector<int>& axes,
+                                            const mx::Stream& stream) {
   std::unordered_map<std::uintptr_t, std::pair<mx::array, int>> batched;
   Arrays examples = inputs;
   for (size_t i = 0; i < inputs.size(); ++i) {
@@ -110,7 +112,7 @@ std::pair<Arrays, std::vector<int>> replay_vmap(const Region& region, const Arra
     examples[i] = mx::array(std::move(shape), inputs[i].dtype(), nullptr, {});
     batched.emplace(examples[i].id(), std::pair(inputs[i], axes[i]));
   }
-  const mx::array root = replay(region, examples, stream);
+  const mx::array root = build(examples);
   for (const mx::array& node : nodes_between(examples, root)) {
     if (inputs_in(batched, node).empty()) continue;
     Arrays args = node.inputs();
@@ -139,13 +141,10 @@ std::pair<Arrays, std::vector<int>> replay_vmap(const Region& region, const Arra
   return {{mx::broadcast_to(same, shape, stream)}, {0}};
 }
 
-// The replayed graph is gone by now, so what the transform made is all that is fresh.
 Arrays lowered(Arrays arrays) {
   lower_call(refs_to(arrays), false);
   return arrays;
 }
-
-}  // namespace
 
 Arrays vjp_of(const mx::array& root, const Arrays& primals, const mx::array& cotangent,
               const std::vector<int>& argnums, const mx::Stream& stream,
@@ -207,7 +206,8 @@ Arrays Strided::jvp(const Arrays& primals, const Arrays& tangents,
 
 std::pair<Arrays, std::vector<int>> Strided::vmap(const Arrays& inputs,
                                                   const std::vector<int>& axes) {
-  auto result = replay_vmap(region(), inputs, axes, stream());
+  const auto build = [&](const Arrays& examples) { return replay(region(), examples, stream()); };
+  auto result = vmap_of(build, inputs, axes, stream());
   result.first = lowered(std::move(result.first));
   return result;
 }

@@ -3,7 +3,9 @@
 // gradient of an outer transform.
 #pragma once
 
+#include <functional>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include "host/nodes.h"
@@ -23,5 +25,13 @@ Arrays vjp_of(const mx::array& root, const Arrays& primals, const mx::array& cot
               const std::optional<Computed>& computed = {});
 mx::array jvp_of(const mx::array& root, const Arrays& primals, const Arrays& tangents,
                  const std::vector<int>& argnums, const mx::Stream& stream);
+
+// Through the nodes that `build` makes for one example. They must be fresh.
+std::pair<Arrays, std::vector<int>> vmap_of(const std::function<mx::array(const Arrays&)>& build,
+                                            const Arrays& inputs, const std::vector<int>& axes,
+                                            const mx::Stream& stream);
+
+// Once the replayed graph is gone, what a transform made is all that is fresh.
+Arrays lowered(Arrays arrays);
 
 }  // namespace strided

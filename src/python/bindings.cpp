@@ -7,23 +7,24 @@
 #include <nanobind/stl/string_view.h>
 #include <nanobind/stl/vector.h>
 
-#include <algorithm>
 #include <array>
 #include <stdexcept>
 
 #include "cpu/kernel.h"
+#include "fuse/any_shape.h"
 #include "fuse/explain.h"
 #include "fuse/lower.h"
 #include "fuse/primitive.h"
 #include "fuse/shapeless.h"
-#include "fuse/trace.h"
 #include "gpu/disk_cache.h"
 #include "gpu/pipelines.h"
-#include "host/id_map.h"
 #include "host/nodes.h"
 #include "host/tracing.h"
 #include "matmul/primitive.h"
 #include "mlx/version.h"
+#include "python/compiled_function.h"
+#include "python/shapeless_call.h"
+#include "python/trees.h"
 #include "runtime/device.h"
 #include "runtime/settings.h"
 
@@ -35,45 +36,6 @@ namespace {
 
 // Pointers to the Python objects' own handles: copies would count as further uses.
 using ArrayList = std::vector<const mx::array*>;
-
-// Null if it is no container. Objects are dataclasses, and dicts such as modules.
-nb::object children_of(nb::handle tree, bool into_objects) {
-  if (PyList_Check(tree.ptr()) || PyTuple_Check(tree.ptr())) return nb::borrow(tree);
-  if (into_objects ? PyDict_Check(tree.ptr()) : PyDict_CheckExact(tree.ptr()))
-    return tree.attr("values")();
-  if (!into_objects) return {};
-  nb::list fields;
-  for (const nb::handle name : nb::getattr(tree.type(), "__dataclass_fields__", nb::tuple())) {
-    fields.append(nb::getattr(tree, name, nb::none()));
-  }
-  return fields.size() == 0 ? nb::object() : fields;
-}
-
-// Each container is entered once, so a tree may hold itself. In Python, this would cost a good part
-// of what lowering a small model's step does.
-nb::list arrays_in(nb::handle tree, bool into_objects) {
-  nb::list found;
-  IdMap seen;
-  std::vector<nb::object> entered;  // held, so that no address is used twice
-  std::vector<nb::object> pending{nb::borrow(tree)};
-  while (!pending.empty()) {
-    nb::object next = std::move(pending.back());
-    pending.pop_back();
-    if (nb::isinstance<mx::array>(next)) {
-      found.append(next);
-      continue;
-    }
-    const nb::object children = children_of(next, into_objects);
-    const auto number = static_cast<int>(entered.size());
-    if (!children || seen.insert(reinterpret_cast<std::uintptr_t>(next.ptr()), number) != number)
-      continue;
-    entered.push_back(std::move(next));
-    const auto older = std::ssize(pending);
-    for (const nb::handle child : children) pending.push_back(nb::borrow(child));
-    std::reverse(pending.begin() + older, pending.end());
-  }
-  return found;
-}
 
 // The fields of mlx_strided.Node.
 nb::dict to_dict(const NodeReport& report) {
@@ -143,6 +105,10 @@ bool is_row_major_order(nb::handle order, nb::handle op) {
 PyObject* call(PyObject* /*module*/, PyObject* const* args, Py_ssize_t count, PyObject* keywords) {
   try {
     if (count < 2) throw std::invalid_argument("[call] needs an op and an order.");
+    if (in_shapeless_trace() && lowering_enabled()) {
+      const mx::array node = call_for_any_shape(args[0], args + 2, count - 2, keywords);
+      return nb::cast(lower_call(node, is_row_major_order(args[1], args[0]))).release().ptr();
+    }
     nb::object result = nb::steal(PyObject_Vectorcall(args[0], args + 2, count - 2, keywords));
     if (!result.is_valid()) return nullptr;
     const mx::array* const root = nb::cast<const mx::array*>(result);
@@ -171,8 +137,6 @@ void bind_lowering(nb::module_& m) {
         [](const ArrayList& outputs, const ArrayList& arguments, int64_t since, bool row_major) {
           return lower_graph(outputs, arguments, since, row_major);
         });
-  m.def("lower_trace", [](const std::vector<mx::array*>& results) { return lower_trace(results); });
-  m.def("in_transform", &in_transform);
   m.def("arrays_in", &arrays_in, "tree"_a.none(), "into_objects"_a = true);
   m.def("node_ids", [](const ArrayList& arrays) {
     std::vector<std::uintptr_t> ids;
@@ -187,7 +151,9 @@ void bind_lowering(nb::module_& m) {
   m.def("product_node", &matmul::product_node);
   m.def("explain", [](const ArrayList& arrays) {
     nb::list nodes;
-    for (const NodeReport& report : explain(arrays)) nodes.append(to_dict(report));
+    const Arrays shown = with_regions_shown(arrays);
+    for (const NodeReport& report : explain(shown.empty() ? arrays : refs_to(shown)))
+      nodes.append(to_dict(report));
     return nodes;
   });
 }
@@ -226,5 +192,6 @@ void bind_settings(nb::module_& m) {
 
 NB_MODULE(_ext, m) {
   strided::bind_lowering(m);
+  strided::bind_compiled_function(m);
   strided::bind_settings(m);
 }

@@ -4,6 +4,7 @@ import gc
 import inspect
 import threading
 import weakref
+from collections import namedtuple
 from functools import partial
 
 import mlx.core as mx
@@ -25,7 +26,7 @@ from support import (
 )
 
 import mlx_strided as ms
-from mlx_strided._transforms.compilation import MAX_TRACES
+from mlx_strided import _ext
 
 
 @pytest.fixture(autouse=True)
@@ -127,10 +128,11 @@ def test_the_callers_lazy_arrays_stay_as_they_are():
 
 
 @pytest.mark.parametrize("use", [lambda y: y, lambda y: y * 2], ids=["plain", "foldable"])
-def test_an_argument_that_is_also_a_constant_is_refused(use):
+@pytest.mark.parametrize("shapeless", [False, True])
+def test_an_argument_that_is_also_a_constant_is_refused(use, shapeless):
     y = mx.array(1.0)
     with pytest.raises(ValueError, match="uncaptured inputs"):
-        ms.compile(lambda x: x + 1.0 + use(y))(y)
+        ms.compile(lambda x: x + 1.0 + use(y), shapeless=shapeless)(y)
 
 
 def test_an_exception_leaves_it_usable():
@@ -265,9 +267,140 @@ def test_shapeless_calls_the_function_once():
 def test_changing_signatures_do_not_grow_memory():
     f = ms.compile(lambda x, step: x + mx.array(np.full(256, step, np.float32)))
     x, before = distinct((256,)), active_bytes()
-    for step in range(3 * MAX_TRACES):
+    for step in range(3 * _ext.max_traces):
         assert f(x, step)[0].item() == step
-    assert active_bytes() - before < 1.5 * MAX_TRACES * 1024
+    assert active_bytes() - before < 1.5 * _ext.max_traces * 1024
+
+
+def test_the_signature_that_was_used_longest_ago_is_dropped():
+    traced, x = [], distinct((2,))
+    f = ms.compile(lambda x, step: traced.append(step) or x + step)
+    for step in range(_ext.max_traces + 1):
+        f(x, step)
+        f(x, 0)
+    traced.clear()
+    for step in [0, 2, _ext.max_traces, 1]:
+        assert_equal(f(x, step), [step, step + 1])
+    assert traced == [1]
+
+
+def test_the_traces_of_another_thread_are_dropped_too():
+    class Tag:
+        pass
+
+    f, x, tags = ms.compile(lambda x, _: (x, Tag())), distinct((2,)), []
+    traced, done = threading.Event(), threading.Event()
+
+    def work():
+        tags.append(weakref.ref(f(x, -1)[1]))
+        traced.set()
+        done.wait()
+
+    thread = threading.Thread(target=work)
+    thread.start()
+    traced.wait()
+    held = [tags[0]() is not None]
+    for step in range(_ext.max_traces):
+        f(x, step)
+    held.append(tags[0]() is not None)
+    done.set()
+    thread.join()
+    assert held == [True, False]
+
+
+def test_a_shapeless_trace_outlives_the_shapes_that_it_has_served():
+    calls, x = [], distinct((2 * _ext.max_traces,))
+    f = ms.compile(lambda x: calls.append(1) or x.sum(), shapeless=True)
+    for length in range(_ext.max_traces + 9):
+        got = f(x[:length])
+    assert (got.item(), len(calls)) == (sum(range(length)), 1)
+
+
+def test_shapeless_state_is_lowered_and_updated():
+    state = {"total": ready(mx.zeros(5))}
+
+    @partial(ms.compile, inputs=state, outputs=state, shapeless=True)
+    def add(x):
+        state["total"] += x.sum(0)
+
+    for rows in [3, 2, 7]:
+        add(ready(mx.ones((rows, 5))))
+        assert run_ours(state["total"])["kernels"] == 1
+    assert_equal(state["total"], [12] * 5)
+
+
+def test_trees_come_and_go_as_in_mlx():
+    Pair = namedtuple("Pair", "first second")
+
+    def run(compile):
+        state = [{"held": (mx.array(1), "text")}, None]
+
+        def f(pair, *rest, self):
+            state[0]["held"] = (state[0]["held"][0] + self, "text")
+            return {1: Pair(pair.second, [pair.first * 2]), "rest": rest, "other": int}
+
+        f = compile(f, state, state)
+        calls = [(Pair(mx.array(i), 2.5), None, [mx.array(3), "a"]) for i in (1, 2)]
+        return repr([f(*args, self=mx.array(4)) for args in calls]), repr(state)
+
+    assert run(ms.compile) == run(mx.compile)
+
+
+def test_arguments_that_differ_only_in_form_have_their_own_traces():
+    f, x = ms.compile(lambda *args, **kwargs: (args, kwargs)), mx.array(1)
+    for args in [([x], x), ([x, x],), (0,), (0.0,), (-0.0,), (None,), ({"a": x},), ({"b": x},)]:
+        assert repr(f(*args)) == repr((args, {}))
+    assert repr(f(a=x)) == repr(((), {"a": x}))
+
+
+def test_one_array_may_be_two_arguments_of_the_first_call():
+    f, x = ms.compile(lambda a, b: a - b), distinct((3,))
+    assert_close([f(x, x), f(x, x * 2)], [x * 0, -x])
+
+
+@pytest.mark.parametrize("argument", [object(), 2**70, np.ones(2)], ids=type)
+def test_a_bad_argument_gets_the_error_of_mlx(argument):
+    with pytest.raises((ValueError, RuntimeError, OverflowError)) as stock:
+        mx.compile(lambda _: None)([argument])
+    with pytest.raises(stock.type) as ours:
+        ms.compile(lambda _: None)([argument])
+    assert str(ours.value) == str(stock.value)
+
+
+def test_an_argument_that_holds_itself_is_refused():
+    tree = []
+    tree.append(tree)
+    with pytest.raises(RecursionError):
+        ms.compile(lambda _: None)(tree)
+
+
+def test_an_exception_leaves_the_captured_inputs_as_they_were():
+    state = [distinct((3,))]
+    with pytest.raises(ZeroDivisionError):
+        ms.compile(lambda: 1 / 0, state)()
+    assert_equal(state[0], [0, 1, 2])
+
+
+def test_a_saved_random_key_stays_as_it_was():
+    f = ms.compile(lambda: mx.random.uniform(), mx.random.state, mx.random.state)
+    f()
+    saved = mx.random.state[0]
+    before = saved.tolist()
+    f()
+    assert saved.tolist() == before != mx.random.state[0].tolist()
+
+
+def test_a_cycle_through_it_is_collected():
+    class Owner:
+        def __init__(self):
+            self.step = ms.compile(lambda x: (x * 2, self), inputs=[self])
+
+    owner = Owner()
+    owner.step(distinct((3,)))
+    alive = weakref.ref(owner)
+    del owner
+    gc.collect()
+    assert alive() is None
 
 
 def test_dropping_it_frees_the_function():
