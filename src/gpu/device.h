@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <span>
 #include <string>
 #include <string_view>
@@ -44,8 +45,10 @@ struct Source {
 };
 
 struct Pipeline {
-  void* handle;     // lives as long as the process
+  void* handle;
   int max_threads;  // in one threadgroup
+  // Null if the handle is permanent. Otherwise each copy keeps it, and so does each dispatch.
+  std::shared_ptr<void> owner;
 };
 
 struct Device {
@@ -53,8 +56,8 @@ struct Device {
   Dialect dialect;
   DeviceLimits limits;
   // These two are never called at the same time.
-  // One for each source. Throws std::runtime_error with the compiler's log.
-  std::function<std::vector<Pipeline>(std::span<const Source>)> build;
+  // One for each source. Throws std::runtime_error with the compiler's log, and then keeps none.
+  std::function<std::vector<Pipeline>(std::span<const Source>, bool permanent)> build;
   // Makes a later `build` of these quick, and ignores errors. Null if that would save no time.
   std::function<void(std::span<const Source>)> compile_ahead;
 };

@@ -9,7 +9,7 @@
 namespace strided::gpu {
 namespace {
 
-BuiltLaunch finish(const Launch& planned, Pipeline pipeline, const DeviceLimits& limits) {
+BuiltLaunch finish(const Launch& planned, const Pipeline& pipeline, const DeviceLimits& limits) {
   BuiltLaunch launch{.pipeline = pipeline,
                      .arguments = std::vector<std::byte>(planned.argument_bytes()),
                      .word_bytes = planned.wide ? sizeof(uint64_t) : sizeof(uint32_t),
@@ -62,7 +62,7 @@ Kernel prepare(const Loop& loop, const Overrides& overrides, const Device& devic
     const Plan plan = plan_for_gpu(loop, allowed, overrides);
     Kernel kernel{plan.kind, plan.scratch_bytes, {}};
     bool fits = true;
-    for (const Pipeline pipeline : pipelines_for(sources_of(plan, device.dialect), device)) {
+    for (const Pipeline& pipeline : pipelines_for(sources_of(plan, device.dialect), device)) {
       const Launch& planned = plan.launches[kernel.launches.size()];
       kernel.launches.push_back(finish(planned, pipeline, allowed));
       fits = fits && planned.grid.threads[0] * planned.grid.threads[1] <= pipeline.max_threads;

@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <atomic>
+#include <list>
 #include <mutex>
 #include <sstream>
 #include <unordered_map>
+#include <utility>
 
 #include "metal_text.h"
 
@@ -33,9 +35,10 @@ Source completed(const Source& source, const Dialect& dialect) {
   return {source.name, text.str()};
 }
 
-std::vector<Pipeline> build_or_explain(std::span<const Source> sources, const Device& device) {
+std::vector<Pipeline> build_or_explain(std::span<const Source> sources, const Device& device,
+                                       bool permanent) {
   try {
-    return device.build(sources);
+    return device.build(sources, permanent);
   } catch (const std::runtime_error& error) {
     throw std::runtime_error(
         "[mlx_strided] the device's compiler rejected a kernel. Please report this; until it is "
@@ -44,9 +47,39 @@ std::vector<Pipeline> build_or_explain(std::span<const Source> sources, const De
   }
 }
 
-struct Cache {
+class Cache {
+ public:
   std::mutex mutex;
-  std::unordered_map<std::string, Pipeline> pipelines;
+
+  [[nodiscard]] bool contains(const std::string& key) const { return entries_.contains(key); }
+  [[nodiscard]] int64_t permanent_count() const { return std::ssize(permanent_); }
+
+  void add(std::string key, Pipeline pipeline) {
+    Entries& list = pipeline.owner ? newest_first_ : permanent_;
+    list.push_front({std::move(key), std::move(pipeline)});
+    entries_.emplace(list.front().key, list.begin());
+  }
+
+  const Pipeline& use(const std::string& key) {
+    const auto entry = entries_.at(key);
+    if (entry->pipeline.owner) newest_first_.splice(newest_first_.begin(), newest_first_, entry);
+    return entry->pipeline;
+  }
+
+  void evict_down_to(int count) {
+    for (; std::ssize(newest_first_) > std::max(count, 0); newest_first_.pop_back())
+      entries_.erase(newest_first_.back().key);
+  }
+
+ private:
+  struct Entry {
+    std::string key;
+    Pipeline pipeline;
+  };
+  using Entries = std::list<Entry>;
+  Entries permanent_;
+  Entries newest_first_;
+  std::unordered_map<std::string_view, Entries::iterator> entries_;  // each views its entry's key
 };
 
 Cache& cache() {
@@ -68,7 +101,7 @@ Missing missing_among(const std::vector<Source>& sources, const Device& device) 
   Missing missing;
   for (const Source& source : sources) {
     std::string key = key_of(source, device);
-    if (cache().pipelines.contains(key) || std::ranges::count(missing.keys, key) > 0) continue;
+    if (cache().contains(key) || std::ranges::count(missing.keys, key) > 0) continue;
     missing.keys.push_back(std::move(key));
     missing.sources.push_back(completed(source, device.dialect));
   }
@@ -80,13 +113,14 @@ Missing missing_among(const std::vector<Source>& sources, const Device& device) 
 std::vector<Pipeline> pipelines_for(const std::vector<Source>& sources, const Device& device) {
   const std::lock_guard lock(cache().mutex);
   const Missing missing = missing_among(sources, device);
-  const std::vector<Pipeline> fresh = build_or_explain(missing.sources, device);
-  for (size_t i = 0; i < fresh.size(); ++i) cache().pipelines.emplace(missing.keys[i], fresh[i]);
+  const bool permanent = cache().permanent_count() < device.limits.permanent_pipelines;
+  const std::vector<Pipeline> fresh = build_or_explain(missing.sources, device, permanent);
+  for (size_t i = 0; i < fresh.size(); ++i) cache().add(missing.keys[i], fresh[i]);
   built += std::ssize(fresh);
   std::vector<Pipeline> pipelines;
   pipelines.reserve(sources.size());
-  for (const Source& source : sources)
-    pipelines.push_back(cache().pipelines.at(key_of(source, device)));
+  for (const Source& source : sources) pipelines.push_back(cache().use(key_of(source, device)));
+  cache().evict_down_to(device.limits.cached_pipelines);
   return pipelines;
 }
 

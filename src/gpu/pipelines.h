@@ -1,4 +1,4 @@
-// Compiles each kernel once for a device.
+// The bounded cache of the kernels that have been built for a device.
 #pragma once
 
 #include <cstdint>

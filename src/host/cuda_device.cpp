@@ -9,8 +9,12 @@
 #include <future>
 #include <limits>
 #include <map>
+#include <memory>
+#include <mutex>
 #include <stdexcept>
+#include <tuple>
 #include <unordered_map>
+#include <utility>
 #include <vector>
 
 #include "cpu/kernel.h"
@@ -72,6 +76,7 @@ struct Api {
   int (*destroy_program)(void**) = Find{"nvrtcDestroyProgram"};
   int (*attribute)(int*, int, int) = Find{"cuDeviceGetAttribute"};
   int (*load_module)(void**, const void*) = Find{"cuModuleLoadData"};
+  int (*unload_module)(void*) = Find{"cuModuleUnload"};
   int (*module_function)(void**, void*, const char*) = Find{"cuModuleGetFunction"};
   // mlx::core::cu::get_command_encoder, and the encoder's methods.
   void* (*encoder)(mx::Stream) = Find{"_ZN3mlx4core2cu19get_command_encoderENS0_6StreamE"};
@@ -87,6 +92,23 @@ struct Api {
 
 const Api& api() {
   static const Api instance;
+  return instance;
+}
+
+// What only a pipeline that is not permanent needs.
+struct MarkerApi {
+  int (*create_graph)(void**, unsigned) = Find{"cuGraphCreate"};
+  int (*destroy_graph)(void*) = Find{"cuGraphDestroy"};
+  int (*create_object)(void**, void*, void (*)(void*), unsigned,
+                       unsigned) = Find{"cuUserObjectCreate"};
+  int (*release_object)(void*, unsigned) = Find{"cuUserObjectRelease"};
+  int (*retain_object)(void*, void*, unsigned, unsigned) = Find{"cuGraphRetainUserObject"};
+  void (*add_graph)(void*,
+                    void*) = Find{"_ZN3mlx4core2cu14CommandEncoder14add_graph_nodeEP10CUgraph_st"};
+};
+
+const MarkerApi& marker_api() {
+  static const MarkerApi instance;
   return instance;
 }
 
@@ -163,8 +185,74 @@ void compile_ahead_on(const mx::Stream& stream, std::span<const Source> sources)
     compiled_ahead()[{stream.device.index, source++->text}] = std::move(cubin);
 }
 
+constinit std::atomic<int64_t> freed = 0;
+
+struct Unload {
+  void operator()(void* module) const { freed += api().unload_module(module) == 0 ? 1 : 0; }
+};
+using Module = std::unique_ptr<void, Unload>;
+
+// Handles that were let go on threads that may not call CUDA, by device.
+class Discarded {
+ public:
+  void add(int device, void* handle) {
+    const std::lock_guard lock(mutex_);
+    handles_[device].push_back(handle);
+  }
+
+  std::vector<void*> take(int device) {
+    const std::lock_guard lock(mutex_);
+    return std::exchange(handles_[device], {});
+  }
+
+ private:
+  std::mutex mutex_;
+  std::map<int, std::vector<void*>> handles_;
+};
+
+Discarded& discarded_markers = *new Discarded;
+Discarded& discarded_modules = *new Discarded;
+
+// MLX caches executable graphs, which name their functions long after they have run, and tells no
+// one when it updates or drops them. So the module goes to a CUDA user object in an empty graph,
+// the marker, which each dispatch adds to MLX's graph. CUDA destroys the object once no graph,
+// executable or launch has it.
+std::shared_ptr<void> marker_that_owns(Module module, int device) {
+  constexpr unsigned kNoDestructorSync = 1;
+  struct Owned {
+    Module module;
+    int device;
+  };
+  const auto discard = [](void* pointer) {
+    const std::unique_ptr<Owned> owned(static_cast<Owned*>(pointer));
+    discarded_modules.add(owned->device, owned->module.release());
+  };
+  const MarkerApi& cuda = marker_api();
+  void* graph = nullptr;
+  check(cuda.create_graph(&graph, 0), "cuGraphCreate");
+  std::shared_ptr<void> marker(graph,
+                               [device](void* unused) { discarded_markers.add(device, unused); });
+  auto owned = std::make_unique<Owned>(Owned{std::move(module), device});
+  void* object = nullptr;
+  check(cuda.create_object(&object, owned.get(), discard, 1, kNoDestructorSync),
+        "cuUserObjectCreate");
+  std::ignore = owned.release();
+  const int status = cuda.retain_object(graph, object, 1, 0);
+  cuda.release_object(object, 1);
+  check(status, "cuGraphRetainUserObject");
+  return marker;
+}
+
+void free_discarded(int device) {
+  for (void* marker : discarded_markers.take(device)) marker_api().destroy_graph(marker);
+  for (void* module : discarded_modules.take(device)) Unload()(module);
+}
+
 // Only this thread has the context that loads them. None is loaded unless all have compiled.
-std::vector<Pipeline> build(std::span<const Source> sources, const mx::Stream& stream) {
+std::vector<Pipeline> build(std::span<const Source> sources, bool permanent,
+                            const mx::Stream& stream) {
+  if (sources.empty()) return {};
+  free_discarded(stream.device.index);
   std::vector<Source> rest;
   for (const Source& source : sources) {
     if (!compiled_ahead().contains({stream.device.index, source.text})) rest.push_back(source);
@@ -176,14 +264,23 @@ std::vector<Pipeline> build(std::span<const Source> sources, const mx::Stream& s
     auto ready = compiled_ahead().extract({stream.device.index, source.text});
     cubins.push_back((ready ? ready.mapped() : *next_fresh++).get());
   }
+  std::vector<Module> modules;
   std::vector<Pipeline> pipelines;
   for (const std::string& cubin : cubins) {
     void* module = nullptr;
     check(api().load_module(&module, cubin.data()), "cuModuleLoadData");
+    modules.emplace_back(module);
     void* function = nullptr;
     check(api().module_function(&function, module, sources[pipelines.size()].name.c_str()),
           "cuModuleGetFunction");
     pipelines.push_back({function, DeviceLimits{}.max_threads});  // its launch bounds promise that
+  }
+  for (size_t i = 0; i < modules.size(); ++i) {
+    if (permanent) {
+      std::ignore = modules[i].release();
+    } else {
+      pipelines[i].owner = marker_that_owns(std::move(modules[i]), stream.device.index);
+    }
   }
   return pipelines;
 }
@@ -200,9 +297,13 @@ Device device_of(const mx::Stream& stream) {
                             .busy_groups = busy_groups,
                             .command_buffer_work = std::numeric_limits<int64_t>::max()};
   return {stream.device.index, kCuda, limits,
-          [stream](std::span<const Source> sources) { return build(sources, stream); },
+          [stream](std::span<const Source> sources, bool permanent) {
+            return build(sources, permanent, stream);
+          },
           [stream](std::span<const Source> sources) { compile_ahead_on(stream, sources); }};
 }
+
+int64_t pipelines_freed() { return freed; }
 
 // MLX exports no allocator for device memory. Its unary ops, though, allocate their output first
 // and launch nothing if their input is empty.
@@ -246,6 +347,10 @@ void encode(const Dispatch& dispatch, const mx::Stream& stream) {
   const GridPart& part = dispatch.part;
   cuda.add_kernel(encoder, dispatch.pipeline.handle, {part.groups[0], part.groups[1], 1},
                   {part.threads[0], part.threads[1], 1}, {1, 1, 1}, 0, parameters.data());
+  if (const std::shared_ptr<void>& marker = dispatch.pipeline.owner) {
+    marker_api().add_graph(encoder, marker.get());
+    cuda.when_done(encoder, [marker] {});  // with MLX_USE_CUDA_GRAPHS=0, no graph has the kernel
+  }
 }
 
 }  // namespace strided::gpu

@@ -22,13 +22,16 @@ struct BufferBinding {
 
 // The kernel takes the bindings in slots 0, 1, ... and the arguments in the slot after them.
 struct Dispatch {
-  Pipeline pipeline;
+  const Pipeline& pipeline;
   std::span<const BufferBinding> bindings;
   std::span<const std::byte> arguments;
   GridPart part;
 };
 
 Device device_of(const mx::Stream& stream);
+
+// How many pipelines have been given back to the driver.
+int64_t pipelines_freed();
 
 // Gives an array a dense row-major buffer on the stream's device.
 void allocate(mx::array& array, const mx::Stream& stream);

@@ -1,7 +1,9 @@
 // host/gpu.h on MLX's own Metal device and command encoders.
+#include <atomic>
 #include <bit>
 #include <functional>
 #include <future>
+#include <memory>
 #include <stdexcept>
 #include <unordered_map>
 
@@ -12,6 +14,8 @@
 
 namespace strided::gpu {
 namespace {
+
+constinit std::atomic<int64_t> freed = 0;
 
 // MLX caches libraries by name alone, for the whole process.
 std::string library_name(const std::string& source) {
@@ -105,17 +109,53 @@ Pipeline build_one(const Source& source, const mx::Stream& stream) {
   return {state, static_cast<int>(std::bit_floor(state->maxTotalThreadsPerThreadgroup()))};
 }
 
+// A state needs nothing of its library, and any thread may release it.
+std::shared_ptr<void> retained(MTL::ComputePipelineState* state) {
+  return {state->retain(), [](MTL::ComputePipelineState* unused) {
+            unused->release();
+            ++freed;
+          }};
+}
+
+// One at a time, since MLX holds a lock while it compiles. Its cache keeps only the permanent ones.
+std::vector<Pipeline> build(std::span<const Source> sources, bool permanent,
+                            const mx::Stream& stream) {
+  const auto clear_libraries = [&] {
+    for (const Source& source : sources)
+      mx::metal::device(stream.device).clear_library(library_name(source.text));
+  };
+  std::vector<Pipeline> pipelines;
+  try {
+    for (const Source& source : sources) pipelines.push_back(build_one(source, stream));
+  } catch (...) {
+    clear_libraries();
+    freed += std::ssize(pipelines);
+    throw;
+  }
+  if (permanent) return pipelines;
+  for (Pipeline& pipeline : pipelines)
+    pipeline.owner = retained(static_cast<MTL::ComputePipelineState*>(pipeline.handle));
+  clear_libraries();
+  return pipelines;
+}
+
+// MLX's command buffers retain nothing that they use.
+void keep_until_done(const Pipeline& pipeline, const mx::Stream& stream) {
+  mx::array holder({0}, mx::uint8, nullptr, {});
+  holder.set_data({mx::allocator::Buffer(nullptr), [kept = pipeline.owner](auto) {}});
+  keep_alive(holder, stream);
+}
+
 }  // namespace
 
 Device device_of(const mx::Stream& stream) {
-  // One at a time, since MLX holds a lock while it compiles.
-  const auto build = [stream](std::span<const Source> sources) {
-    std::vector<Pipeline> pipelines;
-    for (const Source& source : sources) pipelines.push_back(build_one(source, stream));
-    return pipelines;
-  };
-  return {stream.device.index, kMetal, DeviceLimits{}, build};
+  return {stream.device.index, kMetal, DeviceLimits{},
+          [stream](std::span<const Source> sources, bool permanent) {
+            return build(sources, permanent, stream);
+          }};
 }
+
+int64_t pipelines_freed() { return freed; }
 
 // MLX's Metal allocator throws when it fails.
 void allocate(mx::array& array, const mx::Stream&) {
@@ -147,6 +187,7 @@ void encode(const Dispatch& dispatch, const mx::Stream& stream) {
   encoder.set_bytes(dispatch.arguments.data(), static_cast<int>(dispatch.arguments.size()), slot);
   encoder.dispatch_threadgroups(MTL::Size(part.groups[0], part.groups[1], 1),
                                 MTL::Size(part.threads[0], part.threads[1], 1));
+  if (dispatch.pipeline.owner) keep_until_done(dispatch.pipeline, stream);
 }
 
 }  // namespace strided::gpu

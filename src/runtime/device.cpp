@@ -50,7 +50,7 @@ NamedLimits override_limits(NamedLimits overrides) {
   return std::exchange(overridden().limits, std::move(overrides));
 }
 
-void encode_grid(gpu::Pipeline pipeline, std::span<const gpu::BufferBinding> bindings,
+void encode_grid(const gpu::Pipeline& pipeline, std::span<const gpu::BufferBinding> bindings,
                  std::span<std::byte> arguments, size_t word_bytes,
                  const gpu::Dispatches& dispatches, const mx::Stream& stream) {
   for (int64_t number = 0; number < dispatches.count(); ++number) {

@@ -22,7 +22,7 @@ NamedLimits named_limits(gpu::DeviceLimits limits);
 NamedLimits override_limits(NamedLimits overrides);
 
 // Encodes each dispatch. The arguments start with a Group, which this fills in.
-void encode_grid(gpu::Pipeline pipeline, std::span<const gpu::BufferBinding> bindings,
+void encode_grid(const gpu::Pipeline& pipeline, std::span<const gpu::BufferBinding> bindings,
                  std::span<std::byte> arguments, size_t word_bytes,
                  const gpu::Dispatches& dispatches, const mx::Stream& stream);
 

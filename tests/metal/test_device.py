@@ -89,3 +89,36 @@ def test_a_kernel_is_named_for_its_loop_and_main_ops(tmp_path):
         "product_max",
         "join_max",
     }
+
+
+LIVE_PIPELINES = """
+    import ctypes, os, mlx.core as mx, mlx_strided as ms
+    from mlx_strided import _ext
+    device = ctypes.CDLL(os.environ["STRIDED_EMULATOR_BUILD"] + "/libstrided_device.so")
+"""
+
+
+def test_the_device_holds_only_the_pipelines_of_plans():
+    source = """
+    x = mx.ones(8)
+    for _ in range(7):
+        _ext.override_limits({"permanent_pipelines": 0, "cached_pipelines": 0})
+        mx.eval(ms.abs(x))
+    mx.synchronize()
+    print(_ext.counters()["compiled"], device.emulated_live_pipelines())
+    """
+    assert output_of(LIVE_PIPELINES + source) == "7 4"
+
+
+def test_a_rejected_kernel_frees_those_that_were_built_with_it():
+    """A long row is folded by one kernel, and joined by another, which takes the root."""
+    source = """
+    x = mx.ones(2**17)
+    mx.eval(x)
+    try:
+        mx.eval(ms.fuse(lambda x: mx.cosh(x.sum()))(x))
+    except RuntimeError:
+        print(_ext.counters()["freed"], device.emulated_live_pipelines())
+    """
+    edit = json.dumps(["precise::cosh(", "precise::cosin("])
+    assert output_of(LIVE_PIPELINES + source, STRIDED_EMULATOR_EDIT=edit) == "1 0"

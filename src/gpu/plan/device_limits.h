@@ -30,6 +30,10 @@ struct DeviceLimits {
   // macOS ends a command buffer that keeps the display waiting. Work counts 1 for a plain op and 4
   // for a byte. This much is a guess, which `bench` times on a Mac.
   int64_t command_buffer_work = int64_t{1} << 35;
+  // A process's first pipelines are permanent, which spares each dispatch the cost of holding one.
+  // Of the later ones, the cache keeps those that were last asked for.
+  int permanent_pipelines = 512;
+  int cached_pipelines = 1024;
 
   // So that a command buffer has room for enough threadgroups to fill a large GPU.
   [[nodiscard]] double max_group_work() const {
@@ -46,6 +50,8 @@ struct DeviceLimits {
     visit("busy_groups", busy_groups);
     visit("min_items_for_own_kernel", min_items_for_own_kernel);
     visit("command_buffer_work", command_buffer_work);
+    visit("permanent_pipelines", permanent_pipelines);
+    visit("cached_pipelines", cached_pipelines);
   }
 };
 

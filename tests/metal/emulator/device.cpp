@@ -36,6 +36,8 @@ size_t setting(const char* name, size_t unset) {
   return text != nullptr ? std::stoul(text) : unset;
 }
 
+std::atomic<int> live_pipelines = 0;
+
 // Linux's MLX copies all that it is given, so a test says which buffers a Mac's would have adopted.
 std::mutex skews_mutex;
 std::map<const void*, uint64_t> skews;
@@ -94,7 +96,19 @@ extern "C" [[gnu::visibility("default")]] void emulated_adopt(const void* start,
   skews[start] = skew;
 }
 
+extern "C" [[gnu::visibility("default")]] int emulated_live_pipelines() { return live_pipelines; }
+
 }  // namespace emulator
+
+MTL::ComputePipelineState* MTL::ComputePipelineState::retain() {
+  emulator::require(references++ > 0, "Only a live pipeline is retained");
+  return this;
+}
+
+void MTL::ComputePipelineState::release() {
+  emulator::require(references > 0, "Only a live pipeline is released");
+  if (--references == 0) --emulator::live_pipelines;
+}
 
 uint64_t MTL::Buffer::gpuAddress() const {
   return emulator::skew_at(mlx::core::allocator::Buffer(const_cast<Buffer*>(this)).raw_ptr());
@@ -180,12 +194,12 @@ void CommandEncoder::dispatch_threadgroups(MTL::Size grid_dims, MTL::Size group_
           "A command buffer ends before the watchdog meets it");
 
   emulator::Request request{};
-  pipeline->library->path.copy(request.library.data(), request.library.size() - 1);
+  pipeline->library.path.copy(request.library.data(), request.library.size() - 1);
   ("emulated_" + pipeline->function).copy(request.function.data(), request.function.size() - 1);
   request.groups = emulator::checked_size(grid_dims);
   request.threads = emulator::checked_size(group_dims);
   auto starts = emulator::place_slots(slots, request);
-  cpu::get_command_encoder(stream_).dispatch([request, starts, slots] {
+  cpu::get_command_encoder(stream_).dispatch([request, starts, slots, pipeline] {
     const auto alive = [](const auto& slot) {
       return slot.second.inline_bytes || !slot.second.owner.expired();
     };
@@ -193,6 +207,7 @@ void CommandEncoder::dispatch_threadgroups(MTL::Size grid_dims, MTL::Size group_
       require(std::ranges::all_of(slots, alive), "A buffer lives until its kernel starts");
       emulator::run(request, starts);
       require(std::ranges::all_of(slots, alive), "A buffer lives until its kernel ends");
+      require(pipeline->references > 0, "A pipeline lives until its kernel ends");
     } catch (const std::runtime_error& error) {
       std::fprintf(stderr, "%s\n", error.what());  // np.array(x) swallows what evaluation raises
       throw;
@@ -218,7 +233,21 @@ MTL::Library* Device::get_library(const std::string& name,
 
 MTL::ComputePipelineState* Device::get_kernel(const std::string& base_name, MTL::Library* mtl_lib) {
   const std::lock_guard lock(mutex_);
-  return &pipelines_.try_emplace({mtl_lib, base_name}, mtl_lib, base_name).first->second;
+  MTL::ComputePipelineState*& state = pipelines_[mtl_lib][base_name];
+  if (state == nullptr) {
+    state = new MTL::ComputePipelineState{*mtl_lib, base_name};
+    ++emulator::live_pipelines;
+  }
+  return state;
+}
+
+void Device::clear_library(const std::string& name) {
+  const std::lock_guard lock(mutex_);
+  const auto library = libraries_.find(name);
+  if (library == libraries_.end()) return;
+  for (const auto& [function, state] : pipelines_[&library->second]) state->release();
+  pipelines_.erase(&library->second);
+  libraries_.erase(library);
 }
 
 Device& device(mlx::core::Device) {

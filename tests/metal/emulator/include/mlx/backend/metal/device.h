@@ -2,10 +2,12 @@
 // makes. The cross-link holds the launcher to the real header.
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <functional>
 #include <map>
 #include <memory>
+#include <mutex>
 #include <set>
 #include <string>
 
@@ -37,8 +39,12 @@ struct ComputePipelineState {
   [[nodiscard]] size_t maxTotalThreadsPerThreadgroup() const;
   [[nodiscard]] size_t threadExecutionWidth() const;
 
-  const Library* library;
+  ComputePipelineState* retain();
+  void release();
+
+  Library library;
   std::string function;
+  std::atomic<int> references = 1;  // at 0 it stays in memory, so that a later use can be refused
 };
 
 }  // namespace MTL
@@ -101,11 +107,12 @@ class Device {
   MTL::Library* get_library(const std::string& name, const strided::CompileOptions& compile_options,
                             const std::function<std::string(void)>& builder);
   MTL::ComputePipelineState* get_kernel(const std::string& base_name, MTL::Library* mtl_lib);
+  void clear_library(const std::string& name);
 
  private:
   std::mutex mutex_;
   std::map<std::string, MTL::Library> libraries_;
-  std::map<std::pair<MTL::Library*, std::string>, MTL::ComputePipelineState> pipelines_;
+  std::map<MTL::Library*, std::map<std::string, MTL::ComputePipelineState*>> pipelines_;
 };
 
 Device& device(mlx::core::Device);
