@@ -107,6 +107,7 @@ nb::dict read_counters() {
   values["views"] = counters.views.load();
   values["donations"] = counters.donations.load();
   values["compiled"] = gpu::pipelines_built();
+  values["freed"] = gpu::pipelines_freed();
   values["cached_programs"] = Executable::cache_size();
   return values;
 }
