@@ -25,11 +25,12 @@ int widest_item(const Loop& loop, int axis) {
 }
 
 int runs_in_flight(const Loop& loop, int run) {
+  if (loop.rank() == 0) return 1;
   int bytes = 0;
   int scalars = 0;
   for (const Operand& load : loop.loads) {
     scalars += loop.items(load) == 1 ? 1 : 0;
-    if (loop.rank() > 0 && load.strides_bytes.back() != 0) bytes += item_bytes(load.type) * run;
+    if (load.strides_bytes.back() != 0) bytes += item_bytes(load.type) * run;
   }
   const int by_bytes = (kBytesInFlight + scalars * kBytesForEachScalar) /
                        std::max(bytes, item_bytes(loop.stores[0].type) * run);
