@@ -104,7 +104,10 @@ class Joiner {
         if (maker != IdMap::kAbsent) try_to_join(maker, node);
       }
       for (const mx::array& input : nodes_[node].inputs()) {
-        if (input.size() < nodes_[node].size()) continue;
+        // A folded constant may be a broadcast, which is no reason to join its readers.
+        const size_t items =
+            input.status() == mx::array::unscheduled ? input.size() : input.data_size();
+        if (std::min(items, input.size()) < nodes_[node].size()) continue;
         std::vector<int>& earlier = readers[input.id()];
         for (const int other : std::span(earlier).last(std::min(earlier.size(), kReadersTried)))
           try_to_join(other, node);
