@@ -135,6 +135,21 @@ INLINE float divide(float a, float b) {
   return a == 0.0f && estimate == 0.0f ? estimate : divide_extremes(a, b);
 }
 
+// The buffers of all the members of a batch. src/gpu/batch.h has the host's side.
+template <int kBuffers>
+struct BufferTable {
+  struct {
+    ushort first, step;
+  } places[32];
+  uchar* buffers[kBuffers];
+
+  INLINE uchar* of(int slot, uint member) const {
+    uchar* const buffer = buffers[places[slot].first + member * places[slot].step];
+    __builtin_assume(__isGlobal(buffer));  // or each access would test for the other kinds
+    return buffer;
+  }
+};
+
 // From here on, __device__ cannot be used: its expansion holds the word.
 #define device
 #define threadgroup

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "fuse/walk.h"
+#include "fuse/forecast.h"
 #include "loop/kernel_kind.h"
 
 namespace strided {
@@ -29,10 +29,7 @@ struct NodeReport {
   bool assumed_dense = false;  // an input comes from an MLX op, whose layout is not known yet
 };
 
-// One report for each pending node, in running order.
+// One report for each pending node, in running order. A batch's stands for its Picks too.
 std::vector<NodeReport> explain(ArrayRefs arrays);
-
-// Compiles, side by side, the kernels that evaluation will want if lazy inputs are row-major.
-void compile_kernels_ahead(ArrayRefs arrays);
 
 }  // namespace strided

@@ -20,6 +20,7 @@ struct Dialect {
   std::string_view arguments;  // in the last slot; it also names `group` and `place`
   std::string_view threadgroup;
   bool has_many_registers = false;  // a thread may have 255
+  bool has_buffer_table = false;    // a batch passes addresses, and needs no slots
 };
 
 inline constexpr Dialect kMetal{.prelude = "dialect_metal.h",
@@ -37,7 +38,8 @@ inline constexpr Dialect kCuda{.prelude = "dialect_cuda.h",
                                    "const __grid_constant__ Arguments args) {\n"
                                    "  const uint3 group = blockIdx, place = threadIdx;",
                                .threadgroup = "__shared__",
-                               .has_many_registers = true};
+                               .has_many_registers = true,
+                               .has_buffer_table = true};
 
 struct Source {
   std::string name;  // of the entry point, which a profile shows

@@ -1,5 +1,6 @@
 #include "gpu/kernel.h"
 
+#include <algorithm>
 #include <bit>
 #include <cstring>
 
@@ -9,7 +10,13 @@
 namespace strided::gpu {
 namespace {
 
-BuiltLaunch finish(const Launch& planned, const Pipeline& pipeline, const DeviceLimits& limits) {
+constexpr size_t kMaxBatchedForms = 4;
+
+bool allows(const Pipeline& pipeline, const Launch& planned) {
+  return planned.grid.threads[0] * planned.grid.threads[1] <= pipeline.max_threads;
+}
+
+BuiltLaunch finish(Launch planned, const Pipeline& pipeline, const DeviceLimits& limits) {
   BuiltLaunch launch{.pipeline = pipeline,
                      .arguments = std::vector<std::byte>(planned.argument_bytes()),
                      .word_bytes = planned.wide ? sizeof(uint64_t) : sizeof(uint32_t),
@@ -24,10 +31,11 @@ BuiltLaunch finish(const Launch& planned, const Pipeline& pipeline, const Device
           {operand.buffer, planned.bound_offsets[i], i >= std::ssize(loop.loads)});
     if (!planned.access[i].scalar) continue;
     if (operand.buffer >= 0)
-      launch.scalars.push_back(
-          {operand.buffer, operand.offset_bytes, item_bytes(operand.type), *word});
+      launch.scalars.push_back({operand.buffer, operand.offset_bytes, item_bytes(operand.type),
+                                *word, launch.slots.size() - 1});
     ++word;
   }
+  launch.batched = std::make_unique<BatchedKernels>(std::move(planned));
   return launch;
 }
 
@@ -51,21 +59,48 @@ void BuiltLaunch::give(const Scalar& scalar, uint64_t bits,
               word_bytes, &copy_of_arguments[scalar.first_word * word_bytes]);
 }
 
+std::optional<Pipeline> BatchedKernels::pipeline_for(const BatchLayout& layout,
+                                                     const Device& device) {
+  const std::lock_guard lock(mutex_);
+  auto found = std::ranges::find(built_, layout, &decltype(built_)::value_type::first);
+  if (found == built_.end()) {
+    Pipeline pipeline = pipelines_for({write_batched_kernel(planned_, layout, device)}, device)[0];
+    if (built_.size() == kMaxBatchedForms) built_.erase(built_.begin());
+    found = built_.emplace(built_.end(), layout, std::move(pipeline));
+  }
+  return allows(found->second, planned_) ? std::optional(found->second) : std::nullopt;
+}
+
+bool are_alike(const Kernel& a, const Kernel& b) {
+  const auto is_alike = [](const BuiltLaunch& x, const BuiltLaunch& y) {
+    return x.pipeline.handle == y.pipeline.handle && x.arguments == y.arguments &&
+           x.dispatches == y.dispatches &&
+           std::ranges::equal(x.scalars, y.scalars, {}, &BuiltLaunch::Scalar::slot,
+                              &BuiltLaunch::Scalar::slot);
+  };
+  return a.scratch_bytes == b.scratch_bytes && std::ranges::equal(a.launches, b.launches, is_alike);
+}
+
 std::vector<Source> write_kernels(const Loop& loop, const Overrides& overrides,
-                                  const Device& device) {
-  return sources_of(plan_for_gpu(loop, device.limits, overrides), device.dialect);
+                                  const Device& device, bool in_batch) {
+  const Plan plan = plan_for_gpu(loop, device.limits, overrides);
+  std::vector<Source> sources = sources_of(plan, device.dialect);
+  if (!in_batch || !device.dialect.has_buffer_table) return sources;
+  for (const Launch& launch : plan.launches)
+    sources.push_back(write_batched_kernel(launch, {}, device));
+  return sources;
 }
 
 Kernel prepare(const Loop& loop, const Overrides& overrides, const Device& device) {
   // A pipeline that needs many registers may allow fewer threads than the device does.
   for (DeviceLimits allowed = device.limits;; allowed.max_threads /= 2) {
-    const Plan plan = plan_for_gpu(loop, allowed, overrides);
+    Plan plan = plan_for_gpu(loop, allowed, overrides);
     Kernel kernel{plan.kind, plan.scratch_bytes, {}};
     bool fits = true;
     for (const Pipeline& pipeline : pipelines_for(sources_of(plan, device.dialect), device)) {
-      const Launch& planned = plan.launches[kernel.launches.size()];
-      kernel.launches.push_back(finish(planned, pipeline, allowed));
-      fits = fits && planned.grid.threads[0] * planned.grid.threads[1] <= pipeline.max_threads;
+      Launch& planned = plan.launches[kernel.launches.size()];
+      fits = fits && allows(pipeline, planned);
+      kernel.launches.push_back(finish(std::move(planned), pipeline, allowed));
     }
     if (fits) return kernel;
     if (allowed.max_threads == kSimdWidth) throw too_few_threads();

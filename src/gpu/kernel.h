@@ -3,16 +3,33 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
+#include <mutex>
+#include <optional>
 #include <span>
 #include <vector>
 
-#include "gpu/device.h"
+#include "gpu/batch.h"
 #include "gpu/plan/planner.h"
 
 namespace strided::gpu {
 
 // Writes the low `word_bytes` of each.
 void write_words(std::span<const args::Index> words, size_t word_bytes, std::byte* to);
+
+// The forms of one launch's kernel that run a batch, each built when it is first wanted.
+class BatchedKernels {
+ public:
+  explicit BatchedKernels(Launch planned) : planned_(std::move(planned)) {}
+
+  // None if it would allow fewer threads than the launch has.
+  std::optional<Pipeline> pipeline_for(const BatchLayout& layout, const Device& device);
+
+ private:
+  const Launch planned_;
+  std::mutex mutex_;
+  std::vector<std::pair<BatchLayout, Pipeline>> built_;
+};
 
 struct BuiltLaunch {
   struct Slot {
@@ -26,6 +43,7 @@ struct BuiltLaunch {
     int64_t offset_bytes;
     int bytes;
     size_t first_word;
+    size_t slot;
   };
 
   Pipeline pipeline;
@@ -34,6 +52,7 @@ struct BuiltLaunch {
   std::vector<std::byte> arguments;
   size_t word_bytes;
   Dispatches dispatches;
+  std::unique_ptr<BatchedKernels> batched;
 
   void give(const Scalar& scalar, uint64_t bits, std::span<std::byte> copy_of_arguments) const;
 };
@@ -44,9 +63,13 @@ struct Kernel {
   std::vector<BuiltLaunch> launches;
 };
 
-// `loop` is simplified. The first gives the text that the second would build.
+// Whether they differ only in their buffers.
+bool are_alike(const Kernel& a, const Kernel& b);
+
+// `loop` is simplified. The first gives the text that the second would build, and for a member of a
+// batch also its batched forms, if the dialect lets those be known before the buffers are.
 std::vector<Source> write_kernels(const Loop& loop, const Overrides& overrides,
-                                  const Device& device);
+                                  const Device& device, bool in_batch);
 Kernel prepare(const Loop& loop, const Overrides& overrides, const Device& device);
 
 }  // namespace strided::gpu

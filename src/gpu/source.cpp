@@ -278,30 +278,97 @@ std::string main_ops(const Body& body) {
   return names.empty() ? "_copy" : text;
 }
 
-EntryPoint entry_point(const Launch& launch, std::string name) {
+// The member of Buffers that each slot fills.
+std::vector<std::string> slot_targets(const Loop& loop) {
+  std::vector<std::string> targets;
+  for (int i = 0; i < loop.operand_count(); ++i) {
+    if (loop.operand(i).buffer == kNoBuffer) continue;
+    const auto store = i - std::ssize(loop.loads);
+    targets.push_back(store < 0 ? "buffers.loads[" + std::to_string(i) + "]"
+                                : "buffers.stores[" + std::to_string(store) + "]");
+  }
+  return targets;
+}
+
+// An entry point's parameters, and the statements that fill Buffers from them.
+struct Binding {
+  std::vector<std::string> parameters;
+  std::string statements;
+
+  void declare(bool written) {
+    parameters.push_back((written ? "device uchar* b" : "const device uchar* b") +
+                         std::to_string(parameters.size()));
+  }
+  void assign(const std::string& target, size_t parameter) {
+    statements += "  " + target + " = b" + std::to_string(parameter) + ";\n";
+  }
+};
+
+Binding bind_one(const Loop& loop) {
+  const std::vector<std::string> targets = slot_targets(loop);
+  Binding binding;
+  for (size_t slot = 0; slot < targets.size(); ++slot) {
+    binding.declare(slot + loop.stores.size() >= targets.size());
+    binding.assign(targets[slot], slot);
+  }
+  return binding;
+}
+
+Binding bind_from_table(const Loop& loop, int buffers) {
+  Binding binding{
+      {"const __grid_constant__ BufferTable<" + std::to_string(std::max(buffers, 1)) + "> table"}};
+  int slot = 0;
+  for (const std::string& target : slot_targets(loop))
+    binding.statements += "  " + target + " = table.of(" + std::to_string(slot++) + ", group.z);\n";
+  return binding;
+}
+
+// One branch for each member: an array of the pointers would not stay in registers.
+Binding bind_from_slots(const Loop& loop, const BatchLayout& layout, int buffers) {
+  const std::vector<std::string> targets = slot_targets(loop);
+  Binding binding;
+  for (int column = 0; column < layout.shared; ++column) binding.declare(false);
+  for (int member = 0; member < layout.members_in(buffers); ++member) {
+    for (int own = 0; own < layout.own(); ++own)
+      binding.declare(layout.written[layout.shared + own]);
+    if (member > 0) binding.statements += "  if (group.z == " + std::to_string(member) + ") {\n";
+    for (size_t slot = 0; slot < targets.size(); ++slot) {
+      const int column = layout.column_of_slot[slot];
+      if (column != BatchLayout::kUnbound && (member == 0 || column >= layout.shared))
+        binding.assign(targets[slot], column + member * layout.step(column));
+    }
+    if (member > 0) binding.statements += "  }\n";
+  }
+  return binding;
+}
+
+EntryPoint entry_point(const Launch& launch, std::string name, Binding binding) {
   // Asking for 1,024 resident threads lets a thread have 64 registers. CUDA's compiler otherwise
   // aims for 32, and gets there by waiting for one load before it issues the next.
   static_assert(DeviceLimits{}.max_threads == 256);
-  EntryPoint entry{.name = std::move(name),
-                   .launch_bounds = "256, 4",
-                   .storage_quads = std::to_string(
-                       std::max<int64_t>(1, ceil_div(launch.threadgroup_bytes, 16)))};
-  const Loop& loop = launch.loop;
-  Text body;
-  body << "  Buffers buffers = {};\n";
-  for (int i = 0; i < loop.operand_count(); ++i) {
-    if (loop.operand(i).buffer == kNoBuffer) continue;
-    const bool loads = i < std::ssize(loop.loads);
-    const std::string buffer = "b" + std::to_string(entry.buffers.size());
-    entry.buffers.push_back((loads ? "const device uchar* " : "device uchar* ") + buffer);
-    body << "  buffers." << (loads ? "loads[" : "stores[") << (loads ? i : i - loop.loads.size())
-         << "] = " << buffer << ";\n";
-  }
-  body
-      << "  const Group in_grid = {args.common.first.x + group.x, args.common.first.y + group.y};\n"
-      << "  run_kernel(buffers, args, in_grid, place, (threadgroup uchar*)storage);\n";
-  entry.body = body.str();
-  return entry;
+  return {
+      .name = std::move(name),
+      .launch_bounds = "256, 4",
+      .buffers = std::move(binding.parameters),
+      .storage_quads = std::to_string(std::max<int64_t>(1, ceil_div(launch.threadgroup_bytes, 16))),
+      .body = "  Buffers buffers = {};\n" + binding.statements +
+              "  const Group in_grid = {args.common.first.x + group.x, args.common.first.y + "
+              "group.y};\n"
+              "  run_kernel(buffers, args, in_grid, place, (threadgroup uchar*)storage);\n"};
+}
+
+Source write(const Launch& launch, const std::string& prefix, Binding binding,
+             const Dialect& dialect) {
+  const auto skeleton = static_cast<int>(launch.skeleton);
+  const std::string name = prefix + kSkeletonNames[skeleton] + main_ops(launch.loop.body);
+  const bool has_functions = std::ranges::any_of(launch.loop.body.steps, is_costly);
+  Text text;
+  text << (has_functions ? "#include \"functions.h\"\n" : "") << declarations(launch)
+       << "#define LOOP_RECORDS\n#define " << kSkeletonRecords[skeleton] << "_RECORDS\n"
+       << "#include \"arguments.h\"\n#include \"access.h\"\n"
+       << steps(launch) << skeleton_includes(launch)
+       << entry_point(launch, name, std::move(binding)).text(dialect);
+  return {name, text.str()};
 }
 
 std::string filled(std::string_view pattern, const std::string& value) {
@@ -324,16 +391,15 @@ std::string EntryPoint::text(const Dialect& dialect) const {
 }
 
 Source write_kernel(const Launch& launch, const Dialect& dialect) {
-  const auto skeleton = static_cast<int>(launch.skeleton);
-  const std::string name =
-      "strided_" + std::string(kSkeletonNames[skeleton]) + main_ops(launch.loop.body);
-  const bool has_functions = std::ranges::any_of(launch.loop.body.steps, is_costly);
-  Text text;
-  text << (has_functions ? "#include \"functions.h\"\n" : "") << declarations(launch)
-       << "#define LOOP_RECORDS\n#define " << kSkeletonRecords[skeleton] << "_RECORDS\n"
-       << "#include \"arguments.h\"\n#include \"access.h\"\n"
-       << steps(launch) << skeleton_includes(launch) << entry_point(launch, name).text(dialect);
-  return {name, text.str()};
+  return write(launch, "strided_", bind_one(launch.loop), dialect);
+}
+
+Source write_batched_kernel(const Launch& launch, const BatchLayout& layout, const Device& device) {
+  const int buffers = most_buffers(launch.argument_bytes(), device);
+  return write(launch, "strided_batched_",
+               device.dialect.has_buffer_table ? bind_from_table(launch.loop, buffers)
+                                               : bind_from_slots(launch.loop, layout, buffers),
+               device.dialect);
 }
 
 }  // namespace strided::gpu

@@ -4,12 +4,14 @@
 #include <string>
 #include <vector>
 
-#include "gpu/device.h"
+#include "gpu/batch.h"
 #include "gpu/plan/launch.h"
 
 namespace strided::gpu {
 
 Source write_kernel(const Launch& launch, const Dialect& dialect);
+// With a table of buffers, the text does not depend on the layout.
+Source write_batched_kernel(const Launch& launch, const BatchLayout& layout, const Device& device);
 
 struct EntryPoint {
   std::string name;

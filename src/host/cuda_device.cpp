@@ -294,6 +294,7 @@ Device device_of(const mx::Stream& stream) {
   const DeviceLimits limits{.threadgroup_bytes = kStaticSharedBytes,
                             .held_bytes = copies_asynchronously ? 0 : DeviceLimits{}.held_bytes,
                             .reads_ahead = true,
+                            .max_buffers = std::tuple_size_v<decltype(BufferTable::buffers)>,
                             .busy_groups = busy_groups,
                             .command_buffer_work = std::numeric_limits<int64_t>::max()};
   return {stream.device.index, kCuda, limits,
@@ -334,18 +335,23 @@ void keep_alive(const mx::array& array, const mx::Stream& stream) {
 void encode(const Dispatch& dispatch, const mx::Stream& stream) {
   const Api& cuda = api();
   void* const encoder = cuda.encoder(stream);
-  std::array<std::byte*, 32> addresses{};
-  std::array<void*, 32> parameters{};
-  size_t slot = 0;
+  BufferTable table;  // CUDA copies the parameters
+  size_t count = 0;
   for (const auto& [array, offset_bytes, written] : dispatch.bindings) {
     (written ? cuda.set_output : cuda.set_input)(encoder, *array);
-    addresses[slot] = static_cast<CudaBuffer*>(array->buffer().ptr())->data + offset_bytes;
-    parameters[slot] = &addresses[slot];
-    ++slot;
+    table.buffers[count++] = static_cast<CudaBuffer*>(array->buffer().ptr())->data + offset_bytes;
+  }
+  std::array<void*, 32> parameters{};
+  size_t slot = 0;
+  if (dispatch.batch == nullptr) {
+    for (; slot < count; ++slot) parameters[slot] = &table.buffers[slot];
+  } else {
+    table.set_places(*dispatch.batch);
+    parameters[slot++] = &table;
   }
   parameters[slot] = const_cast<std::byte*>(dispatch.arguments.data());
   const GridPart& part = dispatch.part;
-  cuda.add_kernel(encoder, dispatch.pipeline.handle, {part.groups[0], part.groups[1], 1},
+  cuda.add_kernel(encoder, dispatch.pipeline.handle, {part.groups[0], part.groups[1], part.members},
                   {part.threads[0], part.threads[1], 1}, {1, 1, 1}, 0, parameters.data());
   if (const std::shared_ptr<void>& marker = dispatch.pipeline.owner) {
     marker_api().add_graph(encoder, marker.get());

@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <span>
 
-#include "gpu/device.h"
+#include "gpu/batch.h"
 #include "gpu/plan/dispatches.h"
 #include "mlx/array.h"
 #include "mlx/stream.h"
@@ -26,6 +26,7 @@ struct Dispatch {
   std::span<const BufferBinding> bindings;
   std::span<const std::byte> arguments;
   GridPart part;
+  const BatchLayout* batch = nullptr;  // of the bindings, if the kernel is a batched one
 };
 
 Device device_of(const mx::Stream& stream);

@@ -66,6 +66,14 @@ void allocate_on_cpu(mx::array& array, size_t alignment) {
 #endif
 }
 
+// As the deleter of a pointer to a buffer, it owns the buffer too.
+struct Attachment {
+  std::shared_ptr<mx::array::Data> buffer;
+  std::shared_ptr<void> payload;
+
+  void operator()(mx::array::Data* /*unused*/) { *this = {}; }
+};
+
 }  // namespace
 
 void allocate(mx::array& array, const mx::Stream& stream) {
@@ -83,8 +91,18 @@ std::optional<uint64_t> bits_on_host(const mx::array& array, int64_t offset_byte
   return bits;
 }
 
-bool is_donatable(const mx::array& input, size_t results) {
-  return std::cmp_equal(use_count(input), results) && input.data_shared_ptr().use_count() == 1;
+bool is_donatable(const mx::array& input, size_t holders) {
+  return std::cmp_equal(use_count(input), holders) && input.data_shared_ptr().use_count() == 1;
+}
+
+void attach(std::shared_ptr<void> payload, mx::array& empty) {
+  empty.set_data(mx::allocator::malloc(0));
+  auto& data = const_cast<std::shared_ptr<mx::array::Data>&>(empty.data_shared_ptr());
+  data = {data.get(), Attachment{data, std::move(payload)}};
+}
+
+void* attached_to(const mx::array& array) {
+  return std::get_deleter<Attachment>(array.data_shared_ptr())->payload.get();
 }
 
 bool stays_inside(const mx::array& array, size_t buffer_bytes) {

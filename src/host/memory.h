@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 
 #include "mlx/array.h"
@@ -19,9 +20,14 @@ std::optional<uint64_t> bits_on_host(const mx::array& array, int64_t offset_byte
 
 // as_strided checks nothing. Reaching past a slice is allowed, as in MLX; past the buffer is not.
 bool stays_inside(const mx::array& array, size_t buffer_bytes);
-// Whether only a node with this many results holds the input. Each result lists the inputs again.
-bool is_donatable(const mx::array& input, size_t results);
-
 void check_bounds(const mx::array& array, size_t buffer_bytes);
+
+// Whether the input has just this many holders, and no other array has its buffer.
+bool is_donatable(const mx::array& input, size_t holders);
+
+// Gives an empty array a buffer that keeps `payload`. MLX keeps a buffer until the work of each
+// node that reads it is done.
+void attach(std::shared_ptr<void> payload, mx::array& empty);
+void* attached_to(const mx::array& array);
 
 }  // namespace strided

@@ -185,7 +185,7 @@ void encode(const Dispatch& dispatch, const mx::Stream& stream) {
   int slot = 0;
   for (const BufferBinding& binding : dispatch.bindings) bind_slot(encoder, binding, slot++);
   encoder.set_bytes(dispatch.arguments.data(), static_cast<int>(dispatch.arguments.size()), slot);
-  encoder.dispatch_threadgroups(MTL::Size(part.groups[0], part.groups[1], 1),
+  encoder.dispatch_threadgroups(MTL::Size(part.groups[0], part.groups[1], part.members),
                                 MTL::Size(part.threads[0], part.threads[1], 1));
   if (dispatch.pipeline.owner) keep_until_done(dispatch.pipeline, stream);
 }

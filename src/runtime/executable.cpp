@@ -51,8 +51,11 @@ size_t Executable::cache_size() {
   return cache().regions.size();
 }
 
-std::shared_ptr<const RegionPlan> Executable::plan_for(const PlanKey& key,
+std::shared_ptr<const RegionPlan> Executable::plan_for(std::span<const mx::array> inputs,
+                                                       size_t holders,
                                                        const mx::Stream& stream) const {
+  thread_local PlanKey key;
+  key.write(region, inputs, holders, stream);
   std::unique_lock lock(mutex_);
   for (const auto& [known_key, plan] : plans_) {
     if (known_key == key) return plan;
@@ -67,9 +70,8 @@ std::shared_ptr<const RegionPlan> Executable::plan_for(const PlanKey& key,
 
 void Executable::run(const std::vector<mx::array>& inputs, std::span<mx::array> outputs,
                      const mx::Stream& stream) const {
-  thread_local PlanKey key;
-  key.write(region, inputs, stream);
-  launch(plan_for(key, stream), inputs, outputs, stream);
+  // Each result lists the inputs again.
+  launch({plan_for(inputs, outputs.size(), stream), inputs, outputs}, stream);
 }
 
 }  // namespace strided

@@ -23,16 +23,18 @@ class Executable {
   [[nodiscard]] const Obstacles* obstacles() const { return std::get_if<Obstacles>(&outcome_); }
   [[nodiscard]] const Program& program() const { return std::get<Program>(outcome_); }
 
-  // Runs the region on a stream, now that its inputs have strides. It remembers the last few plans.
+  // It remembers the last few. An input that has only this many holders may be donated.
+  [[nodiscard]] std::shared_ptr<const RegionPlan> plan_for(std::span<const mx::array> inputs,
+                                                           size_t holders,
+                                                           const mx::Stream& stream) const;
+
+  // Runs the region on a stream, now that its inputs have strides.
   void run(const std::vector<mx::array>& inputs, std::span<mx::array> outputs,
            const mx::Stream& stream) const;
 
   const Region region;
 
  private:
-  [[nodiscard]] std::shared_ptr<const RegionPlan> plan_for(const PlanKey& key,
-                                                           const mx::Stream& stream) const;
-
   const std::variant<Program, Obstacles> outcome_;
   mutable std::mutex mutex_;
   mutable std::vector<std::pair<PlanKey, std::shared_ptr<const RegionPlan>>> plans_;

@@ -15,7 +15,7 @@ constexpr size_t kSpareBytes = 16384;
 constexpr size_t kBuffersCompared = 64;
 
 // An empty input has no address, so it never stands for a buffer.
-int buffer_number(const std::vector<mx::array>& inputs, size_t i) {
+int buffer_number(std::span<const mx::array> inputs, size_t i) {
   for (size_t earlier = i - std::min(i, kBuffersCompared); earlier < i; ++earlier) {
     if (inputs[earlier].size() != 0 &&
         inputs[earlier].data_shared_ptr() == inputs[i].data_shared_ptr()) {
@@ -41,7 +41,7 @@ bool may_alias(const Region& region, size_t buffer_bytes) {
   return !region.has(NodeKind::Contiguous) || buffer_bytes <= region.root().bytes() + kSpareBytes;
 }
 
-void PlanKey::write(const Region& region, const std::vector<mx::array>& arrays,
+void PlanKey::write(const Region& region, std::span<const mx::array> arrays, size_t holders,
                     const mx::Stream& stream) {
   gpu_index = stream.device.type == mx::Device::gpu ? stream.device.index : -1;
   forced_map_kind = settings.forced_map_kind;
@@ -60,8 +60,7 @@ void PlanKey::write(const Region& region, const std::vector<mx::array>& arrays,
     layout.offset_bytes = input.offset() - origin;
     layout.strides.assign(input.strides().begin(), input.strides().end());
     // A GPU binds a store at the start of a sector, which must lie in its buffer.
-    layout.donatable = input.size() != 0 && origin >= 0 &&
-                       is_donatable(input, region.results().size()) &&
+    layout.donatable = input.size() != 0 && origin >= 0 && is_donatable(input, holders) &&
                        buffer_bytes <= region.root().size() * input.itemsize() + kSpareBytes;
   }
 }

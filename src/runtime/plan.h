@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <span>
 #include <vector>
 
 #include "cpu/kernel.h"
@@ -25,7 +26,8 @@ struct PlanKey {
   std::vector<Layout> inputs;
 
   // In place, so that its memory is reused. Throws if an input reaches outside its buffer.
-  void write(const Region& region, const std::vector<mx::array>& arrays, const mx::Stream& stream);
+  void write(const Region& region, std::span<const mx::array> arrays, size_t holders,
+             const mx::Stream& stream);
   bool operator==(const PlanKey&) const = default;
 };
 

@@ -19,6 +19,7 @@ struct DeviceLimits {
   int held_bytes = 64;
   bool reads_ahead = false;  // a load can ask the cache for the bytes around it
   int argument_bytes = 4096;
+  int max_buffers = 30;  // of a batch's dispatch. The arguments take the last of Metal's 31 slots
   // For 32-bit indices. Division needs the top bit clear, and the last threadgroup counts past the
   // end.
   int64_t max_narrow_count = (int64_t{1} << 31) - (int64_t{1} << 24);
@@ -47,6 +48,7 @@ struct DeviceLimits {
     visit("threadgroup_bytes", threadgroup_bytes);
     visit("held_bytes", held_bytes);
     visit("reads_ahead", reads_ahead);
+    visit("max_buffers", max_buffers);
     visit("busy_groups", busy_groups);
     visit("min_items_for_own_kernel", min_items_for_own_kernel);
     visit("command_buffer_work", command_buffer_work);

@@ -41,4 +41,17 @@ GridPart Dispatches::operator[](int64_t number) const {
   return part;
 }
 
+int64_t Dispatches::most_members() const {
+  if (count() > 1) return 0;
+  return static_cast<int64_t>(
+      std::min(1 / (group_share_ * grid_.size()), static_cast<double>(kMaxGroupsY)));
+}
+
+GridPart Dispatches::for_members(uint32_t members) const {
+  GridPart part = (*this)[0];
+  part.members = members;
+  part.share = std::max(grid_.size() * members, kGroupsSideBySide) * group_share_;
+  return part;
+}
+
 }  // namespace strided::gpu

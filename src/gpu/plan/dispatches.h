@@ -8,7 +8,7 @@
 
 namespace strided::gpu {
 
-inline constexpr int64_t kMaxGroupsY = 65535;  // CUDA's limit
+inline constexpr int64_t kMaxGroupsY = 65535;  // CUDA's limit, along z too
 
 // All the threadgroups of a launch, however many.
 struct GroupGrid {
@@ -19,6 +19,7 @@ struct GroupGrid {
   [[nodiscard]] double size() const {
     return static_cast<double>(groups[0]) * static_cast<double>(groups[1]);
   }
+  bool operator==(const GroupGrid&) const = default;
 };
 
 // A box of the grid.
@@ -26,7 +27,8 @@ struct GridPart {
   std::array<int64_t, 2> first;
   std::array<uint32_t, 2> groups;
   std::array<uint32_t, 2> threads;
-  double share;  // of the work that a command buffer may hold
+  double share;          // of the work that a command buffer may hold
+  uint32_t members = 1;  // of a batch, along z
 };
 
 class Dispatches {
@@ -35,6 +37,12 @@ class Dispatches {
 
   [[nodiscard]] int64_t count() const { return counts_[0] * counts_[1]; }
   [[nodiscard]] GridPart operator[](int64_t number) const;
+
+  // How many such grids one dispatch may hold, side by side. Under 2 if it has no room to spare.
+  [[nodiscard]] int64_t most_members() const;
+  [[nodiscard]] GridPart for_members(uint32_t members) const;
+
+  bool operator==(const Dispatches&) const = default;
 
  private:
   GroupGrid grid_;
