@@ -6,7 +6,8 @@
 #include <unordered_map>
 #include <utility>
 
-#include "fuse/explain.h"
+#include "fuse/batching.h"
+#include "fuse/forecast.h"
 #include "fuse/lower.h"
 #include "fuse/shared_kernels.h"
 #include "host/faults.h"
@@ -213,10 +214,13 @@ OwnedGraph replace_with_copy(std::span<mx::array* const> results, bool repeats) 
 
 size_t lower_trace(std::span<mx::array* const> results) {
   const OwnedGraph traced = replace_with_copy(results, true);
+  Arrays kept_apart = reductions_to_batch(traced.roots, refs_to(traced.stops));
   lower_owned_graph(traced.roots, refs_to(traced.stops));
+  kept_apart.clear();
   // Repeats that no region took in are one node again.
   const OwnedGraph lowered = replace_with_copy(traced.roots, false);
   share_kernels(lowered.roots, refs_to(lowered.stops));
+  batch_regions(lowered.roots, refs_to(lowered.stops));
   compile_kernels_ahead(lowered.roots);
   return lowered.nodes;
 }
