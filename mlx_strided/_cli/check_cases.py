@@ -214,5 +214,39 @@ def _product_cases() -> Iterator[Case]:
     yield Case("product at an odd address", "uint8", "reduce", _misaligned_product)
 
 
+def _for_each_piece(fn: Program, xp: Any, x: Any) -> Any:
+    """`compile` gives the pieces one dispatch, or several if Metal's slots run out."""
+    if xp is np:
+        return np.stack([fn(np, piece) for piece in x])
+    pieces = list(x)
+    mx.eval(pieces)
+    results = ms.compile(lambda pieces: [fn(mx, piece) for piece in pieces])(pieces)
+    mx.eval(results)
+    return mx.stack(results)
+
+
+def _batched_cases() -> Iterator[Case]:
+    def batched(kernel: str, name: str, shape: tuple[int, ...], fn: Program) -> Case:
+        return Case(f"batch of {name}", _F32, kernel, partial(_for_each_piece, fn), shape=shape)
+
+    yield batched("rows", "maps", (17, 40, 24), lambda xp, x: x * 3 + 1)
+    yield batched("tiles", "transposes", (5, 72, 72), _two_orders)
+    yield batched("reduce", "long sums", (17, 8192), lambda xp, x: xp.square(x).sum())
+    yield batched("reduce", "sums in two orders", (5, 208, 208), lambda xp, x: (x * x.T).sum(1))
+
+
+def _eviction_case() -> Case:
+    """No other case has its kernel, which would then be a permanent one."""
+    limits = (("permanent_pipelines", 0), ("cached_pipelines", 0))
+    return Case("evicted kernel", _F32, "rows", lambda xp, x: xp.floor(x * 8) - x, limits=limits)
+
+
 def all_cases() -> list[Case]:
-    return [*_small_cases(), *_large_cases(), *_limited_cases(), *_product_cases()]
+    return [
+        *_small_cases(),
+        *_large_cases(),
+        *_limited_cases(),
+        *_product_cases(),
+        *_batched_cases(),
+        _eviction_case(),
+    ]

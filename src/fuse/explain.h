@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "fuse/forecast.h"
+#include "fuse/walk.h"
 #include "loop/kernel_kind.h"
 
 namespace strided {

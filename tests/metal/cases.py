@@ -91,6 +91,16 @@ def long_work():
         expect("reduce", ms.fuse(lambda a, b: (a - b).max())(a, b), (x - y).max())
 
 
+def long_batch():
+    """Each member has over 50 threadgroups, so one command buffer cannot take all twelve."""
+    values = [numbers(2**17) + i for i in range(12)]
+    with gpu_limits(command_buffer_work=2**24):
+        got = ms.compile(lambda arrays: [-a for a in arrays])([mx.array(x) for x in values])
+        assert [node.name for node in ms.explain(got).nodes] == ["Batch"]
+        for mine, x in zip(got, values, strict=True):
+            np.testing.assert_array_equal(np.array(mine), -x, "wrong values")
+
+
 CASES = {f.__name__: f for f in (rows, rows_in_place, tiles, reduce, reduce_twice, tile_folds)}
 
 

@@ -50,6 +50,11 @@ def test_each_skeleton_is_built_with_both_index_widths(name, kernels):
     assert found == {"uint", "ulong"}
 
 
+def test_each_skeleton_is_built_for_a_batch(kernels):
+    found = re.findall(r"void strided_batched_(rows|tiles|reduce|tile_folds)_", "".join(kernels))
+    assert set(found) == {"rows", "tiles", "reduce", "tile_folds"}
+
+
 @pytest.mark.parametrize("name", ["tiles.h", "tile_folds.h"])
 def test_each_way_of_staging_is_built(name, kernels):
     """Each operand has constants of its own, and those of an unstaged one say nothing."""

@@ -25,8 +25,9 @@ def test_a_pipeline_that_allows_too_few_threads():
     assert "32 threads" in run_apart("rows", STRIDED_EMULATOR_MAX_THREADS="16")
 
 
-def test_long_work_is_spread_over_command_buffers():
-    assert run_apart("long_work", STRIDED_EMULATOR_WATCHDOG="512") is None
+@pytest.mark.parametrize("case", ["long_work", "long_batch"])
+def test_long_work_is_spread_over_command_buffers(case):
+    assert run_apart(case, STRIDED_EMULATOR_WATCHDOG="512") is None
 
 
 def test_a_rejected_kernel_raises_and_mlx_stays_usable():
@@ -89,6 +90,26 @@ def test_a_kernel_is_named_for_its_loop_and_main_ops(tmp_path):
         "product_max",
         "join_max",
     }
+
+
+def test_a_batch_whose_kernel_is_rejected_has_updated_nothing():
+    """The first member has a launch of its own, in place, which must not run twice."""
+    source = """
+        import mlx.core as mx, mlx_strided as ms
+        from mlx_strided._settings import gpu_limits
+        arrays = [mx.ones((8, 8)) * i for i in range(5)]
+        pairs = [(array, mx.ones((8, 16))[:, :: 2 if i else -2]) for i, array in enumerate(arrays)]
+        mx.eval(pairs)
+        results = ms.compile(lambda pairs: [a + b for a, b in pairs])(pairs)
+        del arrays, pairs
+        try:
+            mx.eval(results)
+        except RuntimeError:
+            with gpu_limits(max_buffers=1):
+                print([result.max().item() for result in results])
+    """
+    edit = json.dumps(["group.z ==", "group.depth =="])
+    assert output_of(source, STRIDED_EMULATOR_EDIT=edit) == "[1.0, 2.0, 3.0, 4.0, 5.0]"
 
 
 LIVE_PIPELINES = """
