@@ -92,7 +92,8 @@ std::optional<uint64_t> bits_on_host(const mx::array& array, int64_t offset_byte
 }
 
 bool is_donatable(const mx::array& input, size_t holders) {
-  return std::cmp_equal(use_count(input), holders) && input.data_shared_ptr().use_count() == 1;
+  return std::cmp_equal(use_count(input), holders) && input.data_shared_ptr().use_count() == 1 &&
+         input.data_shared_ptr()->is_owned();
 }
 
 void attach(std::shared_ptr<void> payload, mx::array& empty) {

@@ -22,7 +22,8 @@ std::optional<uint64_t> bits_on_host(const mx::array& array, int64_t offset_byte
 bool stays_inside(const mx::array& array, size_t buffer_bytes);
 void check_bounds(const mx::array& array, size_t buffer_bytes);
 
-// Whether the input has just this many holders, and no other array has its buffer.
+// Whether the input has just this many holders, and neither another array nor another library has
+// its buffer.
 bool is_donatable(const mx::array& input, size_t holders);
 
 // Gives an empty array a buffer that keeps `payload`. MLX keeps a buffer until the work of each
