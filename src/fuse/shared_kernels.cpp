@@ -102,7 +102,10 @@ class Joiner {
         if (maker != RunOrder::kOutside) try_to_join(maker, node);
       }
       for (const mx::array& input : array(node).inputs()) {
-        if (input.size() < array(node).size()) continue;
+        // A folded constant may be a broadcast, which is no reason to join its readers.
+        const size_t items =
+            input.status() == mx::array::unscheduled ? input.size() : input.data_size();
+        if (std::min(items, input.size()) < array(node).size()) continue;
         std::vector<int>& earlier = readers[input.id()];
         for (const int other : std::span(earlier).last(std::min(earlier.size(), kReadersTried)))
           try_to_join(other, node);

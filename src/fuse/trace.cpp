@@ -6,8 +6,9 @@
 #include <unordered_map>
 #include <utility>
 
+#include "fuse/batching.h"
 #include "fuse/early_release.h"
-#include "fuse/explain.h"
+#include "fuse/forecast.h"
 #include "fuse/lower.h"
 #include "fuse/recompute.h"
 #include "fuse/shared_kernels.h"
@@ -215,12 +216,15 @@ OwnedGraph replace_with_copy(std::span<mx::array* const> results, bool repeats) 
 
 size_t lower_trace(std::span<mx::array* const> results) {
   const OwnedGraph traced = replace_with_copy(results, true);
+  Arrays kept_apart = reductions_to_batch(traced.roots, refs_to(traced.stops));
   lower_owned_graph(traced.roots, refs_to(traced.stops));
+  kept_apart.clear();
   // Repeats that no region took in are one node again.
   const OwnedGraph lowered = replace_with_copy(traced.roots, false);
   const std::vector<const mx::array*> stops = refs_to(lowered.stops);
   recompute_shared_values(lowered.roots, stops);
   share_kernels(lowered.roots, stops);
+  batch_regions(lowered.roots, stops);
   release_early(lowered.roots, {.stops = stops});
   compile_kernels_ahead(lowered.roots);
   return lowered.nodes;

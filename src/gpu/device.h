@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 #include <span>
 #include <string>
 #include <string_view>
@@ -19,6 +20,7 @@ struct Dialect {
   std::string_view arguments;  // in the last slot; it also names `group` and `place`
   std::string_view threadgroup;
   bool has_many_registers = false;  // a thread may have 255
+  bool has_buffer_table = false;    // a batch passes addresses, and needs no slots
 };
 
 inline constexpr Dialect kMetal{.prelude = "dialect_metal.h",
@@ -36,7 +38,8 @@ inline constexpr Dialect kCuda{.prelude = "dialect_cuda.h",
                                    "const __grid_constant__ Arguments args) {\n"
                                    "  const uint3 group = blockIdx, place = threadIdx;",
                                .threadgroup = "__shared__",
-                               .has_many_registers = true};
+                               .has_many_registers = true,
+                               .has_buffer_table = true};
 
 struct Source {
   std::string name;  // of the entry point, which a profile shows
@@ -44,8 +47,10 @@ struct Source {
 };
 
 struct Pipeline {
-  void* handle;     // lives as long as the process
+  void* handle;
   int max_threads;  // in one threadgroup
+  // Null if the handle is permanent. Otherwise each copy keeps it, and so does each dispatch.
+  std::shared_ptr<void> owner;
 };
 
 struct Device {
@@ -53,8 +58,8 @@ struct Device {
   Dialect dialect;
   DeviceLimits limits;
   // These two are never called at the same time.
-  // One for each source. Throws std::runtime_error with the compiler's log.
-  std::function<std::vector<Pipeline>(std::span<const Source>)> build;
+  // One for each source. Throws std::runtime_error with the compiler's log, and then keeps none.
+  std::function<std::vector<Pipeline>(std::span<const Source>, bool permanent)> build;
   // Makes a later `build` of these quick, and ignores errors. Null if that would save no time.
   std::function<void(std::span<const Source>)> compile_ahead;
 };

@@ -19,6 +19,7 @@ struct DeviceLimits {
   int held_bytes = 64;
   bool reads_ahead = false;  // a load can ask the cache for the bytes around it
   int argument_bytes = 4096;
+  int max_buffers = 30;  // of a batch's dispatch. The arguments take the last of Metal's 31 slots
   // For 32-bit indices. Division needs the top bit clear, and the last threadgroup counts past the
   // end.
   int64_t max_narrow_count = (int64_t{1} << 31) - (int64_t{1} << 24);
@@ -30,6 +31,10 @@ struct DeviceLimits {
   // macOS ends a command buffer that keeps the display waiting. Work counts 1 for a plain op and 4
   // for a byte. This much is a guess, which `bench` times on a Mac.
   int64_t command_buffer_work = int64_t{1} << 35;
+  // A process's first pipelines are permanent, which spares each dispatch the cost of holding one.
+  // Of the later ones, the cache keeps those that were last asked for.
+  int permanent_pipelines = 512;
+  int cached_pipelines = 1024;
 
   // So that a command buffer has room for enough threadgroups to fill a large GPU.
   [[nodiscard]] double max_group_work() const {
@@ -43,9 +48,12 @@ struct DeviceLimits {
     visit("threadgroup_bytes", threadgroup_bytes);
     visit("held_bytes", held_bytes);
     visit("reads_ahead", reads_ahead);
+    visit("max_buffers", max_buffers);
     visit("busy_groups", busy_groups);
     visit("min_items_for_own_kernel", min_items_for_own_kernel);
     visit("command_buffer_work", command_buffer_work);
+    visit("permanent_pipelines", permanent_pipelines);
+    visit("cached_pipelines", cached_pipelines);
   }
 };
 
