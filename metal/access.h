@@ -6,6 +6,9 @@
 // One item of each operand.
 struct Element {
   Bits of[kOperands];
+  // For a scatter.
+  Index offset;
+  bool is_stored;
 };
 
 struct Offsets {
@@ -146,7 +149,7 @@ INLINE void load_run(thread const Buffers& buffers, thread const Offsets& at, In
 
 // Stores that are dense together are numbered in a row, and their leader writes for all.
 template <int I, int kCount, int kPitch>
-INLINE void store_run(thread const Buffers& buffers, thread const Offsets& at, Index step,
+INLINE void write_run(thread const Buffers& buffers, thread const Offsets& at, Index step,
                       thread const Element* from) {
   typedef Operand<I> Op;
   if (Op::kWays == 0) {
@@ -162,6 +165,20 @@ INLINE void store_run(thread const Buffers& buffers, thread const Offsets& at, I
     }
     chunk.store(buffers.stores[I - kLoads] + at.of[I]);
   }
+}
+
+// In scatter.h.
+template <int I, int kCount, int kPitch>
+INLINE void scatter_run(thread const Buffers& buffers, Offsets at, Index step,
+                        thread const Element* from);
+
+template <int I, int kCount, int kPitch>
+INLINE void store_run(thread const Buffers& buffers, thread const Offsets& at, Index step,
+                      thread const Element* from) {
+#ifdef HAS_SCATTER
+  if (Operand<I>::kIsIndexed) return scatter_run<I, kCount, kPitch>(buffers, at, step, from);
+#endif
+  write_run<I, kCount, kPitch>(buffers, at, step, from);
 }
 
 // One value for each reduction.
@@ -189,6 +206,25 @@ INLINE Uniforms load_uniforms(thread const Buffers& buffers, constant Common& co
   EACH_SCALAR(LOAD_SCALAR)
   UNROLL for (int i = 0; i < kConstants; ++i) uniforms.constants[i] = bits_of(common.constants[i]);
   return uniforms;
+}
+
+// What a gather adds to its operand's offset, generated after this file.
+template <int I>
+INLINE Index offset_of(thread const Uniforms& uniforms, thread const Element& element);
+
+// As load_run. The elements already have all that their offsets need.
+template <int I, int kCount, int kPitch>
+INLINE void gather_run(thread const Buffers& buffers, thread const Uniforms& uniforms, Offsets at,
+                       Index step, thread Element* into) {
+  if (Operand<I>::kJumpsInRun) {
+    UNROLL for (int v = 0; v < kCount; ++v) {
+      thread Element& element = into[v * kPitch];
+      element.of[I] = load_item<I>(buffers, at.of[I] + v * step + offset_of<I>(uniforms, element));
+    }
+  } else {
+    at.of[I] += offset_of<I>(uniforms, into[0]);
+    load_run<I, kCount, kPitch>(buffers, at, step, into);
+  }
 }
 
 // The program's steps, generated after this file. It fills the stores of `element`, and `terms`

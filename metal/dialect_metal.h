@@ -42,3 +42,42 @@ INLINE float divide(float a, float b) { return a / b; }
 
 // Within 2.5 ULP, for x in [1, 2].
 INLINE float rough_reciprocal(float x) { return metal::fast::divide(1.0f, x); }
+
+INLINE uint bytes_into_word(device uchar* address) {
+  return uint(reinterpret_cast<size_t>(address) % 4);
+}
+
+INLINE uint atomic_read(device uchar* word) {
+  return metal::atomic_load_explicit((device metal::atomic_uint*)word, metal::memory_order_relaxed);
+}
+
+// If the word is no longer `seen`, that gets its value. It may also fail for no reason.
+INLINE bool atomic_replace(device uchar* word, thread uint& seen, uint wanted) {
+  return metal::atomic_compare_exchange_weak_explicit((device metal::atomic_uint*)word, &seen,
+                                                      wanted, metal::memory_order_relaxed,
+                                                      metal::memory_order_relaxed);
+}
+
+// Tags for the half types, whose items are held as their bits.
+struct Is_f16 {};
+struct Is_bf16 {};
+
+// Each returns whether the device has such an operation. The last argument picks the overload.
+template <typename T>
+INLINE bool atomic_add(device uchar*, uint, T) {
+  return false;
+}
+
+INLINE bool atomic_add(device uchar* to, uint bits, uint) {
+  metal::atomic_fetch_add_explicit((device metal::atomic_uint*)to, bits,
+                                   metal::memory_order_relaxed);
+  return true;
+}
+
+INLINE bool atomic_add(device uchar* to, uint bits, int) { return atomic_add(to, bits, 0u); }
+
+INLINE bool atomic_add(device uchar* to, uint bits, float) {
+  metal::atomic_fetch_add_explicit((device metal::atomic_float*)to, as_type<float>(bits),
+                                   metal::memory_order_relaxed);
+  return true;
+}

@@ -54,6 +54,29 @@ INLINE void load_block(thread const Buffers& buffers, constant Arguments& args,
   }
 }
 
+// Gives an element of row `r` the operands that have one item for each row.
+INLINE void spread(thread const Lane& lane, int r, thread Element& element) {
+#define SPREAD(I) \
+  if (Operand<I>::kFirstPass == 0) element.of[I] = lane.once[r].of[I];
+  EACH_LOAD(SPREAD)
+  EACH_GATHER(SPREAD)
+}
+
+template <int I, int kCount>
+INLINE void gather_block(thread const Buffers& buffers, constant Arguments& args,
+                         thread const Lane& lane, thread const Offsets& run_at,
+                         thread Element* block) {
+  UNROLL for (int i = 0; i < kRows * kCount; ++i) spread(lane, i / kCount, block[i]);
+  UNROLL for (int i = 0; i < (Operand<I>::kRunsAcross ? kCount : int(kRows)); ++i) {
+    const Offsets at = run_start<I>(args, lane, run_at, i);
+    if (Operand<I>::kRunsAcross) {
+      gather_run<I, kRows, kCount>(buffers, lane.uniforms, at, args.across_step[I], block + i);
+    } else {
+      gather_run<I, kCount, 1>(buffers, lane.uniforms, at, args.along_step[I], block + i * kCount);
+    }
+  }
+}
+
 template <int I, int kCount>
 INLINE void store_block(thread const Buffers& buffers, constant Arguments& args,
                         thread const Lane& lane, thread const Offsets& run_at,
@@ -78,19 +101,32 @@ INLINE bool next_batch(constant Arguments& args, thread const Lane& lane, thread
 }
 
 // Past the end a lane reads the last run again, so that no load waits behind a branch.
+INLINE Offsets run_in_batch(constant Arguments& args, thread const Lane& lane, Index start, int b) {
+  return locate<kReducedRank>(args.reduced, min(run_of(args, lane, start, b), lane.end_run - 1));
+}
+
+#define IS_FETCHED(I)            \
+  (Operand<I>::kFirstPass > 0 && \
+   (kFirstUse ? Operand<I>::kFirstPass == kPass : Operand<I>::kFirstPass < kPass))
+
 template <int kPass, bool kFirstUse>
 INLINE void load_batch(thread const Buffers& buffers, constant Arguments& args, thread Lane& lane,
                        Index start) {
   UNROLL for (int b = 0; b < kBatch; ++b) {
-    const Offsets run_at =
-        locate<kReducedRank>(args.reduced, min(run_of(args, lane, start, b), lane.end_run - 1));
-#define LOAD(I)                                                                         \
-  if (Operand<I>::kFirstPass > 0 &&                                                     \
-      (kFirstUse ? Operand<I>::kFirstPass == kPass : Operand<I>::kFirstPass < kPass)) { \
-    load_block<I, kRun>(buffers, args, lane, run_at, lane.batch[b][0]);                 \
-  }
+    const Offsets run_at = run_in_batch(args, lane, start, b);
+#define LOAD(I) \
+  if (IS_FETCHED(I)) load_block<I, kRun>(buffers, args, lane, run_at, lane.batch[b][0]);
     EACH_LOAD(LOAD)
   }
+}
+
+template <int kPass, bool kFirstUse>
+INLINE void gather_batch(thread const Buffers& buffers, constant Arguments& args, thread Lane& lane,
+                         Index start) {
+#define GATHER(I)                                                                           \
+  UNROLL for (int b = 0; b < (IS_FETCHED(I) ? int(kBatch) : 0); ++b) gather_block<I, kRun>( \
+      buffers, args, lane, run_in_batch(args, lane, start, b), lane.batch[b][0]);
+  EACH_GATHER(GATHER)
 }
 
 template <int kPass>
@@ -99,15 +135,17 @@ INLINE void fetch_batch(thread const Buffers& buffers, constant Arguments& args,
   load_batch<kPass, true>(buffers, args, lane, start);
   const bool still_held = kOneBatch || lane.end_run - lane.first_run <= Index(kBatch)
                                                                             << args.lane_bits;
-  if (kPass > 1 && !still_held) load_batch<kPass, false>(buffers, args, lane, start);
+  if (kPass > 1 && !still_held) {
+    load_batch<kPass, false>(buffers, args, lane, start);
+    gather_batch<kPass, false>(buffers, args, lane, start);
+  }
+  gather_batch<kPass, true>(buffers, args, lane, start);
 }
 
 // On a copy, so that the compiler drops the steps that a pass does not need before it unrolls them.
 INLINE Element compute_item(thread const Lane& lane, int b, int r, int v, thread Folds& terms) {
   Element element = lane.batch[b][r][v];
-#define SPREAD(I) \
-  if (Operand<I>::kFirstPass == 0) element.of[I] = lane.once[r].of[I];
-  EACH_LOAD(SPREAD)
+  spread(lane, r, element);
   compute(lane.uniforms, element, lane.folded[r], terms);
   return element;
 }
@@ -252,6 +290,9 @@ INLINE void run_kernel(thread const Buffers& buffers, constant Arguments& args, 
 #define LOAD_ONCE(I) \
   if (Operand<I>::kFirstPass == 0) load_block<I, 1>(buffers, args, lane, no_run, lane.once);
   EACH_LOAD(LOAD_ONCE)
+#define GATHER_ONCE(I) \
+  if (Operand<I>::kFirstPass == 0) gather_block<I, 1>(buffers, args, lane, no_run, lane.once);
+  EACH_GATHER(GATHER_ONCE)
 
 #define FOLD(PASS) fold_pass<PASS>(buffers, args, lane, (threadgroup Bits*)storage);
   EACH_PASS(FOLD)

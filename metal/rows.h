@@ -30,6 +30,13 @@ INLINE void run_kernel(thread const Buffers& buffers, constant Arguments& args, 
     }
   }
 
+#define GATHER(I)                                                                          \
+  UNROLL for (int y = 0; y < kDown; ++y) {                                                 \
+    UNROLL for (int x = 0; x < kAcross; ++x)                                               \
+        gather_run<I, kRun, 1>(buffers, uniforms, at[y][x], args.step[I], elements[y][x]); \
+  }
+  EACH_GATHER(GATHER)
+
   UNROLL for (int y = 0; y < kDown; ++y) {
     UNROLL for (int x = 0; x < kAcross; ++x) {
       UNROLL for (int v = 0; v < kRun; ++v) compute(uniforms, elements[y][x][v]);

@@ -12,6 +12,7 @@ from . import _environment as _environment
 from ._matmul.reduce import *
 from ._ops.binary import *
 from ._ops.copies import *
+from ._ops.indexing import *
 from ._ops.reductions import *
 from ._ops.unary import *
 from ._settings import *

@@ -31,14 +31,15 @@ struct Kernel {
   mutable std::atomic<int64_t> runs = 0;
 };
 
-std::shared_ptr<const Kernel> prepare(const Loop& loop, const Overrides& overrides) {
+std::shared_ptr<const Kernel> prepare(const Loop& given, const Overrides& overrides) {
+  Loop loop = adapted(given);
   if (kFirstOperandBase + loop.operand_count() > kMaxBases ||
-      std::ssize(loop.body.steps) > kMaxSteps) {
+      std::ssize(loop.body.steps) > kMaxAdaptedSteps) {
     throw std::logic_error("[mlx_strided] a loop must be within kMaxOperands and kMaxSteps, got " +
                            std::to_string(loop.operand_count()) + " and " +
                            std::to_string(loop.body.steps.size()) + ".");
   }
-  return std::make_shared<Kernel>(adapted(loop), overrides);
+  return std::make_shared<Kernel>(std::move(loop), overrides);
 }
 
 PlanSummary summarize(const Kernel& kernel) {
@@ -49,14 +50,15 @@ PlanSummary summarize(const Kernel& kernel) {
   const int64_t tiles = plan.grid.kept_tiles() * plan.grid.tiles_per_row();
   std::string detail = instruction_set() + ", " + std::to_string(tiles) +
                        (tiles == 1 ? " tile of " : " tiles of ") + (tile.empty() ? "1" : tile);
-  if (tiling.kind == KernelKind::Reduce) {
+  const bool folds = plan.passes.size() > 1;
+  if (folds) {
     detail += tiling.folds_columns ? ", lanes along rows" : ", lanes across rows";
     if (plan.segments > 1) detail += ", " + std::to_string(plan.segments) + " segments";
   }
   if (plan.prefetch != Prefetch::None) detail += ", prefetching";
   if (plan.streams) detail += ", streaming";
   if (kernel.loop) detail += ", autotuned";
-  return {tiling.kind, detail};
+  return {tiling.kind == KernelKind::Reduce && !folds ? KernelKind::Rows : tiling.kind, detail};
 }
 
 void run(const Kernel& kernel, std::span<std::byte* const> buffers) noexcept {

@@ -29,15 +29,12 @@ class CostRule {
   constexpr explicit CostRule(int64_t min_bytes, bool lowers_once = false)
       : min_bytes_(min_bytes), lowers_once_(lowers_once) {}
 
+  [[nodiscard]] bool lowers_once() const { return lowers_once_; }
+
   // Whether our kernel beats MLX's on this node alone, by more than lowering it costs.
   [[nodiscard]] bool is_large(const Summary& node) const {
     if (min_bytes_ != kNoThreshold) return std::cmp_greater_equal(node.bytes, min_bytes_);
-    return std::cmp_greater_equal(node.bytes, launch_bytes(node.on_gpu));
-  }
-
-  // What a kernel moves in about the time of its launch.
-  static constexpr int64_t launch_bytes(bool on_gpu) {
-    return on_gpu ? kLargeBytesOnGpu : kLargeBytesOnCpu;
+    return node.bytes >= (node.on_gpu ? kLargeBytesOnGpu : kLargeBytesOnCpu);
   }
 
   void add(Tally& tally, const Summary& node, int inputs) const {
@@ -47,7 +44,7 @@ class CostRule {
       tally.has_reason = true;
     }
     if (!writes_memory(kind) || kind == NodeKind::Contiguous) return;
-    tally.launches += is_piecewise(kind) ? inputs : 1;
+    tally.launches += updates(kind) ? 2 : is_piecewise(kind) ? inputs : 1;
     ++tally.launching_nodes;
     tally.on_gpu = node.on_gpu;
   }
@@ -62,9 +59,9 @@ class CostRule {
 
  private:
   // On a Zen 5, `exp` of this much takes half MLX's time, and `add` a microsecond more.
-  static constexpr int64_t kLargeBytesOnCpu = 4 << 10;
+  static constexpr size_t kLargeBytesOnCpu = size_t{4} << 10;
   // An H100 moves this much in less time than its host takes to launch the kernel.
-  static constexpr int64_t kLargeBytesOnGpu = 1 << 20;
+  static constexpr size_t kLargeBytesOnGpu = size_t{1} << 20;
   // On an H100, such a region loses nothing even if its shape is new, as attention's is at each
   // token (the tiny chains of benchmarks/overhead.py).
   static constexpr int kLaunchesToSaveOnGpu = 4;

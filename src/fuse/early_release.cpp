@@ -22,7 +22,7 @@ bool is_view(const mx::array& node) {
   const Meaning* const meaning = look_up(node.primitive());
   if (meaning != nullptr) return !writes_memory(meaning->kind);
   const std::string_view name = stock_name(node.primitive());
-  return name == "Split" || name == "Depends" || name == "AsStrided";
+  return name == "Split" || name == "Depends";
 }
 
 // A node, and the buffer that it makes.

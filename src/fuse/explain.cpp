@@ -17,6 +17,7 @@ constexpr std::array kBoundaryTexts{
     "a reduction would be repeated, or runs along other axes",
     "its pieces cross a reduced axis, or are too many",
     "a costly step would be computed several times over",
+    "an update is stored into its array before anything reads that",
     "the region is at its size limit",
     "already evaluated",
     "an argument of the call",

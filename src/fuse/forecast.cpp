@@ -29,6 +29,7 @@ class Forecaster {
   // False if the node has been seen, through a sibling, or only hands over a batch's result.
   bool follow(const mx::array& array, std::vector<ForecastRegion>& regions) {
     if (places_.contains(array.id())) return false;
+    on_gpu_ = uses_gpu(array.primitive().stream());
     if (const Pick* pick = Pick::of(array)) {
       const auto batch = batches_.find(array.inputs()[0].id());
       if (batch != batches_.end())
@@ -53,6 +54,8 @@ class Forecaster {
       std::vector<int32_t> params;
       read_params(array, meaning->kind, params);
       follow_view(array, meaning->kind, params);
+    } else if (stock_name(array.primitive()) == "Depends") {
+      places_[array.id()] = place_of(array.inputs()[array.sibling_position()]);
     } else if (is_split(array)) {
       const mx::Shape start = start_of_piece(array);
       std::vector<int32_t> params(start.begin(), start.end());
@@ -81,8 +84,9 @@ class Forecaster {
       const int number = numbers.try_emplace(input.buffer, layouts.size()).first->second;
       layouts.push_back({number, input.offset_bytes, input.strides});
     }
-    BoundProgram bound = bind_program(region, executable.program(), layouts,
-                                      may_alias(region, inputs[0].buffer_bytes));
+    BoundProgram bound =
+        bind_cheapest(region, executable.programs(), layouts,
+                      !inputs.empty() && may_alias(region, inputs[0].buffer_bytes), on_gpu_);
     for (size_t i = 0; i < bound.results.size(); ++i) {
       const Layout& layout = bound.results[i].layout;
       Place owner{++new_buffers_, static_cast<size_t>(region.nodes()[region.results()[i]].bytes())};
@@ -112,6 +116,7 @@ class Forecaster {
   std::unordered_map<std::uintptr_t, Place> places_;
   std::unordered_map<std::uintptr_t, Places> batches_;
   std::uintptr_t new_buffers_ = 0;
+  bool on_gpu_ = false;  // the node in hand
 };
 
 }  // namespace

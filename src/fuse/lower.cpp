@@ -2,6 +2,7 @@
 
 #include <memory>
 
+#include "fuse/early_release.h"
 #include "fuse/means.h"
 #include "fuse/prescan.h"
 #include "fuse/regions.h"
@@ -89,6 +90,19 @@ Arrays finish(ArrayRefs roots, Walk* walk, const CostRule& cost, bool row_major)
   return results;
 }
 
+// A smaller graph is not worth the time that ordering it takes.
+bool holds_much_memory(const Walk& walk) {
+  constexpr size_t kFewestNodes = 16;
+  constexpr double kLeastBytes = 16 << 20;
+  double bytes = 0;
+  for (const int vertex : walk.order) {
+    const Summary& summary = walk.vertices[vertex].summary;
+    if (summary.form == Summary::Opaque || writes_memory(summary.meaning.kind))
+      bytes += static_cast<double>(summary.bytes);
+  }
+  return walk.order.size() >= kFewestNodes && bytes >= kLeastBytes;
+}
+
 Arrays lower_by_rule(ArrayRefs roots, ArrayRefs arguments, int64_t since, bool row_major,
                      const CostRule& cost) {
   if (!lowering_enabled()) return finish(roots, nullptr, kAnySize, row_major);
@@ -131,7 +145,10 @@ Arrays lower_by_rule(ArrayRefs roots, ArrayRefs arguments, int64_t since, bool r
     }
   }
   ++past.clock;
-  return finish(roots, &walk, cost, row_major);
+  const bool releases = !cost.lowers_once() && holds_much_memory(walk) && !in_transform();
+  Arrays results = finish(roots, &walk, cost, row_major);
+  if (releases) release_early(roots, rules);
+  return results;
 }
 
 }  // namespace

@@ -7,7 +7,8 @@
 
 namespace strided {
 
-mx::array Strided::single_op(Op op, const Arrays& args, const mx::Stream& stream) {
+std::shared_ptr<Strided> Strided::of_ops(std::span<const Op> ops, const Arrays& args,
+                                         const mx::Stream& stream) {
   const Dtype dtype = to_dtype(args[0].dtype());
   const Words shape = shape_of(args[0]);
   RegionCode code;
@@ -16,11 +17,20 @@ mx::array Strided::single_op(Op op, const Arrays& args, const mx::Stream& stream
     append(code, {NodeKind::Input, {}, dtype, {}, shape, {&number, 1}});
     numbers.push_back(number);
   }
-  append(code, {NodeKind::Map, op, dtype, numbers, shape, {}});
-  return {args[0].shape(), args[0].dtype(),
-          std::make_shared<Strided>(stream, Executable::get(code),
-                                    std::vector(args.size(), Boundary::Argument)),
-          args};
+  std::vector<int32_t> results;
+  std::vector<int32_t> stored_shapes;
+  for (const Op op : ops) {
+    append(code, {NodeKind::Map, op, dtype, numbers, shape, {}});
+    results.push_back(static_cast<int32_t>(numbers.size() + results.size()));
+    stored_shapes.insert(stored_shapes.end(), shape.begin(), shape.end());
+  }
+  if (ops.size() > 1) append(code, {NodeKind::Results, {}, dtype, results, shape, stored_shapes});
+  return std::make_shared<Strided>(stream, Executable::get(code),
+                                   std::vector(args.size(), Boundary::Argument));
+}
+
+mx::array Strided::single_op(Op op, const Arrays& args, const mx::Stream& stream) {
+  return {args[0].shape(), args[0].dtype(), of_ops({&op, 1}, args, stream), args};
 }
 
 bool Strided::is_equivalent(const mx::Primitive& other) const {

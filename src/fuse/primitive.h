@@ -12,12 +12,13 @@
 
 namespace strided {
 
-// Why an input was not taken into the region. The first five are Obstacle::Reason's.
+// Why an input was not taken into the region. The first six are Obstacle::Reason's.
 enum class Boundary : uint8_t {
   Reshape,
   Reduction,
   Pieces,
   Costly,
+  Update,
   TooLarge,
   Evaluated,
   Argument,
@@ -39,7 +40,10 @@ class Strided final : public mx::Primitive {
                                                   : nullptr;
   }
 
-  // A node for an op that MLX does not have. The operands share their shape and dtype.
+  // A result for each op. The operands share their shape and dtype.
+  static std::shared_ptr<Strided> of_ops(std::span<const Op> ops, const Arrays& args,
+                                         const mx::Stream& stream);
+  // A node for an op that MLX does not have.
   static mx::array single_op(Op op, const Arrays& args, const mx::Stream& stream);
 
   [[nodiscard]] const Executable& executable() const { return *executable_; }

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <unordered_map>
 
-#include "fuse/estimate.h"
 #include "fuse/run_order.h"
 #include "fuse/splice.h"
 
@@ -54,11 +53,11 @@ class Recomputer {
       Offer& offer = offers.emplace_back(Offer{user});
       offer.splice.add(shared.node);
       offer.splice.add(node);
-      added_cost += offer.added_cost = estimate_cost(*offer.splice.executable(), stream) -
-                                       estimate_cost(reader->executable(), stream);
+      added_cost += offer.added_cost =
+          offer.splice.executable()->cost(stream) - reader->executable().cost(stream);
     }
     const bool goes = !shared.is_kept && offers.size() == shared.users.size() &&
-                      added_cost < estimate_cost(own.executable(), stream) &&
+                      added_cost < own.executable().cost(stream) &&
                       bytes_held_longer(shared.node, shared.users.back()) <= shared.node.nbytes();
     for (const Offer& offer : offers) {
       if (!goes && (offer.added_cost >= 0 || bytes_held_longer(shared.node, offer.user) > 0))

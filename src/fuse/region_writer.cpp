@@ -6,6 +6,7 @@
 
 #include "fuse/summary.h"
 #include "host/internals.h"
+#include "host/memory.h"
 #include "host/nodes.h"
 #include "mlx/ops.h"
 #include "runtime/settings.h"
@@ -27,6 +28,39 @@ void broadcast_with(mx::Shape& shape, const mx::Shape& other) {
   }
 }
 
+// Where a gather's one slice starts, if the host has its indices. Python's `x[0]` is such a gather.
+std::optional<std::vector<int32_t>> constant_starts(const Walk::Vertex& vertex) {
+  if (vertex.summary.form != Summary::Stock || vertex.summary.meaning.kind != NodeKind::Gather)
+    return std::nullopt;
+  const mx::array& array = *vertex.array;
+  const mx::array& source = array.inputs()[0];
+  std::vector<int32_t> starts(source.ndim());
+  const mx::array* index = &source;
+  for (const int axis : as<mx::Gather>(array).state().first) {
+    ++index;
+    const auto bits = index->size() == 1 && index->itemsize() == 4
+                          ? bits_on_host(*index, index->offset(), 4)
+                          : std::nullopt;
+    if (!bits) return std::nullopt;
+    auto start =
+        index->dtype() == mx::int32 ? static_cast<int32_t>(*bits) : static_cast<int64_t>(*bits);
+    if (start < 0) start += source.shape(axis);
+    const int length = shape_of(array).last(source.ndim())[axis];
+    starts[axis] = static_cast<int32_t>(std::clamp<int64_t>(start, 0, source.shape(axis) - length));
+  }
+  return array.size() == 0 ? std::nullopt : std::optional(starts);
+}
+
+// Whether the node writes a few whole rows of an array, as into a KV cache. The next such write
+// starts elsewhere, and would take longer to plan than to run.
+bool updates_rows(const Node& node, const mx::array& update) {
+  constexpr size_t kMaxBytes = size_t{4} << 20;
+  return node.kind == NodeKind::SliceUpdate && (node.op == kAssign || node.op == Op::Add) &&
+         std::ranges::count(node.params.last(node.rank()), 1) == node.rank() && node.rank() > 1 &&
+         update.size() != 0 && std::cmp_less(update.size(), node.size()) &&
+         update.nbytes() <= kMaxBytes && update.shape().back() == node.shape.back();
+}
+
 }  // namespace
 
 bool ends_row_major(const Node& root) {
@@ -43,22 +77,33 @@ const RegionCode& RegionWriter::write(Walk& walk, std::span<const int> members, 
     node_of_vertex_.resize(walk.vertices.size(), kUnwritten);
   }
   Node last{};
+  bool has_constant_index = false;
+  bool only_views = true;
   for (auto member = members.rbegin(); member != members.rend(); ++member) {
     const Walk::Vertex& vertex = walk.vertices[*member];
     args_.clear();
+    const auto starts = constant_starts(vertex);
     const mx::array* slot = vertex.array->inputs().data();
-    for (const int input : walk.inputs(*member)) {
+    for (const int input : walk.inputs(*member).first(starts ? 1 : vertex.edge_count)) {
       const int node = input == Walk::kNotPending ? kUnwritten : node_of_vertex_[input];
       args_.push_back(node == kUnwritten ? write_input(*slot, input) : node);
       ++slot;
     }
-    if (vertex.summary.form == Summary::Stock) last = write_stock(*member);
+    if (vertex.summary.form == Summary::Stock)
+      last = starts ? write_constant_index(*member, *starts) : write_stock(*member);
+    has_constant_index = has_constant_index || starts;
+    only_views = only_views && (starts || !writes_memory(vertex.summary.meaning.kind));
     if (vertex.summary.form == Summary::Lowered) last = write_lowered(*member);
     if (vertex.summary.form == Summary::Compiled) last = write_compiled(*member);
     node_of_vertex_[*member] = last_node();
   }
   for (const int member : members) node_of_vertex_[member] = kUnwritten;
 
+  // A view that outlives the graph would keep the whole of what MLX copies a part of.
+  const Walk::Vertex& top = walk.vertices[members[0]];
+  if (has_constant_index && only_views &&
+      (top.uses > top.references || std::ranges::count(walk.root_vertices, members[0]) > 0))
+    row_major = true;
   if (row_major && !ends_row_major(last)) {
     const int32_t root = last_node();
     const int32_t allow_column_major = 0;
@@ -91,6 +136,39 @@ Node RegionWriter::write_stock(int member) {
   const auto [kind, op] = walk_->vertices[member].summary.meaning;
   read_params(array, kind, params_);
   const Node node{kind, op, to_dtype(array.dtype()), args_, shape_of(array), params_};
+  if (member == members_[0] && updates_rows(node, array.inputs().back()) &&
+      std::ranges::count(inputs_, args_[0], &Input::node) > 0)
+    return write_update_at_any_start(member);
+  write_node(node, member);
+  return node;
+}
+
+Node RegionWriter::write_constant_index(int member, const std::vector<int32_t>& starts) {
+  const mx::array& array = *walk_->vertices[member].array;
+  params_ = starts;
+  params_.resize(2 * starts.size(), 1);
+  const Dtype dtype = to_dtype(array.dtype());
+  args_[0] = write_node(
+      {NodeKind::Slice, {}, dtype, args_, shape_of(array).last(starts.size()), params_}, member);
+  const Node node{NodeKind::Squeeze, {}, dtype, args_, shape_of(array), {}};
+  write_node(node, member);
+  return node;
+}
+
+Node RegionWriter::write_update_at_any_start(int member) {
+  const mx::array& array = *walk_->vertices[member].array;
+  inner_args_.clear();  // the axes
+  std::vector<int32_t> starts;
+  for (int axis = 0; axis < std::ssize(array.shape()); ++axis) {
+    if (array.inputs()[1].shape(axis) == array.shape(axis)) continue;
+    inner_args_.push_back(axis);
+    starts.push_back(params_[axis]);
+  }
+  starts_.emplace(starts.begin(), mx::Shape{static_cast<int>(starts.size())});
+  args_.push_back(write_input(*starts_, Walk::kNotPending));
+  const Node node{NodeKind::DynamicUpdate, walk_->vertices[member].summary.meaning.op,
+                  to_dtype(array.dtype()), args_,
+                  shape_of(array),         inner_args_};
   write_node(node, member);
   return node;
 }
@@ -167,6 +245,7 @@ void RegionWriter::replace(std::shared_ptr<const Executable> executable,
   root.inputs() = std::move(inputs);
   root.primitive_ptr() =
       std::make_shared<Strided>(stream, std::move(executable), std::move(boundaries));
+  starts_.reset();
   counters.regions.fetch_add(1, std::memory_order_relaxed);
 }
 

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -38,6 +39,8 @@ class RegionWriter {
   // Each of these reads the member's operands from `args_`, and returns its last node.
   Node write_stock(int member);
   Node write_lowered(int member);
+  Node write_constant_index(int member, const std::vector<int32_t>& starts);
+  Node write_update_at_any_start(int member);
   Node write_compiled(int member);
 
   [[nodiscard]] int last_node() const { return static_cast<int>(owners_.size()) - 1; }
@@ -47,6 +50,7 @@ class RegionWriter {
   RegionCode code_;
   std::vector<int> owners_;
   std::vector<Input> inputs_;
+  std::optional<mx::array> starts_;  // an input that the graph does not have
   std::vector<int> node_of_vertex_;  // kUnwritten between calls
   std::vector<int32_t> args_;
   std::vector<int32_t> inner_args_;

@@ -99,9 +99,11 @@ class Lowering {
     }
   }
 
-  // mx::vjp looks for a StopGradient among the outputs, so one is never replaced.
+  // mx::vjp looks for a StopGradient among the outputs, so one is never replaced. A range alone
+  // gains nothing.
   [[nodiscard]] bool may_be_root(int vertex) const {
     return !is_opaque(vertex) && kind(vertex) != NodeKind::StopGradient &&
+           kind(vertex) != NodeKind::Arange &&
            (kind(vertex) >= NodeKind::Squeeze || states_[vertex].wants_row_major);
   }
 
@@ -126,10 +128,6 @@ class Lowering {
     for (int budget = kMaxNodes;;) {
       grow(root, budget);
       if (wants_better_order_) return;
-      if (drop_updates_of_inputs()) {
-        if (is_opaque(root)) return;
-        continue;
-      }
       const size_t most_kernels = kernels_worth_launching(root);
       if (most_kernels == 0) return leave_to_mlx();
       auto executable =
@@ -273,24 +271,6 @@ class Lowering {
 
   [[nodiscard]] bool is_entered(int vertex) const {
     return vertex != Walk::kNotPending && walk_->vertices[vertex].entered();
-  }
-
-  [[nodiscard]] bool is_member(int vertex) const {
-    return is_entered(vertex) && states_[vertex].attempt == attempt_ && states_[vertex].member;
-  }
-
-  // MLX updates in place an array that is going to exist anyway.
-  bool drop_updates_of_inputs() {
-    bool dropped = false;
-    for (auto member = members_.rbegin(); member != members_.rend(); ++member) {
-      if (summary(*member).form != Summary::Stock || kind(*member) != NodeKind::SliceUpdate)
-        continue;
-      const int base = walk_->inputs(*member)[0];
-      if (is_member(base) && !is_opaque(base) && writes_memory(kind(base))) continue;
-      summary(*member).form = Summary::Opaque;
-      dropped = true;
-    }
-    return dropped;
   }
 
   // The most kernels that the region may become and still gain. With none, it is left to MLX.

@@ -4,7 +4,6 @@
 #include <optional>
 #include <unordered_map>
 
-#include "fuse/estimate.h"
 #include "fuse/run_order.h"
 #include "fuse/splice.h"
 
@@ -36,7 +35,9 @@ bool can_share(const Executable& executable) {
   }
   const Part& part = executable.program().parts[0];
   for (size_t axis = 0; axis < part.extents.size(); ++axis) {
-    const auto moves = [&](const Load& load) { return load.place.moves[axis].step != 0; };
+    const auto moves = [&](const Load& load) {
+      return has_axis(load.place.axes(), static_cast<int>(axis));
+    };
     if (std::ranges::none_of(part.loads, moves)) return false;
   }
   return true;
@@ -87,7 +88,7 @@ class Joiner {
       Group& group = groups_.emplace_back(Group{.members = {node}, .results = {node}});
       const Strided* own = Strided::of(array(node));
       if (own == nullptr || !can_share(own->executable())) continue;
-      group.cost = estimate_cost(own->executable(), stream(node));
+      group.cost = own->executable().cost(stream(node));
       group.items = volume(own->executable().program().parts[0].extents);
     }
   }
@@ -217,7 +218,7 @@ class Joiner {
     if (group.results.size() > kMaxResults || !keep_results(group)) return std::nullopt;
     const auto executable = group.splice.executable();
     if (!is_one_loop(*executable)) return std::nullopt;
-    group.cost = estimate_cost(*executable, stream(group.members[0]));
+    group.cost = executable->cost(stream(group.members[0]));
     return group;
   }
 

@@ -14,61 +14,13 @@
 namespace strided {
 namespace {
 
-// An integer DivMod that cannot end the process, for a node that must keep both its outputs.
-class StridedDivMod final : public mx::Primitive {
- public:
-  explicit StridedDivMod(std::shared_ptr<mx::Primitive> stock)
-      : Primitive(stock->stream()), stock_(std::move(stock)) {}
-
-  // Gives a DivMod node, in place, this primitive.
-  static void guard(const mx::array& array) {
-    const std::shared_ptr<mx::Primitive> own =
-        std::make_shared<StridedDivMod>(array.primitive_ptr());
-    for (const mx::array& output : array.outputs()) output.primitive_ptr() = own;
-  }
-
-  [[nodiscard]] const char* name() const override { return "StridedDivMod"; }
-  [[nodiscard]] bool is_equivalent(const mx::Primitive& /*other*/) const override { return true; }
-  std::vector<mx::Shape> output_shapes(const Arrays& inputs) override {
-    return stock_->output_shapes(inputs);
-  }
-
-  void eval_cpu(const Arrays& inputs, Arrays& outputs) override { eval_gpu(inputs, outputs); }
-
-  void eval_gpu(const Arrays& inputs, Arrays& outputs) override {
-    constexpr std::array kOps{Op::FloorDivide, Op::Remainder};
-    for (size_t i = 0; i < kOps.size(); ++i) {
-      // It holds the inputs, so the first kernel cannot write over what the second reads.
-      const mx::array node = Strided::single_op(kOps[i], inputs, stream());
-      Strided::of(node)->executable().run(inputs, {&outputs[i], 1}, stream());
-    }
-  }
-
-  Arrays vjp(const Arrays& primals, const Arrays& cotangents, const std::vector<int>& argnums,
-             const Arrays& outputs) override {
-    return stock_->vjp(primals, cotangents, argnums, outputs);
-  }
-
-  Arrays jvp(const Arrays& primals, const Arrays& tangents,
-             const std::vector<int>& argnums) override {
-    return stock_->jvp(primals, tangents, argnums);
-  }
-
-  std::pair<Arrays, std::vector<int>> vmap(const Arrays& inputs,
-                                           const std::vector<int>& axes) override {
-    auto result = stock_->vmap(inputs, axes);
-    guard(result.first[0]);
-    return result;
-  }
-
- private:
-  std::shared_ptr<mx::Primitive> stock_;
-};
-
 void split_divmod(const mx::array& array) {
   // A tape lists one output of a node, and reaches the rest as its siblings.
   if (may_be_on_a_tape(array)) {
-    if (is_integer(to_dtype(array.dtype()).type)) StridedDivMod::guard(array);
+    if (!is_integer(to_dtype(array.dtype()).type)) return;
+    const auto both = Strided::of_ops(std::array{Op::FloorDivide, Op::Remainder}, array.inputs(),
+                                      array.primitive().stream());
+    for (const mx::array& output : array.outputs()) output.primitive_ptr() = both;
     return;
   }
   const mx::Stream stream = array.primitive().stream();

@@ -47,12 +47,13 @@ Summary summarize(const mx::array& array) {
                   .stream = primitive.stream().index,
                   .bytes = array.nbytes()};
   if (const std::optional<Meaning> meaning = meaning_of(array)) {
-    // MLX updates an array that exists, such as a KV cache, in place.
-    if (meaning->kind == NodeKind::SliceUpdate && !is_pending(array.inputs()[0])) return summary;
     summary.form = Summary::Stock;
     summary.meaning = *meaning;
     summary.unsafe_in_mlx = is_unsafe_in_mlx(*meaning, array) || has_unsafe_input(*meaning, array);
     if (reduces(meaning->kind)) summary.bytes = std::max(summary.bytes, array.inputs()[0].nbytes());
+    // An array that exists, such as a KV cache, is updated in place.
+    if (updates(meaning->kind) && !is_pending(array.inputs()[0]))
+      summary.bytes = std::max(array.inputs()[1].nbytes(), array.inputs().back().nbytes());
   } else if (const Strided* own = Strided::of(array)) {
     if (!array.siblings().empty()) return summary;
     summary.form = Summary::Lowered;

@@ -20,7 +20,7 @@ struct Summary {
   bool unsafe_in_mlx = false;  // it can be inaccurate there, or end the process
   bool on_gpu = false;
   int stream = -1;
-  size_t bytes = 0;  // of its result, or of what it reduces
+  size_t bytes = 0;  // of its result, or of what it reduces or writes in place
 };
 
 // Of a pending node.

@@ -10,6 +10,7 @@
 #include "fuse/early_release.h"
 #include "fuse/forecast.h"
 #include "fuse/lower.h"
+#include "fuse/means.h"
 #include "fuse/recompute.h"
 #include "fuse/shared_kernels.h"
 #include "host/faults.h"
@@ -25,7 +26,7 @@ namespace {
 // A folded constant stays in memory for as long as its trace does.
 constexpr size_t kMaxFoldedBytes = size_t{16} << 10;
 
-constexpr int kMaxRepeated = 4;  // nodes in a row
+constexpr int kMaxRepeated = 6;  // nodes in a row
 
 enum class Role : uint8_t {
   Foldable,  // small, and made only from the trace's own literals
@@ -36,6 +37,9 @@ enum class Role : uint8_t {
 struct Value {
   mx::array array;
   Role role;
+  // A scalar or a range, or a view or a fill of one. A kernel makes it sooner than it would load
+  // it.
+  bool is_generated = false;
 };
 
 // A view, or a cast that would take more bytes to store than its operand does.
@@ -102,7 +106,7 @@ class Copier {
     const auto bits = array.ndim() == 0 ? bits_on_host(array, array.offset(), bytes) : std::nullopt;
     if (!bits) return {array, Role::Foldable};
     return {literals_.try_emplace({array.dtype().val(), *bits}, array).first->second,
-            Role::Foldable};
+            Role::Foldable, true};
   }
 
   void copy(const mx::array& node, const Summary& summary) {
@@ -130,26 +134,30 @@ class Copier {
       role = std::max(role, Role::Constant);
     for (const mx::array& input : node.inputs()) {
       const Value& value = value_of(input);
-      if (role != Role::Foldable && value.role == Role::Foldable && is_pending(value.array))
+      if (role != Role::Foldable && value.role == Role::Foldable && !value.is_generated &&
+          is_pending(value.array))
         folded.push_back(value.array);
     }
     const Arrays outputs = node.outputs();
     Arrays copies = find_or_make(outputs, inputs);
     if (!repeats_ && is_miscompiled(node)) copies = {apart_from_neighbours(copies[0])};
+    const bool is_generated = repeats_ && summary.form == Summary::Stock &&
+                              (inputs.empty() || (summary.meaning.kind <= NodeKind::Full &&
+                                                  value_of(node.inputs()[0]).is_generated));
     for (size_t i = 0; i < outputs.size(); ++i)
-      values_.emplace(outputs[i].id(), Value{copies[i], role});
-    if (repeats_ && role != Role::Foldable && is_cheaper_to_repeat(node, summary))
-      operand_of_repeated_.emplace(copies[0].id(), inputs[0]);
+      values_.emplace(outputs[i].id(), Value{copies[i], role, is_generated});
+    if (is_generated || (repeats_ && role != Role::Foldable && is_cheaper_to_repeat(node, summary)))
+      operands_of_repeated_.emplace(copies[0].id(), inputs);
   }
 
   // A shared node would end its users' regions.
   [[nodiscard]] mx::array own_copy(const mx::array& value, int depth = 0) const {
-    const auto operand = operand_of_repeated_.find(value.id());
-    if (depth == kMaxRepeated || operand == operand_of_repeated_.end()) return value;
-    return {value.shape(),
-            value.dtype(),
-            value.primitive_ptr(),
-            {own_copy(operand->second, depth + 1)}};
+    const auto operands = operands_of_repeated_.find(value.id());
+    if (depth == kMaxRepeated || operands == operands_of_repeated_.end()) return value;
+    Arrays copies;
+    for (const mx::array& operand : operands->second)
+      copies.push_back(own_copy(operand, depth + 1));
+    return {value.shape(), value.dtype(), value.primitive_ptr(), std::move(copies)};
   }
 
   Arrays find_or_make(const Arrays& outputs, const Arrays& inputs) {
@@ -184,7 +192,7 @@ class Copier {
   std::unordered_map<std::uintptr_t, long> edges_to_;
   IdMap held_;
   std::unordered_map<std::uintptr_t, Value> values_;
-  std::unordered_map<std::uintptr_t, mx::array> operand_of_repeated_;
+  std::unordered_map<std::uintptr_t, Arrays> operands_of_repeated_;
   std::map<std::pair<mx::Dtype::Val, uint64_t>, mx::array> literals_;
   std::map<std::tuple<std::string, int, std::vector<std::uintptr_t>>, std::vector<Arrays>> made_;
 };
@@ -197,7 +205,10 @@ struct OwnedGraph {
 
 OwnedGraph replace_with_copy(std::span<mx::array* const> results, bool repeats) {
   Walk walk;
-  walk.run(results, {});
+  // A mean is known by its constants, before they are folded.
+  do {
+    walk.run(results, {});
+  } while (repeats && widen_float16_means(walk));
   Copier copier(walk, repeats);
   OwnedGraph graph{.stops = std::move(copier.lazy), .nodes = walk.order.size()};
   Arrays copies;

@@ -67,11 +67,23 @@ std::pair<Arrays, std::vector<int>> batch_map(Op op, Arrays args, const std::vec
   return {{any_op(op, mx::broadcast_arrays(args, stream), stream)}, {0}};
 }
 
-// The region as stock nodes over `inputs`. They are always fresh, because some of MLX's primitives
-// change their own state under vmap.
-mx::array replay(const Region& region, const Arrays& inputs, const mx::Stream& stream) {
+// MLX has no rule for as_strided. The batch becomes one more axis of the windows.
+std::pair<Arrays, std::vector<int>> batch_window(const mx::array& node, const mx::array& operand,
+                                                 int axis, const mx::Stream& stream) {
+  auto [shape, strides, offset] = as<mx::AsStrided>(node).state();
+  const mx::array rows = mx::contiguous(mx::moveaxis(operand, axis, 0, stream), false, stream);
+  shape.insert(shape.begin(), rows.shape(0));
+  strides.insert(strides.begin(),
+                 rows.shape(0) == 0 ? 0 : static_cast<int64_t>(rows.size()) / rows.shape(0));
+  return {{mx::as_strided(rows, shape, strides, offset, stream)}, {0}};
+}
+
+// One of the region's results, as stock nodes over `inputs`. They are always fresh, because some of
+// MLX's primitives change their own state under vmap.
+mx::array replay(const Region& region, size_t result, const Arrays& inputs,
+                 const mx::Stream& stream) {
   Arrays values;
-  for (const Node& node : region.nodes()) {
+  for (const Node& node : std::span(region.nodes()).first(region.results()[result] + 1)) {
     Arrays args;
     for (const int arg : node.args) args.push_back(values[arg]);
     values.push_back(node.kind == NodeKind::Input ? inputs[node.params[0]]
@@ -81,14 +93,14 @@ mx::array replay(const Region& region, const Arrays& inputs, const mx::Stream& s
   return values.back();
 }
 
-Arrays replay_vjp(const Region& region, const Arrays& primals, const mx::array& cotangent,
-                  const std::vector<int>& argnums, const mx::array& output,
-                  const mx::Stream& stream) {
-  const mx::array root = replay(region, primals, stream);
+Arrays replay_vjp(const Region& region, size_t result, const Arrays& primals,
+                  const mx::array& cotangent, const std::vector<int>& argnums,
+                  const mx::array& output, const mx::Stream& stream) {
+  const mx::array root = replay(region, result, primals, stream);
   // The real output saves computing it again. A reduction's rule compares its output with its
   // operand, though, and only values from one replay are sure to be equal.
   const mx::array* last = &root;
-  for (int i = region.root_number(); region.nodes()[i].kind == NodeKind::Contiguous;
+  for (int i = region.results()[result]; region.nodes()[i].kind == NodeKind::Contiguous;
        i = region.nodes()[i].args[0]) {
     last = last->inputs().data();
   }
@@ -123,9 +135,11 @@ std::pair<Arrays, std::vector<int>> vmap_of(const std::function<mx::array(const 
     if (stock_name(node.primitive()) == "SliceUpdate") batch_update(args, arg_axes, stream);
     const bool all_unbatched = std::ranges::max(arg_axes) < 0;
     const std::optional<Op> op = map_op(node);
-    const auto [results, result_axes] = op && !all_unbatched
-                                            ? batch_map(*op, args, arg_axes, stream)
-                                            : node.primitive().vmap(args, arg_axes);
+    const bool is_window = stock_name(node.primitive()) == "AsStrided" && !all_unbatched;
+    const auto [results, result_axes] =
+        op && !all_unbatched ? batch_map(*op, args, arg_axes, stream)
+        : is_window          ? batch_window(node, args[0], arg_axes[0], stream)
+                             : node.primitive().vmap(args, arg_axes);
     batched.emplace(node.id(), std::pair(results[0], result_axes[0]));
   }
   const auto found = batched.find(root.id());
@@ -195,21 +209,39 @@ mx::array jvp_of(const mx::array& root, const Arrays& primals, const Arrays& tan
 
 Arrays Strided::vjp(const Arrays& primals, const Arrays& cotangents,
                     const std::vector<int>& argnums, const Arrays& outputs) {
-  return lowered(replay_vjp(region(), primals, cotangents[0], argnums, outputs[0], stream()));
+  Arrays gradients;
+  for (size_t result = 0; result < outputs.size(); ++result) {
+    Arrays more = replay_vjp(region(), result, primals, cotangents[result], argnums,
+                             outputs[result], stream());
+    for (size_t i = 0; i < gradients.size(); ++i)
+      more[i] = mx::add(gradients[i], more[i], stream());
+    gradients = std::move(more);
+  }
+  return lowered(std::move(gradients));
 }
 
 Arrays Strided::jvp(const Arrays& primals, const Arrays& tangents,
                     const std::vector<int>& argnums) {
-  Arrays tangent{jvp_of(replay(region(), primals, stream()), primals, tangents, argnums, stream())};
-  return lowered(std::move(tangent));
+  Arrays results;
+  for (size_t result = 0; result < region().results().size(); ++result)
+    results.push_back(
+        jvp_of(replay(region(), result, primals, stream()), primals, tangents, argnums, stream()));
+  return lowered(std::move(results));
 }
 
 std::pair<Arrays, std::vector<int>> Strided::vmap(const Arrays& inputs,
                                                   const std::vector<int>& axes) {
-  const auto build = [&](const Arrays& examples) { return replay(region(), examples, stream()); };
-  auto result = vmap_of(build, inputs, axes, stream());
-  result.first = lowered(std::move(result.first));
-  return result;
+  Arrays results;
+  std::vector<int> result_axes;
+  for (size_t result = 0; result < region().results().size(); ++result) {
+    const auto build = [&](const Arrays& examples) {
+      return replay(region(), result, examples, stream());
+    };
+    auto [batched, axis] = vmap_of(build, inputs, axes, stream());
+    results.push_back(std::move(batched[0]));
+    result_axes.push_back(axis[0]);
+  }
+  return {lowered(std::move(results)), std::move(result_axes)};
 }
 
 }  // namespace strided

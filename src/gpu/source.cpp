@@ -70,12 +70,15 @@ std::string declarations(const Launch& launch) {
          << ", kChunk = " << access.chunk_bytes << ", kIsRagged = " << access.ragged
          << ", kCopyRank = " << access.copy_rank << ", kHeld = " << access.held
          << ", kRunsAcross = " << access.runs_across << ", kFirstPass = " << access.first_pass
-         << " }; };\n";
+         << ", kIsIndexed = " << loop.operand(i).jumps.has_value()
+         << ", kJumpsInRun = " << access.jumps_in_run << " }; };\n";
   }
+  if (loop.stores[0].jumps) text << "#define HAS_SCATTER\n";
   const auto all = [](int) { return true; };
   const auto is_scalar = [&](int i) { return launch.access[i].scalar; };
   write_each(text, "SCALAR", 0, loads, is_scalar);
-  write_each(text, "LOAD", 0, loads, [&](int i) { return !is_scalar(i); });
+  write_each(text, "LOAD", 0, loads, [&](int i) { return !is_scalar(i) && !loop.loads[i].jumps; });
+  write_each(text, "GATHER", 0, loads, [&](int i) { return loop.loads[i].jumps.has_value(); });
   write_each(text, "STORE", loads, loop.operand_count(), all);
   const auto is_staged = [&](int i) { return launch.access[i].stage >= 0; };
   write_each(text, "STAGED_LOAD", 0, loads, is_staged);
@@ -89,11 +92,11 @@ std::vector<bool> repeated_steps(const Launch& launch) {
   const Loop& loop = launch.loop;
   std::vector<bool> repeated;
   for (const Step& step : loop.body.steps) {
-    if (step.kind == StepKind::Load) {
-      const Access& access = launch.access[step.args[0]];
+    if (step.load()) {
+      const Access& access = launch.access[*step.load()];
       repeated.push_back(
           access.scalar || access.repeated ||
-          (loop.body.reduces() && !loop.varies_within_row(loop.loads[step.args[0]])));
+          (loop.body.reduces() && !loop.varies_within_row(loop.loads[*step.load()])));
     } else {
       repeated.push_back(step.kind == StepKind::Reduce ||
                          std::all_of(step.args.begin(), step.args.begin() + step.arity(),
@@ -166,6 +169,10 @@ std::string expression(const Launch& launch, int number, int fold) {
       return from_bits(
           step.type, (launch.access[step.args[0]].scalar ? "uniforms.scalars.of[" : "element.of[") +
                          std::to_string(step.args[0]) + "]");
+    case StepKind::Gather:
+      return from_bits(step.type, "element.of[" + std::to_string(*step.load()) + "]");
+    case StepKind::Scatter:
+      return value(step.args[1]);
     case StepKind::Constant:
       return from_bits(step.type, "uniforms.constants[" + std::to_string(step.args[0]) + "]");
     case StepKind::Reduce:
@@ -206,6 +213,44 @@ void write_folds(Text& text, const Loop& loop) {
   });
 }
 
+// Only the steps that lead to a gather's offset, which the compiler would take long to pick out.
+void write_offsets(Text& text, const Launch& launch) {
+  const Body& body = launch.loop.body;
+  for (const Step& gather : body.steps) {
+    if (gather.kind != StepKind::Gather) continue;
+    text << "template <> INLINE Index offset_of<" << *gather.load()
+         << ">(thread const Uniforms& uniforms, thread const Element& element) {\n";
+    const std::vector<bool> needed = body.needed_by(
+        {gather.args[0]}, [&](int i) { return body.steps[i].kind == StepKind::Gather; });
+    for (int i = 0; i < std::ssize(needed); ++i) {
+      if (needed[i])
+        text << "  const " << msl_type(body.steps[i].type) << " " << value(i) << " = "
+             << expression(launch, i, 0) << ";\n";
+    }
+    text << "  return Index(" << value(gather.args[0]) << ");\n}\n";
+  }
+}
+
+// What metal/scatter.h needs to know of the store.
+void write_scatter(Text& text, const Step& step) {
+  const std::string half(type_name(step.type));
+  const std::string_view type = is_half(step.type) ? "f32" : type_name(step.type);
+  const auto operand = [&](const std::string& bits) {
+    return is_half(step.type) ? "from_" + half + "(u16(" + bits + "))" : from_bits(step.type, bits);
+  };
+  text << "enum { kJoins = " << (step.op != kAssign) << ", kAdds = " << (step.op == Op::Add)
+       << " };\n"
+       << "typedef " << (is_half(step.type) ? "Is_" + half : half) << " Scattered;\n"
+       << "INLINE Bits joined(Bits old, Bits update) {\n  const " << type
+       << " a = " << operand("old") << ", b = " << operand("update") << ";\n";
+  const std::string result =
+      std::string(type) + "(" + std::string(step.op == kAssign ? "b" : info(step.op).msl) + ")";
+  text << "  return "
+       << to_bits(step.type, is_half(step.type) ? "to_" + half + "(" + result + ")" : result)
+       << ";\n}\n"
+       << "#include \"scatter.h\"\n";
+}
+
 std::string steps(const Launch& launch) {
   const Loop& loop = launch.loop;
   const Body& body = loop.body;
@@ -216,6 +261,9 @@ std::string steps(const Launch& launch) {
     if (kind == StepKind::Map || kind == StepKind::Reduce) write_op(text, body, i, repeated[i]);
   }
   if (body.reduces()) write_folds(text, loop);
+  write_offsets(text, launch);
+  const Step& first_result = body.steps[body.results[0]];
+  if (first_result.kind == StepKind::Scatter) write_scatter(text, first_result);
   text << "INLINE void compute(thread const Uniforms& uniforms, thread Element& element, "
           "thread const Folds& folded, thread Folds& terms) {\n";
   int fold = 0;
@@ -229,6 +277,10 @@ std::string steps(const Launch& launch) {
   for (size_t i = 0; i < loop.stores.size(); ++i) {
     text << "  element.of[" << loop.loads.size() + i
          << "] = " << to_bits(loop.stores[i].type, value(body.results[i])) << ";\n";
+  }
+  if (first_result.kind == StepKind::Scatter) {
+    text << "  element.offset = Index(" << value(first_result.args[0])
+         << ");\n  element.is_stored = " << value(first_result.args[2]) << " != 0;\n";
   }
   text << "}\n";
   return text.str();
@@ -259,18 +311,22 @@ std::string_view fold_name(Op op) {
   return op == Op::Maximum ? "max" : "min";
 }
 
-// Up to three of its ops: reductions first, then costly ops, then the rest.
+// Up to three of its ops: reductions first, then scatters, gathers and costly ops, then the rest.
 std::string main_ops(const Body& body) {
   constexpr size_t kMostOps = 3;
   std::vector<Step> steps = body.steps;
   std::ranges::stable_sort(steps, std::greater{}, [](const Step& step) {
-    return std::pair(step.kind == StepKind::Reduce, is_costly(step));
+    return std::tuple(step.kind == StepKind::Reduce, step.kind == StepKind::Scatter,
+                      step.kind == StepKind::Gather, is_costly(step));
   });
   std::vector<std::string_view> names;
   for (const Step& step : steps) {
-    if (step.kind != StepKind::Map && step.kind != StepKind::Reduce) continue;
-    const std::string_view name =
-        step.kind == StepKind::Map ? info(step.op).name : fold_name(step.op);
+    std::string_view name;
+    if (step.kind == StepKind::Map) name = info(step.op).name;
+    if (step.kind == StepKind::Reduce) name = fold_name(step.op);
+    if (step.kind == StepKind::Gather) name = "gather";
+    if (step.kind == StepKind::Scatter) name = "scatter";
+    if (name.empty()) continue;
     if (names.size() < kMostOps && std::ranges::count(names, name) == 0) names.push_back(name);
   }
   std::string text;

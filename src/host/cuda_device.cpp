@@ -294,6 +294,7 @@ Device device_of(const mx::Stream& stream) {
   const DeviceLimits limits{.threadgroup_bytes = kStaticSharedBytes,
                             .held_bytes = copies_asynchronously ? 0 : DeviceLimits{}.held_bytes,
                             .reads_ahead = true,
+                            .adds_chunks = attribute(kMajor, stream) >= 9,
                             .max_buffers = std::tuple_size_v<decltype(BufferTable::buffers)>,
                             .busy_groups = busy_groups,
                             .command_buffer_work = std::numeric_limits<int64_t>::max()};

@@ -20,7 +20,8 @@ bool is_made_afresh(const mx::array& array) {
   if (!is_pending(array)) return false;
   const Meaning* const meaning = look_up(array.primitive());
   if (meaning == nullptr) return stock_name(array.primitive()).starts_with("Gather");
-  return meaning->kind == NodeKind::Map || meaning->kind == NodeKind::Softmax;
+  return meaning->kind == NodeKind::Map || meaning->kind == NodeKind::Softmax ||
+         meaning->kind == NodeKind::Gather || meaning->kind == NodeKind::GatherAxis;
 }
 
 [[gnu::noinline]] bool is_sound_on_gpu(NodeKind reduction, const mx::array& array) {
@@ -45,7 +46,8 @@ bool is_made_afresh(const mx::array& array) {
     const Meaning* const meaning = look_up(array->primitive());
     if (meaning == nullptr) return true;
     if (writes_memory(meaning->kind) && meaning->kind != NodeKind::Full)
-      return meaning->kind == NodeKind::Contiguous || is_piecewise(meaning->kind);
+      return meaning->kind == NodeKind::Contiguous ||
+             (meaning->kind >= NodeKind::Gather && !reduces(meaning->kind));
   }
   return true;
 }
@@ -53,7 +55,7 @@ bool is_made_afresh(const mx::array& array) {
 bool may_leave_its_buffer(const mx::array* array) {
   for (; is_pending(*array); array = array->inputs().data()) {
     const Meaning* const meaning = look_up(array->primitive());
-    if (meaning == nullptr) return std::string_view(array->primitive().name()) == "AsStrided";
+    if (meaning == nullptr || meaning->kind == NodeKind::Window) return meaning != nullptr;
     if (meaning->kind >= NodeKind::Reshape) return false;  // which is asked in its turn
   }
   return array->data_shared_ptr() != nullptr && array->size() != 0 &&

@@ -64,6 +64,27 @@ void read_params(const mx::array& array, NodeKind kind, std::vector<int32_t>& pa
       for (size_t i = 0; i < axes.size(); ++i) params[(axes[i] + rank) % rank] += before[i];
       return;
     }
+    case NodeKind::Window: {
+      const auto [shape, strides, offset] = as<mx::AsStrided>(array).state();
+      add(strides);
+      return params.push_back(static_cast<int32_t>(offset));
+    }
+    case NodeKind::Arange: {
+      const auto [start, stop, step] = as<mx::Arange>(array).state();
+      return add(std::array{static_cast<int32_t>(start), static_cast<int32_t>(step)});
+    }
+    case NodeKind::Gather:
+      return add(as<mx::Gather>(array).state().first);
+    case NodeKind::GatherAxis:
+      return params.push_back(as<mx::GatherAxis>(array).state());
+    case NodeKind::DynamicSlice:
+      return add(as<mx::DynamicSlice>(array).state().first);
+    case NodeKind::Scatter:
+      return add(as<mx::Scatter>(array).state().second);
+    case NodeKind::ScatterAxis:
+      return params.push_back(as<mx::ScatterAxis>(array).state().second);
+    case NodeKind::DynamicUpdate:
+      return add(as<mx::DynamicSliceUpdate>(array).state());
     case NodeKind::Reduce:
       return add(as<mx::Reduce>(array).state().second);
     case NodeKind::Contiguous:

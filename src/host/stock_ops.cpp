@@ -35,6 +35,54 @@ mx::array rebuild_reduction(const Node& node, const mx::array& a, const mx::Stre
   return highest ? mx::max(a, axes, true, s) : mx::min(a, axes, true, s);
 }
 
+mx::array rebuild_slice_update(const Node& node, const Arrays& args, const mx::Stream& s) {
+  const Words starts = node.params.first(node.rank());
+  const Words steps = node.params.last(node.rank());
+  using Update = mx::array (*)(const mx::array&, const mx::array&, mx::Shape, mx::Shape, mx::Shape,
+                               mx::StreamOrDevice);
+  Update update = mx::slice_update;
+  if (node.op == Op::Add) update = mx::slice_update_add;
+  if (node.op == Op::Multiply) update = mx::slice_update_prod;
+  if (node.op == Op::Maximum) update = mx::slice_update_max;
+  if (node.op == Op::Minimum) update = mx::slice_update_min;
+  return update(args[0], args[1], to_shape(starts),
+                slice_stops(starts, steps, shape_of(args[1]), args[0].shape()), to_shape(steps), s);
+}
+
+mx::array rebuild_indexing(const Node& node, const Arrays& args, const mx::Stream& s) {
+  const mx::array& a = args[0];
+  const std::vector<int> axes(node.params.begin(), node.params.end());
+  switch (node.kind) {
+    case NodeKind::Gather:
+      return mx::gather(a, Arrays(args.begin() + 1, args.end()), axes,
+                        to_shape(node.shape.last(a.ndim())), s);
+    case NodeKind::GatherAxis:
+      return mx::take_along_axis(a, args[1], axes[0], s);
+    case NodeKind::DynamicSlice:
+      return mx::slice(a, args[1], axes, to_shape(node.shape), s);
+    case NodeKind::DynamicUpdate:
+      return mx::slice_update(
+          a,
+          node.op == kAssign
+              ? args[1]
+              : apply(node.op, {mx::slice(a, args[2], axes, args[1].shape(), s), args[1]}, s),
+          args[2], axes, s);
+    case NodeKind::ScatterAxis:
+      return (node.op == kAssign ? mx::put_along_axis : mx::scatter_add_axis)(a, args[1], args[2],
+                                                                              axes[0], s);
+    default:
+      break;
+  }
+  using Scatter = mx::array (*)(const mx::array&, const Arrays&, const mx::array&,
+                                const std::vector<int>&, mx::StreamOrDevice);
+  Scatter scatter = mx::scatter;
+  if (node.op == Op::Add) scatter = mx::scatter_add;
+  if (node.op == Op::Multiply) scatter = mx::scatter_prod;
+  if (node.op == Op::Maximum) scatter = mx::scatter_max;
+  if (node.op == Op::Minimum) scatter = mx::scatter_min;
+  return scatter(a, Arrays(args.begin() + 1, args.end() - 1), args.back(), axes, s);
+}
+
 template <int kArity, typename Function>
 mx::array call(const Function& function, const std::vector<mx::array>& args) {
   if constexpr (kArity == 1) {
@@ -62,6 +110,11 @@ mx::array apply(Op op, const std::vector<mx::array>& args, const mx::Stream& str
 }
 
 mx::array rebuild(const Node& node, const std::vector<mx::array>& args, const mx::Stream& s) {
+  if (node.kind == NodeKind::Arange) {
+    const double start = node.params[0];
+    const double step = node.params[1];
+    return mx::arange(start, start + step * node.shape[0], step, to_mlx(node.dtype), s);
+  }
   const mx::array& a = args[0];
   const mx::Shape shape = to_shape(node.shape);
   switch (node.kind) {
@@ -91,16 +144,24 @@ mx::array rebuild(const Node& node, const std::vector<mx::array>& args, const mx
       }
       return mx::pad(a, widths, args[1], "constant", s);
     }
-    case NodeKind::Slice:
-    case NodeKind::SliceUpdate: {
+    case NodeKind::Slice: {
       const Words starts = node.params.first(node.rank());
       const Words steps = node.params.last(node.rank());
-      const bool updates = node.kind == NodeKind::SliceUpdate;
-      const mx::Shape stops =
-          slice_stops(starts, steps, updates ? shape_of(args[1]) : node.shape, a.shape());
-      return updates ? mx::slice_update(a, args[1], to_shape(starts), stops, to_shape(steps), s)
-                     : mx::slice(a, to_shape(starts), stops, to_shape(steps), s);
+      return mx::slice(a, to_shape(starts), slice_stops(starts, steps, node.shape, a.shape()),
+                       to_shape(steps), s);
     }
+    case NodeKind::Window:
+      return mx::as_strided(a, shape, {node.params.begin(), node.params.end() - 1},
+                            node.params.back(), s);
+    case NodeKind::SliceUpdate:
+      return rebuild_slice_update(node, args, s);
+    case NodeKind::Gather:
+    case NodeKind::GatherAxis:
+    case NodeKind::DynamicSlice:
+    case NodeKind::Scatter:
+    case NodeKind::ScatterAxis:
+    case NodeKind::DynamicUpdate:
+      return rebuild_indexing(node, args, s);
     case NodeKind::Softmax:
       return mx::softmax(a, std::vector<int>{-1}, node.params[0] != 0, s);
     case NodeKind::LogSumExp:
@@ -109,13 +170,12 @@ mx::array rebuild(const Node& node, const std::vector<mx::array>& args, const mx
     case NodeKind::ArgReduce:
       return rebuild_reduction(node, a, s);
     case NodeKind::Results:
-      throw std::invalid_argument(
-          "[compile] a transform must call a compiled function on its own thread, got a result "
-          "from another.");
     case NodeKind::Input:
+    case NodeKind::Arange:
       break;
   }
-  throw std::logic_error("[mlx_strided] a node to rebuild must have operands, got an input.");
+  throw std::logic_error(
+      "[mlx_strided] a node to rebuild must be an op, got an input or a list of results.");
 }
 
 mx::array remake(const mx::array& array, const std::vector<mx::array>& args,

@@ -32,8 +32,17 @@ bool is_own_stream(const mx::Stream& stream) {
   return entry->second;
 }
 
-void run_on_stream(const mx::Stream& stream, std::function<void()> task) {
+// MLX allocates up to 50 nodes ahead of the stream. Ours hold more memory than the views and small
+// ops that most of MLX's are, so a large one counts as a part of that allowance by itself.
+void run_on_stream(const mx::Stream& stream, std::function<void()> task, size_t held_bytes) {
+  constexpr size_t kMinCountedBytes = size_t{32} << 10;
+  constexpr int kTasksInLargeOne = 3;
   mx::cpu::get_command_encoder(stream).dispatch(std::move(task));
+  if (held_bytes < kMinCountedBytes) return;
+  for (int i = 0; i < kTasksInLargeOne; ++i) mx::scheduler::notify_new_task(stream);
+  mx::scheduler::enqueue(stream, [stream] {
+    for (int i = 0; i < kTasksInLargeOne; ++i) mx::scheduler::notify_task_completion(stream);
+  });
 }
 
 }  // namespace strided

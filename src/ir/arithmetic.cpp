@@ -66,6 +66,28 @@ int Arithmetic::map(Op op, std::span<const int> values, Dtype operand_dtype) {
   return rounded(result, operand_dtype);
 }
 
+int Arithmetic::choose(int condition, int a, int b, Dtype dtype) {
+  if (!is_half(type_of(a)) || !is_half(type_of(b)))
+    return apply(Op::Select, condition, usable(a, dtype), usable(b, dtype));
+  const auto as = [&](Type type, int value) {
+    const Step& step = body_.steps[value];
+    const bool undoes = step.kind == StepKind::Bitcast && type_of(step.args[0]) == type;
+    return undoes ? step.args[0] : body_.add({StepKind::Bitcast, type, {}, {value}});
+  };
+  return as(dtype.type, apply(Op::Select, condition, as(Type::U16, a), as(Type::U16, b)));
+}
+
+int Arithmetic::or_zero(int condition, int value, Dtype dtype) {
+  value = usable(value, dtype);
+  return apply(Op::Select, condition, value, zero(type_of(value)));
+}
+
+int Arithmetic::sum(std::span<const int> values, Dtype dtype) {
+  int total = usable(values[0], dtype);
+  for (const int value : values.subspan(1)) total = apply(Op::Add, total, usable(value, dtype));
+  return rounded(total, dtype);
+}
+
 int Arithmetic::reduce(Op op, int value, Dtype from, Dtype to) {
   const int total = fold(op, from == to ? usable(value, from) : cast(value, from, to));
   return info(op).has(kExact) ? total : rounded(total, to);

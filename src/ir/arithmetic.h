@@ -35,6 +35,12 @@ class Arithmetic {
   // `operand_dtype` is that of the last operand.
   int map(Op op, std::span<const int> values, Dtype operand_dtype);
 
+  // `a` where the U8 `condition` holds and else `b`, bit for bit.
+  int choose(int condition, int a, int b, Dtype dtype);
+  // For `sum`, which rounds once.
+  int or_zero(int condition, int value, Dtype dtype);
+  int sum(std::span<const int> values, Dtype dtype);
+
   // A row of one item has no reduced axes, and folding it does nothing.
   void set_row_length(int64_t length) { folds_ = length > 1; }
   int reduce(Op op, int value, Dtype from, Dtype to);

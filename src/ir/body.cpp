@@ -15,6 +15,11 @@ bool well_typed(const Body& body, const Step& step) {
       return step.args[0] < kMaxOperands;
     case StepKind::Constant:
       return step.args[0] < std::ssize(body.constants);
+    case StepKind::Gather:
+      return operand(0) == Type::I32 || operand(0) == Type::I64;
+    case StepKind::Scatter:
+      return (operand(0) == Type::I32 || operand(0) == Type::I64) && operand(1) == step.type &&
+             operand(2) == Type::U8;
     case StepKind::Cast:
       return is_half(step.type) ? operand(0) == Type::F32
                                 : !is_half(operand(0)) || step.type == Type::F32;
@@ -40,6 +45,10 @@ std::string verb(const Step& step) {
       return "load";
     case StepKind::Constant:
       return "constant";
+    case StepKind::Gather:
+      return "gather";
+    case StepKind::Scatter:
+      return step.op == kAssign ? "scatter" : "scatter_" + std::string(info(step.op).name);
     case StepKind::Cast:
       return "cast";
     case StepKind::Bitcast:
@@ -56,7 +65,12 @@ std::string verb(const Step& step) {
 
 int Step::arity() const {
   if (kind == StepKind::Load || kind == StepKind::Constant) return 0;
-  return kind == StepKind::Map ? info(op).arity : 1;
+  return kind == StepKind::Map ? info(op).arity : kind == StepKind::Scatter ? 3 : 1;
+}
+
+std::optional<int> Step::load() const {
+  if (kind != StepKind::Load && kind != StepKind::Gather) return std::nullopt;
+  return args[kind == StepKind::Load ? 0 : 1];
 }
 
 Step Step::renumbered(const std::vector<int>& numbers) const {
@@ -118,7 +132,8 @@ std::vector<std::string> describe_steps(const Body& body) {
   for (const Step& step : body.steps) {
     std::string line = "%" + std::to_string(lines.size()) + " = " + verb(step) + ".";
     line += type_name(step.type);
-    if (step.arity() == 0) line += " " + std::to_string(step.args[0]);
+    if (step.load() || step.arity() == 0)
+      line += " " + std::to_string(step.load().value_or(step.args[0]));
     for (int arg = 0; arg < step.arity(); ++arg) line += " %" + std::to_string(step.args[arg]);
     lines.push_back(std::move(line));
   }

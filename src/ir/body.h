@@ -5,6 +5,7 @@
 #include <array>
 #include <concepts>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -20,6 +21,11 @@ inline constexpr int kMaxSteps = 192;
 enum class StepKind : uint8_t {
   Load,      // args[0] numbers a load operand
   Constant,  // args[0] numbers a constant
+  // These two are only in loops. Their args[0] is an I32 or an I64: the bytes by which the item
+  // lies past where the operand's strides put it.
+  Gather,  // args[1] numbers a load operand, which no other step has
+  // A result. args[1] is stored, unless the U8 args[2] is 0. `op` joins it to the old item.
+  Scatter,
   // A change of value, as C++ makes it. Half types convert only to and from F32 (to nearest
   // even). A float that the integer type cannot hold gives some value and never traps.
   Cast,
@@ -38,6 +44,8 @@ struct Step {
   std::array<int, 3> args{};  // earlier steps, unless the kind says otherwise
 
   [[nodiscard]] int arity() const;  // how many of args are steps
+  // The load operand that it reads, if any.
+  [[nodiscard]] std::optional<int> load() const;
   // The step in another body, where each earlier step `i` has the number `numbers[i]`.
   [[nodiscard]] Step renumbered(const std::vector<int>& numbers) const;
   bool operator==(const Step&) const = default;

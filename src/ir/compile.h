@@ -3,7 +3,10 @@
 // - A reshape that splits an axis splits the loop's. One that would make the map non-affine ends
 //   the region. A final reshape is free: its operand is stored row-major.
 // - Concatenations, pads and slice updates cut the loop into parts. Up to 8 equal parts are joined
-//   into one loop with several stores, so RoPE reads its input once.
+//   into one loop with several stores, so RoPE reads its input once. A second program takes them as
+//   wrapped and masked loads, and the strides decide between the two.
+// - An index is a value, by which a load or a store jumps. A scatter is its base and then a loop
+//   over its updates, unless each item can be computed by itself (scatter_forms.h).
 // - A reduction adds loop axes, or takes those that its result is broadcast back along. Of two in a
 //   part that disagree, the earlier ends the region (cuts.h).
 #pragma once
@@ -24,6 +27,7 @@ struct Obstacle {
     Reduction,  // it would be repeated, or runs along other axes than another one
     Pieces,     // they cross a reduced axis, or are too many
     Costly,     // it would be recomputed: under a broadcast, or for several pieces or places
+    Update,     // it is stored into its base, which must be a root
     TooLarge,   // past kMaxOperands or kMaxSteps; no one node is at fault
   };
   Reason reason;
@@ -33,6 +37,11 @@ struct Obstacle {
 // Each piece may have its own obstacle. Finding them one at a time would take quadratic time.
 using Obstacles = std::vector<Obstacle>;
 
-std::variant<Program, Obstacles> compile(const Region& region);
+enum class Edges : uint8_t { InPieces, Masked };
+
+// They give the same values. The first has the fewest parts.
+using Programs = std::vector<Program>;
+
+std::variant<Programs, Obstacles> compile(const Region& region);
 
 }  // namespace strided

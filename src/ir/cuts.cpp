@@ -50,7 +50,8 @@ int cut_for_reduction(const Region& region, int refused, int first) {
 
   // A computed operand with other users would have to be stored. What they make is stored instead.
   const int operand = nodes[leaving].args[0];
-  if (!writes_memory(nodes[operand].kind)) return leaving;
+  if (!writes_memory(nodes[operand].kind) || nodes[operand].kind == NodeKind::Arange)
+    return leaving;
   const int meeting = where_paths_meet(nodes, operand, leaving);
   return meeting < staying && nodes[meeting].size() <= nodes[operand].size() ? meeting : leaving;
 }
@@ -60,10 +61,11 @@ void Repeats::add_part(const Space& space, std::vector<Visit> visits, bool joins
   for (Visit& visit : visits) {
     if (joins && std::ranges::count(last_visits_, visit) > 0) continue;
     double items = 1;
+    const AxisSet axes = visit.place.axes();
     // A softmax works through its whole row, however few of its items are wanted.
     const bool takes_rows = nodes_[visit.node].kind == NodeKind::Softmax;
     for (int axis = 0; axis < space.rank(); ++axis) {
-      if (visit.place.moves[axis].step != 0 || (takes_rows && space.reduced[axis]))
+      if (has_axis(axes, axis) || (takes_rows && space.reduced[axis]))
         items *= static_cast<double>(space.extents[axis]);
     }
     computed_[visit.node] += items;

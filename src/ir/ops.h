@@ -98,6 +98,9 @@ enum class Op : uint8_t {
 #undef STRIDED_ENUMERATOR
 };
 
+// For the op of an update that combines nothing.
+inline constexpr Op kAssign{};
+
 struct OpInfo {
   std::string_view name;
   int arity;

@@ -42,15 +42,53 @@ std::string_view Node::name() const {
       STRIDED_OPS(STRIDED_NAME)
 #undef STRIDED_NAME
   };
-  static constexpr std::array kKinds{
-      "Input",   "StopGradient", "Broadcast",   "Transpose",  "Slice",
-      "Squeeze", "Reshape",      "Full",        "Contiguous", "AsType",
-      "",        "Results",      "Concatenate", "Pad",        "SliceUpdate",
-      "",        "ArgReduce",    "Softmax",     "LogSumExp"};
+  static constexpr std::array kKinds{"Input",
+                                     "StopGradient",
+                                     "Broadcast",
+                                     "Transpose",
+                                     "Slice",
+                                     "AsStrided",
+                                     "Squeeze",
+                                     "Reshape",
+                                     "Full",
+                                     "Contiguous",
+                                     "Arange",
+                                     "AsType",
+                                     "",
+                                     "Results",
+                                     "Gather",
+                                     "GatherAxis",
+                                     "DynamicSlice",
+                                     "Concatenate",
+                                     "Pad",
+                                     "SliceUpdate",
+                                     "Scatter",
+                                     "ScatterAxis",
+                                     "DynamicSliceUpdate",
+                                     "",
+                                     "ArgReduce",
+                                     "Softmax",
+                                     "LogSumExp"};
+  static_assert(kKinds.size() == static_cast<size_t>(NodeKind::LogSumExp) + 1);
   if (kind == NodeKind::Map) return kOps[static_cast<int>(op)];
   if (kind != NodeKind::Reduce) return kKinds[static_cast<int>(kind)];
   if (op == Op::Add || op == Op::Multiply) return op == Op::Add ? "Sum" : "Prod";
   return op == Op::Maximum ? "Max" : "Min";
+}
+
+Indexing::Indexing(const std::vector<Node>& nodes, int number) : axes(nodes[number].params) {
+  const Node& node = nodes[number];
+  const bool has_starts =
+      node.kind == NodeKind::DynamicSlice || node.kind == NodeKind::DynamicUpdate;
+  is_along_axis = node.kind == NodeKind::GatherAxis || node.kind == NodeKind::ScatterAxis;
+  for (size_t i = 0; i < axes.size(); ++i)
+    indices.push_back(has_starts ? node.args.back() : node.args[1 + i]);
+  items = !updates(node.kind) ? number : has_starts ? node.args[1] : node.args.back();
+  index_rank = has_starts ? 0 : nodes[indices[0]].rank();
+}
+
+int64_t Indexing::slice_length(const std::vector<Node>& nodes, int axis) const {
+  return is_along_axis ? 1 : nodes[items].shape[index_rank + axis];
 }
 
 void append(RegionCode& code, const Node& node) {

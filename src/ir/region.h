@@ -27,23 +27,33 @@ enum class NodeKind : uint8_t {
   Broadcast,
   Transpose,  // params: the axes
   Slice,      // params: starts, then steps
+  Window,     // over its operand's items, row by row. params: the strides, then the offset
   Squeeze,    // adds or drops unit axes
   // A view or a copy, as the strides allow.
   Reshape,
   // The rest write memory.
   Full,
   Contiguous,  // params: allow_col_major
+  Arange,      // params: the start and the step. Each item is an I32, and exact in the dtype
   Cast,
   Map,
   // Only ever the root. Its operands are the results. params: for each, the shape that it is stored
   // as, which is the root's, or has 1 for the axes of the rows that it folds.
   Results,
-  Concatenate,  // params: the axis
-  Pad,          // params: the items added before each axis
-  SliceUpdate,  // params: as for Slice
-  Reduce,       // params: the axes. A bool result is any (Maximum) or all (Minimum)
-  ArgReduce,    // params: the axis
-  Softmax,      // params: precise
+  // The source, and then its indices.
+  Gather,        // params: the axes
+  GatherAxis,    // params: the axis
+  DynamicSlice,  // params: the axes
+  Concatenate,   // params: the axis
+  Pad,           // params: the items added before each axis
+  // Updates of their first operand. Their op joins a new item to the old one, or is kAssign.
+  SliceUpdate,    // params: as for Slice
+  Scatter,        // the indices, and then the updates. params: the axes
+  ScatterAxis,    // the same. params: the axis
+  DynamicUpdate,  // the updates, and then the starts. params: the axes
+  Reduce,         // params: the axes. A bool result is any (Maximum) or all (Minimum)
+  ArgReduce,      // params: the axis
+  Softmax,        // params: precise
   LogSumExp,
 };
 
@@ -53,6 +63,10 @@ constexpr bool is_piecewise(NodeKind kind) {
   return kind >= NodeKind::Concatenate && kind <= NodeKind::SliceUpdate;
 }
 
+constexpr bool updates(NodeKind kind) {
+  return kind >= NodeKind::SliceUpdate && kind <= NodeKind::DynamicUpdate;
+}
+
 using Words = std::span<const int32_t>;
 
 // Throws std::invalid_argument for a negative extent, or 2^63 bytes or more.
@@ -60,7 +74,7 @@ void check_shape(Words shape, Type type);
 
 struct Node {
   NodeKind kind;
-  Op op;  // of a Map, a Reduce or an ArgReduce
+  Op op;  // of a Map, an update, a Reduce or an ArgReduce
   Dtype dtype;
   Words args;  // earlier nodes
   Words shape;
@@ -70,6 +84,20 @@ struct Node {
   [[nodiscard]] int64_t size() const;
   [[nodiscard]] int64_t bytes() const { return size() * item_bytes(dtype.type); }
   [[nodiscard]] std::string_view name() const;
+};
+
+// What all gathers and scatters say, in one form.
+struct Indexing {
+  Indexing(const std::vector<Node>& nodes, int node);
+
+  // How many items along an axis of the indexed array each index picks.
+  [[nodiscard]] int64_t slice_length(const std::vector<Node>& nodes, int axis) const;
+
+  Words axes;                // of the indexed array
+  std::vector<int> indices;  // a node for each. A vector of starts is listed for each of its items
+  int items;                 // the node that has what is gathered or scattered
+  int index_rank;            // the indices vary along this many of its first axes
+  bool is_along_axis;        // else its last axes are those of a slice
 };
 
 // Nodes in running order, the root last, as one run of words: cheap to write and to hash.

@@ -11,13 +11,6 @@ namespace {
 // scatter touch each cache line fewer times.
 constexpr int64_t kMaxResidues = 8;
 
-void pin_axis(Place& place, int axis) {
-  place.start[axis] = 0;
-  for (Place::Move& move : place.moves) {
-    if (move.axis == axis) move = {};
-  }
-}
-
 }  // namespace
 
 Dims row_major_strides(Words shape) {
@@ -41,8 +34,9 @@ Space Space::over(const Dims& shape) {
 bool Space::reduces() const { return std::ranges::count(reduced, true) > 0; }
 
 bool Space::once_for_each_row(const Place& place) const {
+  const AxisSet axes = place.axes();
   for (int axis = 0; axis < rank(); ++axis) {
-    if ((place.moves[axis].step == 0) != reduced[axis]) return false;
+    if (has_axis(axes, axis) == reduced[axis]) return false;
   }
   return true;
 }
@@ -50,21 +44,17 @@ bool Space::once_for_each_row(const Place& place) const {
 Place Navigator::unbroadcast(Place place, Words operand_shape) {
   const int added = static_cast<int>(place.start.size() - operand_shape.size());
   for (int axis = 0; axis < std::ssize(place.start); ++axis) {
-    if (axis < added || operand_shape[axis - added] == 1) pin_axis(place, axis);
+    if (axis < added || operand_shape[axis - added] == 1) place.pin(axis);
   }
   place.start.erase(place.start.begin(), place.start.begin() + added);
-  for (Place::Move& move : place.moves) {
-    if (move.step != 0) move.axis -= added;
-  }
+  place.each_move([&](Place::Move& move) { move.axis -= added; });
   return place;
 }
 
 Place Navigator::untranspose(Place place, Words axes) {
   const Dims start = place.start;
   for (size_t axis = 0; axis < axes.size(); ++axis) place.start[axes[axis]] = start[axis];
-  for (Place::Move& move : place.moves) {
-    if (move.step != 0) move.axis = axes[move.axis];
-  }
+  place.each_move([&](Place::Move& move) { move.axis = axes[move.axis]; });
   return place;
 }
 
@@ -72,29 +62,56 @@ Place Navigator::unslice(Place place, Words starts, Words steps) {
   for (size_t axis = 0; axis < starts.size(); ++axis) {
     place.start[axis] = starts[axis] + place.start[axis] * steps[axis];
   }
-  for (Place::Move& move : place.moves) {
-    if (move.step != 0) move.step *= steps[move.axis];
-  }
+  place.each_move([&](Place::Move& move) { move.step *= steps[move.axis]; });
   return place;
 }
 
+void Navigator::copy_axis(const Place& from, int axis, Place& to, int to_axis) {
+  to.start[to_axis] = from.start[axis];
+  for (size_t i = 0; i < from.moves.size(); ++i) {
+    if (from.moves[i].axis == axis) to.moves[i] = {to_axis, from.moves[i].step};
+  }
+  for (const Place::Jump& jump : from.jumps) {
+    if (jump.axis == axis) to.jumps.emplace_back(jump).axis = to_axis;
+  }
+}
+
+Range Navigator::range_of(const Place& place, int axis) const {
+  Range range{place.start[axis], place.start[axis]};
+  const auto widen = [&](const Place::Move& move, int64_t extent) {
+    if (move.axis == axis)
+      (move.step < 0 ? range.lowest : range.highest) += move.step * (extent - 1);
+  };
+  for (int i = 0; i < space_.rank(); ++i) widen(place.moves[i], space_.extents[i]);
+  for (const Place::Jump& jump : place.jumps) widen(jump, jump.extent);
+  return range;
+}
+
 std::optional<Place> Navigator::unreshape(const Place& place, Words shape, Words operand_shape) {
-  const Dims strides = row_major_strides(shape);
+  return unwindow(place, row_major_strides(shape), 0, operand_shape);
+}
+
+std::optional<Place> Navigator::unwindow(const Place& place, const Dims& strides, int64_t offset,
+                                         Words operand_shape) {
   Dims steps;
   for (const Place::Move& move : place.moves) {
     steps.push_back(move.step == 0 ? 0 : move.step * strides[move.axis]);
   }
+  for (const Place::Jump& jump : place.jumps) steps.push_back(jump.step * strides[jump.axis]);
   std::vector<int32_t> axes(operand_shape.size());
   std::iota(axes.begin(), axes.end(), 0);
-  Place result{Dims(axes.size()), std::vector<Place::Move>(steps.size())};
+  Place result{Dims(axes.size()), std::vector<Place::Move>(place.moves.size()), place.jumps};
+  for (Place::Jump& jump : result.jumps) jump.step = 0;
   const int64_t start =
-      std::inner_product(strides.begin(), strides.end(), place.start.begin(), int64_t{0});
+      std::inner_product(strides.begin(), strides.end(), place.start.begin(), offset);
   if (!unflatten(result, start, std::move(steps), axes, operand_shape)) return std::nullopt;
+  std::erase_if(result.jumps, [](const Place::Jump& jump) { return jump.step == 0; });
   return result;
 }
 
 // Spreads the flat index `start + sum(steps[i] * point[i])` over `axes`, the last one first. That
-// is affine only if no sum carries from one axis into the next.
+// is affine only if no sum carries from one axis into the next. The place's jumps follow the
+// space's axes.
 bool Navigator::unflatten(Place& place, int64_t start, Dims steps, Words axes, Words shape) {
   for (auto axis = axes.rbegin(); axis != axes.rend(); ++axis) {
     const int64_t length = shape[*axis];
@@ -102,19 +119,20 @@ bool Navigator::unflatten(Place& place, int64_t start, Dims steps, Words axes, W
     int64_t highest = lowest;
     place.start[*axis] = lowest;
     start /= length;
-    for (int i = 0; i < space_.rank(); ++i) {
+    for (int i = 0; i < std::ssize(steps); ++i) {
       if (steps[i] % length == 0) {
         steps[i] /= length;
         continue;
       }
-      const int64_t extent = space_.extents[i];
+      Place::Jump* const jump = i < space_.rank() ? nullptr : &place.jumps[i - space_.rank()];
+      const int64_t extent = jump == nullptr ? space_.extents[i] : jump->extent;
       const int64_t period = length % steps[i] == 0 ? length / std::abs(steps[i]) : extent;
-      if (period < extent && extent % period == 0) {
+      if (jump == nullptr && period < extent && extent % period == 0) {
         refine(i, period);
         return false;
       }
       (steps[i] < 0 ? lowest : highest) += steps[i] * (extent - 1);
-      place.moves[i] = {*axis, steps[i]};
+      (jump == nullptr ? place.moves[i] : *jump) = {*axis, steps[i]};
       steps[i] = 0;
     }
     if (lowest < 0 || highest >= length) return false;
@@ -123,7 +141,7 @@ bool Navigator::unflatten(Place& place, int64_t start, Dims steps, Words axes, W
 }
 
 std::optional<Place> Navigator::unreduce(Place place, Words axes, Words operand_shape) {
-  for (const int axis : axes) pin_axis(place, axis);
+  for (const int axis : axes) place.pin(axis);
   if (!space_.reduces()) {
     choose_reduced_axes(place, axes, operand_shape);
     return std::nullopt;
@@ -159,19 +177,18 @@ void Navigator::choose_reduced_axes(const Place& place, Words axes, Words operan
 }
 
 std::optional<int> Navigator::locate(const Place& place, int axis, const Dims& boundaries) {
-  int64_t lowest = place.start[axis];
-  int64_t highest = lowest;
+  const auto [lowest, highest] = range_of(place, axis);
   int widest = -1;
   for (int i = 0; i < space_.rank(); ++i) {
     const auto [moved, step] = place.moves[i];
     if (moved != axis) continue;
-    (step < 0 ? lowest : highest) += step * (space_.extents[i] - 1);
     if (widest < 0 || std::abs(step) > std::abs(place.moves[widest].step)) widest = i;
   }
   const auto first = std::ranges::upper_bound(boundaries, lowest);
   const auto last = std::ranges::upper_bound(boundaries, highest);
   if (first == last) return static_cast<int>(first - boundaries.begin());
-  if (space_.reduced[widest]) return std::nullopt;
+  if (std::ranges::count(place.jumps, axis, &Place::Jump::axis) > 0 || space_.reduced[widest])
+    return std::nullopt;
 
   // Cut the widest move where it first reaches each boundary, and where it has wholly passed it.
   const int64_t extent = space_.extents[widest];
@@ -196,6 +213,10 @@ std::optional<bool> Navigator::enter_slice(Place& place, Words starts, Words ste
   if (std::ranges::count(slice_shape, 0) > 0) return false;
   for (int axis = 0; axis < std::ssize(starts); ++axis) {
     const int64_t step = steps[axis];
+    const auto misses = [&](const Place::Jump& jump) {
+      return jump.axis == axis && jump.step % step != 0;
+    };
+    if (std::ranges::any_of(place.jumps, misses)) return std::nullopt;
     // Residues come before ranges, so that interleaved pieces have equal extents.
     for (int i = 0; i < space_.rank(); ++i) {
       if (place.moves[i].axis != axis || place.moves[i].step % step == 0) continue;
@@ -218,9 +239,7 @@ std::optional<bool> Navigator::enter_slice(Place& place, Words starts, Words ste
   for (size_t axis = 0; axis < starts.size(); ++axis) {
     place.start[axis] = (place.start[axis] - starts[axis]) / steps[axis];
   }
-  for (Place::Move& move : place.moves) {
-    if (move.step != 0) move.step /= steps[move.axis];
-  }
+  place.each_move([&](Place::Move& move) { move.step /= steps[move.axis]; });
   return true;
 }
 

@@ -38,9 +38,15 @@ class Navigator {
   static Place unbroadcast(Place place, Words operand_shape);
   static Place untranspose(Place place, Words axes);
   static Place unslice(Place place, Words starts, Words steps);
+  std::optional<Place> unwindow(const Place& place, const Dims& strides, int64_t offset,
+                                Words operand_shape);
   std::optional<Place> unreshape(const Place& place, Words shape, Words operand_shape);
   // The place that covers `axes` of the operand for each row; its own position on them is ignored.
   std::optional<Place> unreduce(Place place, Words axes, Words operand_shape);
+
+  // Gives one place, along an axis where it has nothing yet, what another has along one of its own.
+  static void copy_axis(const Place& from, int axis, Place& to, int to_axis);
+  [[nodiscard]] Range range_of(const Place& place, int axis) const;
 
   // How many of the ascending `boundaries` are at or before all of the place's `axis`.
   std::optional<int> locate(const Place& place, int axis, const Dims& boundaries);

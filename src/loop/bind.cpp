@@ -6,60 +6,26 @@
 #include <utility>
 
 #include "ir/space.h"
+#include "loop/bind_part.h"
+#include "loop/estimate.h"
 #include "loop/rewrite.h"
 #include "loop/simplify.h"
 
 namespace strided {
 namespace {
 
-Operand bind_place(const Place& place, const Layout& layout, Type type, int64_t unit_bytes) {
-  Operand operand{layout.buffer, type, layout.offset_bytes, {}};
-  for (size_t axis = 0; axis < place.start.size(); ++axis) {
-    operand.offset_bytes += place.start[axis] * layout.strides[axis] * unit_bytes;
-  }
-  for (const auto [axis, step] : place.moves) {
-    operand.strides_bytes.push_back(step == 0 ? 0 : step * layout.strides[axis] * unit_bytes);
-  }
-  return operand;
-}
-
-// The loop has the part's own axes, and no stores yet.
-Loop bind_loads(const Part& part, const std::vector<Layout>& inputs) {
-  Loop loop{.extents = part.extents, .body = part.body};
-  for (const Load& load : part.loads) {
-    loop.loads.push_back(
-        load.input == kCoordinate
-            ? bind_place(load.place, {.buffer = kNoBuffer, .strides = {1}}, load.type, 1)
-            : bind_place(load.place, inputs[load.input], load.type, item_bytes(load.type)));
-  }
-  return loop;
-}
-
 // A result of another shape than the loop's is row-major.
 bool shares_layout(const Region& region, size_t result) {
   return std::ranges::equal(region.nodes()[region.results()[result]].shape, region.root().shape);
 }
 
-void bind_stores(Loop& loop, const Part& part, const Layout& shared, const Region& region) {
-  for (size_t i = 0; i < part.stores.size(); ++i) {
-    const size_t result = i % region.results().size();
-    const Type type = region.nodes()[region.results()[result]].dtype.type;
-    Layout layout = shared;
-    layout.buffer += static_cast<int>(result);
-    if (!shares_layout(region, result))
-      layout.strides = row_major_strides(region.stored_shape(result));
-    loop.stores.push_back(bind_place(part.stores[i], layout, type, item_bytes(type)));
+void bind_results(Loop& loop, const Part& part, const Layout& shared, const Region& region) {
+  std::vector<Layout> layouts(region.results().size(), shared);
+  for (size_t i = 0; i < layouts.size(); ++i) {
+    layouts[i].buffer += static_cast<int>(i);
+    if (!shares_layout(region, i)) layouts[i].strides = row_major_strides(region.stored_shape(i));
   }
-  std::vector<int> axes(loop.rank());
-  std::iota(axes.begin(), axes.end(), 0);
-  const auto reduced = std::ranges::stable_partition(axes, [&](int a) { return !part.reduced[a]; });
-  select_axes(loop, axes);
-  loop.kept_rank = static_cast<int>(reduced.begin() - axes.begin());
-  // A result that stays broadcast is computed once.
-  for (int axis = 0; axis < loop.kept_rank; ++axis) {
-    if (loop.stores[0].strides_bytes[axis] == 0) loop.extents[axis] = 1;
-  }
-  simplify(loop);
+  bind_stores(loop, part, layouts);
 }
 
 // Dense strides with the axes nested in `order`, outermost first. Other axes get stride 0.
@@ -79,8 +45,8 @@ std::vector<bool> moving_axes(const Part& part, const Loop& loop) {
   std::vector<bool> moving(loop.rank());
   for (size_t i = 0; i < outside_folds.size(); ++i) {
     const Step& step = loop.body.steps[i];
-    for (int axis = 0; step.kind == StepKind::Load && axis < loop.rank(); ++axis) {
-      if (loop.loads[step.args[0]].strides_bytes[axis] == 0) continue;
+    for (int axis = 0; step.load() && axis < loop.rank(); ++axis) {
+      if (!loop.loads[*step.load()].moves_along(axis)) continue;
       if (outside_folds[i] || !part.reduced[axis]) moving[axis] = true;
     }
   }
@@ -141,8 +107,8 @@ void follow_loads(std::vector<int>& order, const Program& program, const std::ve
       heaviest = weight;
       std::ranges::fill(distance, 0);
       for (int axis = 0; axis < loops[i].rank(); ++axis) {
-        if (moves[axis].step == 0 || load.strides_bytes[axis] == 0) continue;
-        distance[moves[axis].axis] = std::abs(load.strides_bytes[axis]);
+        if (moves[axis].step == 0 || !load.moves_along(axis)) continue;
+        distance[moves[axis].axis] = load.distance(axis);
       }
     }
   }
@@ -199,7 +165,9 @@ bool accepts_view(const Node* request, Words shape, const Layout& view) {
          (request->params[0] != 0 && is_column_major(shape, view.strides));
 }
 
-void take_donations(BoundProgram& bound, const std::vector<Layout>& inputs) {
+// `updates` run after the loops that are bound so far.
+void take_donations(BoundProgram& bound, const std::vector<Layout>& inputs,
+                    std::span<const Part> updates) {
   if (bound.loops.size() != 1) return;
   Loop& loop = bound.loops[0];
   if (loop.stores.size() != bound.results.size()) return;
@@ -210,11 +178,18 @@ void take_donations(BoundProgram& bound, const std::vector<Layout>& inputs) {
     if (reduces && !loop.varies_within_row(store)) continue;
     const auto can_donate = [&](const Operand& donor) {
       const auto moves_with_store = [&](const Operand& load) {
-        return load.buffer != donor.buffer || (load.offset_bytes == donor.offset_bytes &&
-                                               load.strides_bytes == store.strides_bytes &&
-                                               item_bytes(load.type) == item_bytes(store.type));
+        return load.buffer != donor.buffer ||
+               (!load.jumps && load.offset_bytes == donor.offset_bytes &&
+                load.strides_bytes == store.strides_bytes &&
+                item_bytes(load.type) == item_bytes(store.type));
       };
-      return donor.buffer != kNoBuffer && inputs[donor.buffer].donatable &&
+      const auto reads_donor = [&](const Part& part) {
+        return std::ranges::any_of(part.loads, [&](const Load& load) {
+          return load.input >= 0 && inputs[load.input].buffer == donor.buffer;
+        });
+      };
+      return donor.buffer != kNoBuffer && std::ranges::none_of(updates, reads_donor) &&
+             inputs[donor.buffer].donatable &&
              std::ranges::count(loop.stores, donor.buffer, &Operand::buffer) == 0 &&
              donor.offset_bytes % item_bytes(store.type) == 0 &&
              std::ranges::all_of(loop.loads, moves_with_store);
@@ -224,6 +199,8 @@ void take_donations(BoundProgram& bound, const std::vector<Layout>& inputs) {
     store.buffer = bound.results[i].layout.buffer = donor->buffer;
     store.offset_bytes = bound.results[i].layout.offset_bytes = donor->offset_bytes;
   }
+  if (loop.body.steps.size() == 1 && loop.loads == loop.stores)
+    bound.loops.clear();  // it copies onto itself
 }
 
 bool only_views(const Region& region) {
@@ -266,7 +243,8 @@ BoundProgram bind_program(const Region& region, const Program& program,
                        row_major_strides(node.shape)};
     bound.results.push_back({dense, node.size()});
   }
-  for (const Part& part : program.parts) bound.loops.push_back(bind_loads(part, inputs));
+  for (const Part& part : std::span(program.parts).first(program.base_parts))
+    bound.loops.push_back(bind_loads(part, inputs));
   if (bound.loops.empty()) return bound;
 
   const bool copies = only_views(region);
@@ -276,7 +254,7 @@ BoundProgram bind_program(const Region& region, const Program& program,
   Layout stored{bound.results[0].layout.buffer, 0, dense_strides(program.store_shape, order)};
   if (copies && may_alias) {
     Loop copy = bound.loops[0];
-    bind_stores(copy, program.parts[0], stored, region);
+    bind_results(copy, program.parts[0], stored, region);
     std::optional<Layout> view = as_view(copy, root.shape);
     if (view && accepts_view(request, root.shape, *view)) {
       // MLX's own ops look at the strides of unit axes too.
@@ -303,11 +281,31 @@ BoundProgram bind_program(const Region& region, const Program& program,
       }
     }
   }
-  for (size_t i = 0; i < program.parts.size(); ++i) {
-    bind_stores(bound.loops[i], program.parts[i], stored, region);
-  }
-  take_donations(bound, inputs);
+  for (size_t i = 0; i < program.base_parts; ++i)
+    bind_results(bound.loops[i], program.parts[i], stored, region);
+  const std::span<const Part> updates = std::span(program.parts).subspan(program.base_parts);
+  take_donations(bound, inputs, updates);
+  stored.buffer = bound.results[0].layout.buffer;
+  stored.offset_bytes = bound.results[0].layout.offset_bytes;
+  for (const Part& part : updates)
+    bind_stores(bound.loops.emplace_back(bind_loads(part, inputs, stored)), part, {stored});
   return bound;
+}
+
+double estimate_cost(const BoundProgram& bound, bool on_gpu) {
+  double cost = 0;
+  for (const Loop& loop : bound.loops) cost += estimate_cost(loop, on_gpu);
+  return cost;
+}
+
+BoundProgram bind_cheapest(const Region& region, const Programs& programs,
+                           const std::vector<Layout>& inputs, bool may_alias, bool on_gpu) {
+  BoundProgram best = bind_program(region, programs[0], inputs, may_alias);
+  for (const Program& program : std::span(programs).subspan(1)) {
+    BoundProgram other = bind_program(region, program, inputs, may_alias);
+    if (estimate_cost(other, on_gpu) < estimate_cost(best, on_gpu)) best = std::move(other);
+  }
+  return best;
 }
 
 }  // namespace strided

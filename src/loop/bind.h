@@ -5,7 +5,7 @@
 #include <optional>
 #include <vector>
 
-#include "ir/program.h"
+#include "ir/compile.h"
 #include "ir/region.h"
 #include "loop/loop.h"
 
@@ -35,6 +35,13 @@ struct BoundProgram {
 // An input's buffer is numbered as the first input that shares it. `may_alias` allows a view.
 BoundProgram bind_program(const Region& region, const Program& program,
                           const std::vector<Layout>& inputs, bool may_alias);
+
+// The same for whichever of a region's programs is likely to be quickest.
+BoundProgram bind_cheapest(const Region& region, const Programs& programs,
+                           const std::vector<Layout>& inputs, bool may_alias, bool on_gpu);
+
+// As in loop/estimate.h.
+double estimate_cost(const BoundProgram& bound, bool on_gpu);
 
 // Whether `strides` are those of a dense array, unit axes aside.
 bool is_row_major(Words shape, const Dims& strides);

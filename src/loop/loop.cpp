@@ -5,14 +5,16 @@
 namespace strided {
 
 bool Loop::varies_within_row(const Operand& operand) const {
-  return std::any_of(operand.strides_bytes.begin() + kept_rank, operand.strides_bytes.end(),
-                     [](int64_t stride) { return stride != 0; });
+  for (int axis = kept_rank; axis < rank(); ++axis) {
+    if (operand.moves_along(axis)) return true;
+  }
+  return false;
 }
 
 int64_t items_in(const Dims& box, const Operand& operand) {
   int64_t count = 1;
-  for (size_t axis = 0; axis < box.size(); ++axis) {
-    if (operand.strides_bytes[axis] != 0) count *= box[axis];
+  for (int axis = 0; axis < std::ssize(box); ++axis) {
+    if (operand.moves_along(axis)) count *= box[axis];
   }
   return count;
 }
@@ -25,8 +27,15 @@ int64_t Loop::moved_bytes() const {
 
 bool Loop::is_in_place() const {
   return std::ranges::any_of(stores, [&](const Operand& store) {
-    return std::ranges::count(loads, store.buffer, &Operand::buffer) > 0;
+    return store.jumps || std::ranges::count(loads, store.buffer, &Operand::buffer) > 0;
   });
+}
+
+bool Loop::is_indexed() const {
+  for (int i = 0; i < operand_count(); ++i) {
+    if (operand(i).jumps) return true;
+  }
+  return false;
 }
 
 Span span_of(const Operand& operand, const Dims& extents) {
@@ -35,6 +44,8 @@ Span span_of(const Operand& operand, const Dims& extents) {
     const int64_t reach = operand.strides_bytes[axis] * (extents[axis] - 1);
     (reach < 0 ? span.begin : span.end) += reach;
   }
+  if (operand.jumps)
+    span = {span.begin + operand.jumps->reach.lowest, span.end + operand.jumps->reach.highest};
   return span;
 }
 
@@ -42,8 +53,7 @@ Schedule schedule(const Loop& loop) {
   Schedule result;
   for (const Step& step : loop.body.steps) {
     int pass = 0;
-    bool per_element =
-        step.kind == StepKind::Load && loop.varies_within_row(loop.loads[step.args[0]]);
+    bool per_element = step.load() && loop.varies_within_row(loop.loads[*step.load()]);
     for (int arg = 0; arg < step.arity(); ++arg) {
       pass = std::max(pass, result.pass[step.args[arg]]);
       per_element = per_element || result.per_element[step.args[arg]];
@@ -54,7 +64,7 @@ Schedule schedule(const Loop& loop) {
     result.passes = std::max(result.passes, result.pass.back());
   }
   for (size_t i = 0; i < loop.stores.size(); ++i) {
-    if (loop.body.reduces() && !loop.varies_within_row(loop.stores[i])) continue;
+    if (loop.has_rows() && !loop.varies_within_row(loop.stores[i])) continue;
     result.store_pass =
         std::max({result.store_pass, result.passes, result.pass[loop.body.results[i]] + 1});
   }

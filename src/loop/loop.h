@@ -2,6 +2,8 @@
 #pragma once
 
 #include <cstdint>
+#include <cstdlib>
+#include <optional>
 #include <vector>
 
 #include "ir/body.h"
@@ -12,6 +14,16 @@ namespace strided {
 // A load from this buffer reads no memory. Its value, a U32, is its own offset.
 inline constexpr int kNoBuffer = -1;
 
+// What is known of the offsets that a Gather or a Scatter step adds to an operand's.
+struct Jumps {
+  Dims distances;  // for each axis, how far they typically move; 0 if they are the same along it
+  Range reach{};
+  int64_t alignment = 0;  // divides them all
+  bool collides = false;  // two elements may be stored in one item
+
+  bool operator==(const Jumps&) const = default;
+};
+
 // The item at coordinates c is at offset_bytes + sum(c[i] * strides_bytes[i]) in its buffer.
 // Strides may be negative, zero or overlapping, and items need not be aligned.
 struct Operand {
@@ -19,7 +31,15 @@ struct Operand {
   Type type;
   int64_t offset_bytes;
   Dims strides_bytes;
+  std::optional<Jumps> jumps;
 
+  [[nodiscard]] bool jumps_along(int axis) const { return jumps && jumps->distances[axis] != 0; }
+  // About how far apart its items are along an axis.
+  [[nodiscard]] int64_t distance(int axis) const {
+    return jumps_along(axis) ? std::max(jumps->distances[axis], std::abs(strides_bytes[axis]))
+                             : std::abs(strides_bytes[axis]);
+  }
+  [[nodiscard]] bool moves_along(int axis) const { return distance(axis) != 0; }
   bool operator==(const Operand&) const = default;
 };
 
@@ -28,13 +48,14 @@ int64_t items_in(const Dims& box, const Operand& operand);
 
 // Runs `body` at every coordinate. No extent is 0, and there may be no axes.
 //
-// The axes from `kept_rank` on are reduced; only a body that reduces has any. A *row* is what one
+// The axes from `kept_rank` on are reduced; only a body that reduces needs any. A *row* is what one
 // kept coordinate selects. A Reduce step has one value for each row, and may feed further steps,
 // further reductions among them. A store has stride 0 on all reduced axes (one item for each row),
 // or writes one item for each element.
 //
 // A store overlaps a load only if it writes each element, and each load from its buffer has the
-// store's offset, strides and item size. All of an element is read before any of it is written.
+// store's offset, strides, jumps and item size. All of an element is read before any of it is
+// written.
 struct Loop {
   Dims extents;
   int kept_rank = 0;
@@ -62,7 +83,11 @@ struct Loop {
   }
   // Each item of each operand, once. An operand counts for at most 2^53 bytes, so sums have room.
   [[nodiscard]] int64_t moved_bytes() const;
+  // Whether running it twice would differ from running it once.
   [[nodiscard]] bool is_in_place() const;
+  [[nodiscard]] bool has_rows() const { return kept_rank < rank() || body.reduces(); }
+  [[nodiscard]] bool is_indexed() const;
+  [[nodiscard]] bool collides() const { return stores[0].jumps && stores[0].jumps->collides; }
 };
 
 // The bytes that an operand can touch: [begin, end) of its buffer.

@@ -11,18 +11,33 @@ Step load_step(Loop& loop, const Operand& operand) {
   return {StepKind::Load, operand.type, {}, {find_or_add(loop.loads, operand)}};
 }
 
+Step gather_step(Loop& loop, const Operand& operand, int offset) {
+  for (const Step& step : loop.body.steps) {
+    if (step.kind == StepKind::Gather && step.args[0] == offset &&
+        loop.loads[*step.load()] == operand)
+      return step;
+  }
+  loop.loads.push_back(operand);
+  return {StepKind::Gather, operand.type, {}, {offset, static_cast<int>(loop.loads.size()) - 1}};
+}
+
 Operand at_item(Operand operand, const Loop& loop, int64_t item) {
   for (int axis = loop.rank() - 1; axis >= loop.kept_rank; --axis) {
     operand.offset_bytes += item % loop.extents[axis] * operand.strides_bytes[axis];
     item /= loop.extents[axis];
   }
   operand.strides_bytes.resize(loop.kept_rank);
+  if (operand.jumps) operand.jumps->distances.resize(loop.kept_rank);
   return operand;
 }
 
 }  // namespace
 
 int Editor::load(const Operand& operand) { return loop_.body.add(load_step(loop_, operand)); }
+
+int Editor::gather(const Operand& operand, int offset) {
+  return loop_.body.add(gather_step(loop_, operand, offset));
+}
 
 Loop rewrite(const Loop& loop, const Replacement& replacement) {
   const std::vector<bool> needed = loop.body.needed_by(loop.body.results, true);
@@ -36,6 +51,8 @@ Loop rewrite(const Loop& loop, const Replacement& replacement) {
     std::optional<int> value = needed[i] ? std::nullopt : std::optional(-1);
     if (!value && replacement) value = replacement(i, renamed, editor);
     if (!value && step.kind == StepKind::Load) value = editor.load(loop.loads[step.args[0]]);
+    if (!value && step.kind == StepKind::Gather)
+      value = editor.gather(loop.loads[*step.load()], step.args[0]);
     renamed.push_back(value ? *value : result.body.add(step));
   }
   for (int& step : result.body.results) step = renamed[step];
@@ -66,6 +83,8 @@ std::optional<Loop> unroll_rows(const Loop& loop) {
       for (int arg = 0; arg < step.arity(); ++arg) copy.args[arg] = copies[step.args[arg]][item];
       if (step.kind == StepKind::Load)
         copy = load_step(map, at_item(loop.loads[step.args[0]], loop, item));
+      if (step.kind == StepKind::Gather)
+        copy = gather_step(map, at_item(loop.loads[*step.load()], loop, item), copy.args[0]);
       if (step.kind != StepKind::Reduce) {
         values.push_back(map.body.add(copy));
       } else {

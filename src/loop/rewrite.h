@@ -15,6 +15,7 @@ class Editor {
  public:
   explicit Editor(Loop& loop) : loop_(loop) {}
   int load(const Operand& operand);
+  int gather(const Operand& operand, int offset);
   int constant(Type type, uint64_t bits) { return loop_.body.add_constant(type, bits); }
   int apply(Op op, int a, int b = 0, int c = 0) { return loop_.body.add_map(op, a, b, c); }
   int fold(Op op, int value) { return fold(op, value, type_of(value)); }

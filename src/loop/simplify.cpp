@@ -24,8 +24,10 @@ const Operand& largest_operand(const Loop& loop) {
 
 bool continues(const Loop& loop, int outer, int inner) {
   for (int i = 0; i < loop.operand_count(); ++i) {
-    const Dims& strides = loop.operand(i).strides_bytes;
-    if (strides[outer] != strides[inner] * loop.extents[inner]) return false;
+    const Operand& operand = loop.operand(i);
+    if (operand.strides_bytes[outer] != operand.strides_bytes[inner] * loop.extents[inner] ||
+        operand.jumps_along(outer) != operand.jumps_along(inner))
+      return false;
   }
   return true;
 }
@@ -35,7 +37,9 @@ bool continues(const Loop& loop, int outer, int inner) {
 void select_axes(Loop& loop, const std::vector<int>& axes) {
   loop.extents = pick(loop.extents, axes);
   for (int i = 0; i < loop.operand_count(); ++i) {
-    loop.operand(i).strides_bytes = pick(loop.operand(i).strides_bytes, axes);
+    Operand& operand = loop.operand(i);
+    operand.strides_bytes = pick(operand.strides_bytes, axes);
+    if (operand.jumps) operand.jumps->distances = pick(operand.jumps->distances, axes);
   }
 }
 
@@ -50,11 +54,9 @@ void drop_unit_axes(Loop& loop) {
 }
 
 void sort_axes(Loop& loop) {
-  const Dims& strides = largest_operand(loop).strides_bytes;
+  const Operand& largest = largest_operand(loop);
   // An axis that the operand does not move along goes outermost.
-  const auto distance = [&](int axis) {
-    return static_cast<uint64_t>(std::abs(strides[axis])) - 1;
-  };
+  const auto distance = [&](int axis) { return static_cast<uint64_t>(largest.distance(axis)) - 1; };
   std::vector<int> axes(loop.rank());
   std::iota(axes.begin(), axes.end(), 0);
   const auto first_reduced = axes.begin() + loop.kept_rank;
@@ -82,10 +84,9 @@ void simplify(Loop& loop) {
 std::vector<int> axes_by_stride(const Operand& operand) {
   std::vector<int> axes;
   for (int axis = static_cast<int>(operand.strides_bytes.size()) - 1; axis >= 0; --axis) {
-    if (operand.strides_bytes[axis] != 0) axes.push_back(axis);
+    if (operand.moves_along(axis)) axes.push_back(axis);
   }
-  std::ranges::stable_sort(axes, {},
-                           [&](int axis) { return std::abs(operand.strides_bytes[axis]); });
+  std::ranges::stable_sort(axes, {}, [&](int axis) { return operand.distance(axis); });
   return axes;
 }
 

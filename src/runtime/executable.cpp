@@ -1,9 +1,12 @@
 #include "runtime/executable.h"
 
 #include <algorithm>
+#include <limits>
 #include <string_view>
 #include <unordered_map>
 
+#include "host/streams.h"
+#include "ir/space.h"
 #include "runtime/launch.h"
 
 namespace strided {
@@ -51,6 +54,17 @@ size_t Executable::cache_size() {
   return cache().regions.size();
 }
 
+double Executable::cost(const mx::Stream& stream) const {
+  if (obstacles() != nullptr) return std::numeric_limits<double>::infinity();
+  std::vector<Layout> inputs;
+  for (const Node& node : region.nodes()) {
+    if (node.kind == NodeKind::Input)
+      inputs.push_back({node.params[0], 0, row_major_strides(node.shape)});
+  }
+  const bool on_gpu = uses_gpu(stream);
+  return estimate_cost(bind_cheapest(region, programs(), inputs, true, on_gpu), on_gpu);
+}
+
 std::shared_ptr<const RegionPlan> Executable::plan_for(std::span<const mx::array> inputs,
                                                        size_t holders,
                                                        const mx::Stream& stream) const {
@@ -61,7 +75,7 @@ std::shared_ptr<const RegionPlan> Executable::plan_for(std::span<const mx::array
     if (known_key == key) return plan;
   }
   lock.unlock();  // planning may compile
-  auto plan = std::make_shared<const RegionPlan>(region, program(), key, stream);
+  auto plan = std::make_shared<const RegionPlan>(region, programs(), key, stream);
   lock.lock();
   if (plans_.size() == kMaxPlansOfRegion) plans_.erase(plans_.begin());
   plans_.emplace_back(key, plan);

@@ -21,7 +21,10 @@ class Executable {
   explicit Executable(const RegionCode& code) : region(code), outcome_(compile(region)) {}
 
   [[nodiscard]] const Obstacles* obstacles() const { return std::get_if<Obstacles>(&outcome_); }
-  [[nodiscard]] const Program& program() const { return std::get<Program>(outcome_); }
+  [[nodiscard]] const Programs& programs() const { return std::get<Programs>(outcome_); }
+  [[nodiscard]] const Program& program() const { return programs()[0]; }
+  // On row-major inputs, as in loop/estimate.h. It is infinite if the region has obstacles.
+  [[nodiscard]] double cost(const mx::Stream& stream) const;
 
   // It remembers the last few. An input that has only this many holders may be donated.
   [[nodiscard]] std::shared_ptr<const RegionPlan> plan_for(std::span<const mx::array> inputs,
@@ -35,7 +38,7 @@ class Executable {
   const Region region;
 
  private:
-  const std::variant<Program, Obstacles> outcome_;
+  const std::variant<Programs, Obstacles> outcome_;
   mutable std::mutex mutex_;
   mutable std::vector<std::pair<PlanKey, std::shared_ptr<const RegionPlan>>> plans_;
 };

@@ -48,6 +48,7 @@ void PlanKey::write(const Region& region, std::span<const mx::array> arrays, siz
   wide_indices = settings.wide_indices;
   limits_version = settings.limits_version;
   threads = cpu::thread_count();
+  result_may_alias = false;
   inputs.resize(arrays.size());
   for (size_t i = 0; i < arrays.size(); ++i) {
     const mx::array& input = arrays[i];
@@ -65,9 +66,10 @@ void PlanKey::write(const Region& region, std::span<const mx::array> arrays, siz
   }
 }
 
-RegionPlan::RegionPlan(const Region& region, const Program& program, const PlanKey& key,
+RegionPlan::RegionPlan(const Region& region, const Programs& programs, const PlanKey& key,
                        const mx::Stream& stream) {
-  const BoundProgram bound = bind_program(region, program, key.inputs, key.result_may_alias);
+  const BoundProgram bound =
+      bind_cheapest(region, programs, key.inputs, key.result_may_alias, uses_gpu(stream));
   for (const BoundResult& result : bound.results) {
     const Words shape = region.nodes()[region.results()[results.size()]].shape;
     const Dims& strides = result.layout.strides;

@@ -32,7 +32,7 @@ struct PlanKey {
 };
 
 struct RegionPlan {
-  RegionPlan(const Region& region, const Program& program, const PlanKey& key,
+  RegionPlan(const Region& region, const Programs& programs, const PlanKey& key,
              const mx::Stream& stream);
 
   struct Result : BoundResult {

@@ -105,9 +105,10 @@ void check(FuzzedDataProvider& bytes) {
   Case drawn = draw_case(bytes, vast);
   const Region region(std::move(drawn.code));
   const auto compiled = compile(region);
-  const auto* program = std::get_if<Program>(&compiled);
-  if (program == nullptr) return;  // lowering would cut the region at the obstacle
-  const BoundProgram bound = bind_program(region, *program, drawn.inputs, false);
+  const auto* programs = std::get_if<Programs>(&compiled);
+  if (programs == nullptr) return;  // lowering would cut the region at the obstacle
+  const Program& program = bytes.ConsumeBool() ? programs->back() : programs->front();
+  const BoundProgram bound = bind_program(region, program, drawn.inputs, false);
   if (vast) return check_launches(bound, {}, overrides, std::nullopt);
 
   for (size_t i = 0; i < bound.results.size(); ++i) {

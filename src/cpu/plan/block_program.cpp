@@ -27,7 +27,8 @@ class BlockCompiler {
       if (!reached[step]) continue;
       if (!widens(step) && !may_merge(step) && !is_in_rounded_product(step)) value_of(step);
       for (const auto& output : request_.outputs) {
-        if (output.step == step) write(value_of(step), output.place);
+        if (output.step == step && body_.steps[step].kind != StepKind::Scatter)
+          write(value_of(step), output.place);
       }
       for (const auto& fold : request_.folds) {
         if (body_.steps[fold.step].args[0] == step) emit_fold(fold);
@@ -79,7 +80,9 @@ class BlockCompiler {
   // Whether the step's one user casts it to a half type.
   [[nodiscard]] bool is_narrowed(int index) const {
     const StepState& state = steps_[index];
-    return state.uses == 1 && state.last_user >= 0 && is_half(body_.steps[state.last_user].type);
+    return state.uses == 1 && state.last_user >= 0 &&
+           body_.steps[state.last_user].kind == StepKind::Cast &&
+           is_half(body_.steps[state.last_user].type);
   }
 
   [[nodiscard]] bool is_pending(int index, Op op) const {
@@ -129,6 +132,7 @@ class BlockCompiler {
     // The map under a narrowing may do both.
     const int operand = body_.steps[step].args[0];
     if (body_.steps[step].kind == StepKind::Cast && is_narrowed(operand)) value_of(operand);
+    if (request_.indexed[step]) return value = index(body_.steps[step], *request_.indexed[step]);
     if (value == 0 && !compute_merged(step)) value = compute(body_.steps[step]);
     return value;
   }
@@ -284,6 +288,23 @@ class BlockCompiler {
         step.kind == StepKind::Bitcast || operand == step.type ||
         (is_integer(operand) && is_integer(step.type) && item_bytes(operand) == shape.item_bytes);
     return same_bits ? in[0] : emit_to_register(microkernels_.cast(operand, step.type), in, shape);
+  }
+
+  uint16_t index(const Step& step, const Location& place) {
+    const Type offset_type = body_.steps[step.args[0]].type;
+    const uint16_t offsets = value_of(step.args[0]);
+    Value shape = shape_of(place);
+    const uint16_t operand = add_value(shape);
+    bind(place, operand);
+    if (step.kind == StepKind::Gather) {
+      cover(shape, values_[offsets]);
+      return emit_to_register(microkernels_.gather(place.item_bytes, offset_type),
+                              {offsets, operand}, shape);
+    }
+    emit(microkernels_.scatter(step.op, step.type, offset_type),
+         {operand, {offsets, operand, value_of(step.args[1]), value_of(step.args[2])}},
+         {place.item_bytes, true, true});
+    return operand;
   }
 
   BlockProgram::Instruction& maker_of(uint16_t value) {

@@ -25,6 +25,7 @@ struct Location {
   // In an operand, whole chunks may be read up to this offset from its origin, and none written.
   int64_t readable_end = 0;
   bool streams = false;
+  int64_t column_bytes = item_bytes;  // only a gather or a scatter takes another
 
   [[nodiscard]] bool in_operand() const { return address.base >= kFirstOperandBase; }
 };
@@ -59,8 +60,8 @@ struct BlockProgram {
     int work_per_item;  // as Prefetcher counts it
   };
 
-  // A step is read or written once, or folded with two refs, and it may be stored as well.
-  static constexpr int kMaxRefs = 2 * kMaxSteps + kMaxBases;
+  // A step is read or written once. Each fold and each store may take two refs more.
+  static constexpr int kMaxRefs = kMaxAdaptedSteps + 2 * kMaxBases;
   // View 0 points at nothing in particular. Each step, operand and output takes at most three more.
   static constexpr int kMaxViews = 1 + 3 * kMaxRefs;
 
@@ -88,7 +89,8 @@ struct BlockRequest {
   bool folds_prefetch = false;  // what they read in place, which takes less work than a prefetcher
   bool stores_after_loads = false;  // an output may overwrite what another is made from
   FoldAxis fold_axis = FoldAxis::Lines;
-  std::vector<std::optional<Location>> inputs;  // for each step; the others are computed
+  std::vector<std::optional<Location>> inputs;   // for each step; the others are computed
+  std::vector<std::optional<Location>> indexed;  // the operand of each Gather and Scatter step
   std::vector<Output> outputs;
   std::vector<Fold> folds;
 };

@@ -60,7 +60,8 @@ std::vector<Footprints> plan_footprints(const Loop& loop, const Grid& grid,
   for (int i = 0; i < loop.operand_count(); ++i) {
     const Operand& operand = loop.operand(i);
     const Span span = span_of(operand, loop.extents);
-    if (operand.buffer != kNoBuffer && !skipped[i] && span.end - span.begin > kMaxResidentBytes)
+    if (operand.buffer != kNoBuffer && !operand.jumps && !skipped[i] &&
+        span.end - span.begin > kMaxResidentBytes)
       operands.push_back(i);
   }
   std::ranges::sort(operands, {}, [&](int i) {

@@ -106,21 +106,27 @@ struct Microkernels {
   // meanwhile. There is always a microkernel for a plain term of the total's type, and from F32 to
   // F64 for Add and Multiply. Else it may be null.
   Microkernel (*fold)(Op op, Term term, Type total, FoldAxis axis);
+  // Args::in has the offsets, the operand, and for a scatter its values and its conditions.
+  Microkernel (*gather)(int item_bytes, Type offset);
+  Microkernel (*scatter)(Op op, Type type, Type offset);
   const MoveKernels& moves;
 };
 
-#define STRIDED_DECLARE_MICROKERNELS(isa)                                                          \
-  namespace isa {                                                                                  \
-  Microkernel find_map(Op, Type);                                                                  \
-  Microkernel find_merged_map(Op, const MergedTypes&);                                             \
-  Microkernel find_half_cast(Type, Type);                                                          \
-  Microkernel find_cast(Type, Type);                                                               \
-  Microkernel find_copy(int);                                                                      \
-  Microkernel find_splat(int);                                                                     \
-  Microkernel find_fold(Op, Term, Type, FoldAxis);                                                 \
-  extern const MoveKernels kMoveKernels;                                                           \
-  inline constexpr Microkernels kMicrokernels{find_map,   find_merged_map, find_cast,   find_copy, \
-                                              find_splat, find_fold,       kMoveKernels};          \
+#define STRIDED_DECLARE_MICROKERNELS(isa)                                                  \
+  namespace isa {                                                                          \
+  Microkernel find_map(Op, Type);                                                          \
+  Microkernel find_merged_map(Op, const MergedTypes&);                                     \
+  Microkernel find_half_cast(Type, Type);                                                  \
+  Microkernel find_cast(Type, Type);                                                       \
+  Microkernel find_copy(int);                                                              \
+  Microkernel find_splat(int);                                                             \
+  Microkernel find_fold(Op, Term, Type, FoldAxis);                                         \
+  Microkernel find_gather(int, Type);                                                      \
+  Microkernel find_scatter(Op, Type, Type);                                                \
+  extern const MoveKernels kMoveKernels;                                                   \
+  inline constexpr Microkernels kMicrokernels{find_map,    find_merged_map, find_cast,     \
+                                              find_copy,   find_splat,      find_fold,     \
+                                              find_gather, find_scatter,    kMoveKernels}; \
   }
 STRIDED_DECLARE_MICROKERNELS(avx512)
 STRIDED_DECLARE_MICROKERNELS(avx2)

@@ -88,7 +88,7 @@ OperandPlacement::Pieces OperandPlacement::pieces_with(int operand) const {
   std::vector<int> group;
   for (int i = 0; i < loop_.operand_count(); ++i) {
     const Operand& other = loop_.operand(i);
-    if (is_load(i) == is_load(operand) && other.buffer == given.buffer &&
+    if (is_load(i) == is_load(operand) && other.buffer == given.buffer && !other.jumps &&
         item_bytes(other.type) == item_bytes(given.type) &&
         other.strides_bytes == given.strides_bytes) {
       group.push_back(i);
@@ -214,6 +214,7 @@ std::vector<Location> OperandPlacement::element_stores(const std::vector<int>& s
     const Operand& store = loop_.stores[i];
     const int operand = static_cast<int>(loop_.loads.size()) + i;
     const int item = item_bytes(store.type);
+    if (store.jumps) continue;
     const Pieces pieces = pieces_with(operand);
     if (tiling_.has_dense_lines(store, loop_.extents)) {
       Location place =
@@ -255,6 +256,15 @@ Location OperandPlacement::row_operand(int operand, std::vector<Transfer>& trans
   } else {
     add_store_transfers(pieces, layout, transfers);
   }
+  return place;
+}
+
+Location OperandPlacement::indexed(int operand) const {
+  const Operand& own = loop_.operand(operand);
+  const int64_t stride = tiling_.columns.empty() ? 0 : own.strides_bytes[tiling_.columns[0]];
+  Location place = place_at({kFirstOperandBase + operand}, item_bytes(own.type),
+                            stride == 0 ? Columns::Chunk : Columns::Dense, own.strides_bytes);
+  place.column_bytes = stride;
   return place;
 }
 

@@ -22,6 +22,9 @@ class OperandPlacement {
   // An operand with one item for each row, as one line in scratch.
   Location row_operand(int operand, std::vector<Transfer>& transfers);
 
+  // Where the items of an operand with jumps would be without them.
+  [[nodiscard]] Location indexed(int operand) const;
+
   // Scratch for a value with an item for each element of a tile, or for each row.
   Location element_buffer(int item_bytes);
   Location row_buffer(int item_bytes);

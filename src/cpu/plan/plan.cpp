@@ -64,12 +64,13 @@ class PlanBuilder {
   [[nodiscard]] Level find_level(int index) const {
     const Step& step = body_.steps[index];
     if (step.kind == StepKind::Reduce) return Level::Row;
-    if (step.kind == StepKind::Load) {
-      const Operand& load = loop_.loads[step.args[0]];
-      if (load.buffer != kNoBuffer && loop_.items(load) == 1) return Level::Uniform;
-      return !reduces() || schedule_.per_element[index] ? Level::Element : Level::Row;
-    }
+    if (step.kind == StepKind::Scatter) return Level::Element;
     Level level = Level::Uniform;
+    if (step.load()) {
+      const Operand& load = loop_.loads[*step.load()];
+      if (load.buffer == kNoBuffer || loop_.items(load) > 1)
+        level = !reduces() || schedule_.per_element[index] ? Level::Element : Level::Row;
+    }
     for (int arg = 0; arg < step.arity(); ++arg) level = std::max(level, levels_[step.args[arg]]);
     return level;
   }
@@ -80,7 +81,15 @@ class PlanBuilder {
   }
 
   [[nodiscard]] BlockRequest request_over(Block plane) const {
-    return {.plane = plane, .inputs = std::vector<std::optional<Location>>(body_.steps.size())};
+    BlockRequest request{.plane = plane};
+    request.inputs.resize(body_.steps.size());
+    for (const Step& step : body_.steps) {
+      std::optional<Location>& place = request.indexed.emplace_back();
+      if (step.kind == StepKind::Gather) place = placement_.indexed(*step.load());
+      if (step.kind == StepKind::Scatter)
+        place = placement_.indexed(static_cast<int>(loop_.loads.size()));
+    }
+    return request;
   }
 
   void place_uniform_values() {
@@ -292,6 +301,7 @@ std::unique_ptr<const Plan> build_plan(const Loop& loop, const Traits& traits, C
   plan->tiling = std::move(tiling);
   plan->work = traits.work;
   plan->streams = traits.streams;
+  plan->is_serial = loop.collides();
   plan->prefetch = traits.fetches ? Prefetch::ToFirstLevel : Prefetch::None;
   plan->buffers.reserve(loop.operand_count());
   for (int i = 0; i < loop.operand_count(); ++i) plan->buffers.push_back(loop.operand(i).buffer);

@@ -36,6 +36,7 @@ struct Plan {
   std::vector<uint64_t> constants;
   int64_t work = 0;  // in bytes moved, or the arithmetic that takes as long
   bool streams = false;
+  bool is_serial = false;              // updates that may land on one item are made in order
   Prefetch prefetch = Prefetch::None;  // until timing shows a better
   int64_t tails_offset = 0;            // of Stream::tails, in scratch
 

@@ -4,6 +4,7 @@
 #include <stdexcept>
 
 #include "cpu/plan/estimate.h"
+#include "cpu/plan/indexed_rows.h"
 #include "loop/rewrite.h"
 #include "loop/simplify.h"
 
@@ -48,15 +49,15 @@ bool should_stream(const Loop& loop, const Sizes& large) {
   int64_t bytes = 0;
   for (const Operand& store : loop.stores)
     bytes += std::min(loop.items(store), large.streamed) * item_bytes(store.type);
-  return microkernels().moves.can_stream && (loop.body.reduces() || !loop.is_in_place()) &&
-         bytes >= large.streamed;
+  return microkernels().moves.can_stream && !loop.stores[0].jumps &&
+         (loop.body.reduces() || !loop.is_in_place()) && bytes >= large.streamed;
 }
 
 Traits traits_of(const Loop& loop, const Sizes& large) {
   const int64_t moved = loop.moved_bytes();
   // The order of a sum must not depend on the machine.
-  const Caches caches = loop.body.reduces() ? Caches{} : large.caches;
-  Traits traits{.schedule = loop.body.reduces() ? schedule(loop) : Schedule{.store_pass = 1}};
+  const Caches caches = loop.body.reduces() || loop.collides() ? Caches{} : large.caches;
+  Traits traits{.schedule = loop.has_rows() ? schedule(loop) : Schedule{.store_pass = 1}};
   traits.walks = traits.schedule.walks();
   traits.work = moved + loop.body.work(kCostlyStepBytes) * std::min(loop.size(), int64_t{1} << 48);
   traits.uncached = moved >= large.uncached;
@@ -159,13 +160,18 @@ bool tiles_affect_values(const Body& body) {
   });
 }
 
-}  // namespace
-
-Loop adapted(const Loop& loop, const Sizes& large) {
+Loop with_adapted_folds(const Loop& loop, const Sizes& large) {
   if (loop.reduced_size() > kMaxNarrowTerms) return widen_totals(loop);
   const bool unrolls = loop.body.reduces() && loop.moved_bytes() >= large.uncached &&
                        loop.reduced_size() <= kMaxUnrolledRow;
   return unrolls ? unroll_rows(loop).value_or(loop) : loop;
+}
+
+}  // namespace
+
+Loop adapted(const Loop& loop, const Sizes& large) {
+  const Loop summed = with_adapted_folds(loop, large);
+  return loop.is_indexed() ? with_indexed_rows(summed) : summed;
 }
 
 std::unique_ptr<const Plan> first_plan(const Loop& loop, const Overrides& overrides,
@@ -188,7 +194,7 @@ bool is_worth_tuning(const Loop& loop) { return loop.moved_bytes() >= Sizes{}.un
 std::vector<std::unique_ptr<const Plan>> candidate_plans(const Loop& loop, const Plan& first,
                                                          const Sizes& large) {
   std::vector<std::unique_ptr<const Plan>> candidates;
-  if (tiles_affect_values(loop.body) || first.segments > 1) return candidates;
+  if (tiles_affect_values(loop.body) || loop.collides() || first.segments > 1) return candidates;
   const auto add = [&](std::unique_ptr<const Plan> plan) {
     const auto repeats = [&](const auto& other) {
       return other->tiling == plan->tiling && other->streams == plan->streams;

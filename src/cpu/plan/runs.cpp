@@ -35,7 +35,7 @@ std::vector<Traversal> traversals_of(const Loop& loop, bool streams) {
 
 Runs::Runs(const Dims& tile, const Traversal& access) : bytes(item_bytes(access.operand->type)) {
   for (const int axis : access.axes) {
-    const int64_t stride = std::abs(access.operand->strides_bytes[axis]);
+    const int64_t stride = access.operand->distance(axis);
     if (count == 1 && stride < bytes + kLineBytes) {
       bytes += (tile[axis] - 1) * stride;
     } else {

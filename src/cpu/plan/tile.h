@@ -16,6 +16,7 @@ inline constexpr int kScratchBase = 0;
 inline constexpr int kConstantsBase = 1;
 inline constexpr int kFirstOperandBase = 2;
 inline constexpr int kMaxBases = kFirstOperandBase + 2 * kMaxOperands;
+inline constexpr int kMaxAdaptedSteps = 2 * kMaxSteps;
 
 // A tile holds under 2^kMaxTileAxes items, so it extends along fewer axes than this.
 inline constexpr int kMaxTileAxes = 24;

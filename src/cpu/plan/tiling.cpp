@@ -53,6 +53,7 @@ constexpr int64_t kMaxFollowingRunItems = 64;
 
 // Lanes follow the memory of the largest operand, unless that leaves them mostly empty.
 bool should_fold_columns(const Loop& loop, const Traversal& largest) {
+  if (!loop.body.reduces()) return true;  // as in indexed_rows.h
   const int64_t kept = loop.kept_size();
   const int64_t reduced = loop.reduced_size();
   if (largest.axes[0] >= loop.kept_rank) {
@@ -127,7 +128,8 @@ void assign_axes(const Loop& loop, CpuTiling& tiling) {
     const bool fills_chunks = width % kChunkItems == 0 || width >= wide;
     const auto next = std::ranges::find_if(others, can_be_column);
     const bool is_enough = fills_chunks && width * lines >= kMinPlaneItems;
-    if (next == others.end() ||
+    // A gather or a scatter takes one stride along a line.
+    if (next == others.end() || (!tiling.columns.empty() && loop.is_indexed()) ||
         (is_enough && (width >= kMaxBlockItems || !joins_freely(loop, tiling, *next)))) {
       if (line_axis == others.end()) return;
       tiling.line_axis = *line_axis;
@@ -154,7 +156,8 @@ int64_t resident_bytes(const Loop& loop, const CpuTiling& tiling, bool rereads) 
 }  // namespace
 
 std::optional<CpuTiling> following_tiling(const Loop& loop) {
-  if (loop.body.reduces() || loop.stores.size() != 1 || loop.rank() == 0) return {};
+  if (loop.has_rows() || loop.is_indexed() || loop.stores.size() != 1 || loop.rank() == 0)
+    return {};
   std::vector<Traversal> loads = traversals_of(loop, false);
   const Traversal store = loads.front();
   std::erase_if(loads, [](const Traversal& access) { return access.is_store || access.reuse > 1; });
@@ -191,7 +194,7 @@ bool CpuTiling::has_dense_lines(const Operand& operand, const Dims& loop_extents
 CpuTiling choose_tiling(const Loop& loop, const TilingRequest& request) {
   const int walks = request.walks;
   const int64_t max_bytes = request.uncached || walks > 1 ? kMaxUncachedBytes : kMaxStagedBytes;
-  const bool reduces = loop.body.reduces();
+  const bool reduces = loop.has_rows();
   const int rank = loop.rank();
   std::vector<Traversal> accesses = traversals_of(loop, request.streams);
   const auto largest = std::ranges::min_element(accesses, {}, &Traversal::reuse);
@@ -205,7 +208,7 @@ CpuTiling choose_tiling(const Loop& loop, const TilingRequest& request) {
                                                          : loop.kept_size() < kChunkItems);
   } else {
     const bool disagree = std::ranges::any_of(accesses, [&](const Traversal& access) {
-      return access.axes[0] != rank - 1 && access.operand->strides_bytes[rank - 1] != 0;
+      return access.axes[0] != rank - 1 && access.operand->moves_along(rank - 1);
     });
     kind = request.map_kind.value_or(disagree ? KernelKind::Tiles : KernelKind::Rows);
     if (request.map_kind == KernelKind::Rows) accesses.clear();
@@ -231,7 +234,8 @@ CpuTiling choose_tiling(const Loop& loop, const TilingRequest& request) {
       search.fill(loop.kept_rank, rank, std::max(kMinRaggedWidth, whole_row));
     } else if (folds_long_lines) {
       const int halvings = loop.extents[loop.kept_rank - 1] * item < kMinFollowedLineBytes ? 1 : 0;
-      search.fill(0, loop.kept_rank, kTotalsBytes / total_bytes(loop.body) >> halvings);
+      search.fill(0, loop.kept_rank,
+                  kTotalsBytes / std::max<int64_t>(total_bytes(loop.body), 1) >> halvings);
       search.fill(loop.kept_rank, rank, kMinFoldedLines >> halvings);
     } else if (reduces) {
       search.fill(0, loop.kept_rank, 2 * kChunkItems);

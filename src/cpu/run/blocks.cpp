@@ -29,7 +29,7 @@ class BlockRunner {
       const BlockProgram::MemoryRef& ref = program.refs[i];
       const Location& place = ref.place;
       RefCursor& cursor = cursors_[i];
-      cursor.column_bytes = place.columns == Columns::Dense ? place.item_bytes : 0;
+      cursor.column_bytes = place.columns == Columns::Dense ? place.column_bytes : 0;
       cursor.line_bytes = place.line_bytes;
       cursor.plane = ref.in_next_tile ? start_ahead(place) : workspace.at(place.address);
       cursor.view = &views_[ref.view];

@@ -198,8 +198,9 @@ class Worker {
 };
 
 void run_phase(Phase& phase, int64_t work) {
-  phase.threads = static_cast<int>(
-      std::clamp<int64_t>(std::min(work / kMinWorkPerThread, phase.jobs), 1, thread_count()));
+  phase.threads =
+      static_cast<int>(std::clamp<int64_t>(std::min(work / kMinWorkPerThread, phase.jobs), 1,
+                                           phase.plan.is_serial ? 1 : thread_count()));
   phase.stretches = std::min(phase.threads, kMaxStretches);
   struct Call {
     Phase& phase;

@@ -18,6 +18,7 @@ struct DeviceLimits {
   // does from sm_80 on.
   int held_bytes = 64;
   bool reads_ahead = false;  // a load can ask the cache for the bytes around it
+  bool adds_chunks = false;  // one atomic operation can add 16 bytes of floats
   int argument_bytes = 4096;
   int max_buffers = 30;  // of a batch's dispatch. The arguments take the last of Metal's 31 slots
   // For 32-bit indices. Division needs the top bit clear, and the last threadgroup counts past the
@@ -48,6 +49,7 @@ struct DeviceLimits {
     visit("threadgroup_bytes", threadgroup_bytes);
     visit("held_bytes", held_bytes);
     visit("reads_ahead", reads_ahead);
+    visit("adds_chunks", adds_chunks);
     visit("max_buffers", max_buffers);
     visit("busy_groups", busy_groups);
     visit("min_items_for_own_kernel", min_items_for_own_kernel);

@@ -17,7 +17,7 @@ constexpr int64_t kMinBytesToReadAhead = int64_t{16} << 20;
 // Nearly all that lies near an item of such a load is read too.
 bool fills_its_span(const Loop& loop, const Operand& load) {
   const int64_t bytes = loop.bytes(load);
-  if (bytes < kMinBytesToReadAhead) return false;
+  if (bytes < kMinBytesToReadAhead || load.jumps) return false;
   const Span span = span_of(load, loop.extents);
   return span.end - span.begin <= bytes + bytes / 8;
 }
@@ -31,8 +31,8 @@ std::vector<int> find_ways(const Loop& loop, int operand, int64_t ways) {
     const int end = is_store ? loop.operand_count() : static_cast<int>(loop.loads.size());
     for (int i = is_store ? static_cast<int>(loop.loads.size()) : 0; i < end && shift != 0; ++i) {
       const Operand& other = loop.operand(i);
-      if (other.buffer == own.buffer && item_bytes(other.type) == size &&
-          other.offset_bytes == own.offset_bytes + shift * size &&
+      if (other.buffer == own.buffer && !other.jumps && !own.jumps &&
+          item_bytes(other.type) == size && other.offset_bytes == own.offset_bytes + shift * size &&
           other.strides_bytes == own.strides_bytes && (!is_store || i == operand + shift)) {
         return i;
       }
@@ -125,7 +125,7 @@ int carrier_bytes(const Loop& loop) {
   int bytes = item_bytes(loop.stores[0].type);
   for (const Operand& store : loop.stores) bytes = std::max(bytes, item_bytes(store.type));
   for (const Step& step : loop.body.steps) {
-    if (step.kind == StepKind::Load || step.kind == StepKind::Reduce)
+    if (step.load() || step.kind == StepKind::Reduce)
       bytes = std::max(bytes, item_bytes(step.type));
   }
   return std::max(bytes, 4);
@@ -136,7 +136,8 @@ bool is_aligned(const Operand& operand, int64_t bytes, std::span<const int> exce
     if (operand.strides_bytes[axis] % bytes != 0 && std::ranges::count(except, axis) == 0)
       return false;
   }
-  return operand.offset_bytes % bytes == 0;
+  return operand.offset_bytes % bytes == 0 &&
+         (!operand.jumps || operand.jumps->alignment % bytes == 0);
 }
 
 int64_t access_bytes(int64_t chunk_bytes) {
@@ -148,12 +149,16 @@ Access access_along(const Loop& loop, int operand, int axis, int run) {
   const int64_t size = item_bytes(own.type);
   Access access{.leader = operand,
                 .misaligned = own.buffer != kNoBuffer && own.offset_bytes % size != 0};
-  access.scalar = operand < std::ssize(loop.loads) && loop.items(own) == 1 && loop.rank() > 0;
+  access.scalar =
+      operand < std::ssize(loop.loads) && loop.items(own) == 1 && loop.rank() > 0 && !own.jumps;
   access.reads_ahead = operand < std::ssize(loop.loads) && fills_its_span(loop, own);
   if (run == 1) return access;
   const int64_t ways = own.strides_bytes[axis] / size;
-  access.repeated = own.strides_bytes[axis] == 0;
-  if (own.buffer == kNoBuffer || access.misaligned || ways < 1 || ways > kMaxWays) return access;
+  access.repeated = !own.moves_along(axis);
+  access.jumps_in_run = own.jumps_along(axis);
+  if (own.buffer == kNoBuffer || access.jumps_in_run || access.misaligned || ways < 1 ||
+      ways > kMaxWays)
+    return access;
   const std::vector<int> members = find_ways(loop, operand, ways);
   if (!members.empty() &&
       is_aligned(loop.operand(members[0]), access_bytes(run * ways * size), {&axis, 1})) {
@@ -162,6 +167,16 @@ Access access_along(const Loop& loop, int operand, int axis, int run) {
     access.leader = members[0];
   }
   return access;
+}
+
+bool takes_runs(const Loop& loop, int operand, int axis, int run, const DeviceLimits& limits) {
+  const Access access = access_along(loop, operand, axis, run);
+  if (operand < std::ssize(loop.loads)) return access.ways > 0 || access.jumps_in_run;
+  const Step& result = loop.body.steps[loop.body.results[operand - loop.loads.size()]];
+  if (result.kind != StepKind::Scatter || result.op == kAssign)
+    return access.ways > 0 || access.jumps_in_run;
+  return access.ways > 0 && limits.adds_chunks && result.op == Op::Add &&
+         !is_integer(result.type) && run * item_bytes(result.type) == kMaxAccessBytes;
 }
 
 bool is_bulky(const Loop& loop, const Operand& operand) {

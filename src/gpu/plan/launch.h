@@ -28,10 +28,11 @@ struct Access {
   int ways = 0;
   int way = 0;
   int leader = 0;
-  bool repeated = false;     // a run is one item
-  bool scalar = false;       // the operand is one item
-  bool misaligned = false;   // items are read byte by byte
-  bool reads_ahead = false;  // the cache should also fetch the bytes around
+  bool repeated = false;      // a run is one item
+  bool scalar = false;        // the operand is one item
+  bool misaligned = false;    // items are read byte by byte
+  bool reads_ahead = false;   // the cache should also fetch the bytes around
+  bool jumps_in_run = false;  // each item has its own computed offset
   // Tiles.
   int stage = -1;  // none: used straight in device memory
   int chunk_bytes = 1;
@@ -109,6 +110,10 @@ int64_t access_bytes(int64_t chunk_bytes);
 
 // How an operand moves in runs of `run` items along `axis`.
 Access access_along(const Loop& loop, int operand, int axis, int run);
+
+// Whether runs of `run` items along `axis` suit an operand, though they may not be chunks. Those of
+// a gather never are, if its offsets vary. Neighbouring threads' atomic stores must be neighbours.
+bool takes_runs(const Loop& loop, int operand, int axis, int run, const DeviceLimits& limits);
 
 // Whether an operand is large enough, beside the others, for its order to matter.
 bool is_bulky(const Loop& loop, const Operand& operand);

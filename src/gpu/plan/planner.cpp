@@ -123,7 +123,7 @@ class Planner {
     map.kept_rank = map.rank();
     simplify(rows);
     simplify(map);
-    if (!wants_tile_folds(rows, limits_) && !wants_tiles(map)) return false;
+    if (loop.is_indexed() || (!wants_tile_folds(rows, limits_) && !wants_tiles(map))) return false;
     add(rows);
     add_map(map);
     return true;
@@ -160,7 +160,7 @@ class Planner {
     if (loop.rank() == 1 && loop.extents[0] >= kMinItemsForTail) {
       const int64_t tail = loop.extents[0] % kMaxAccessBytes;
       const Loop bulk = cut(loop, 0, loop.extents[0] - tail);
-      if (rows_run(bulk) > rows_run(loop)) {
+      if (rows_run(bulk, limits_) > rows_run(loop, limits_)) {
         plan.launches.push_back(plan_rows(bulk, limits_));
         return plan.launches.push_back(plan_rows(cut(loop, bulk.extents[0], tail), limits_));
       }

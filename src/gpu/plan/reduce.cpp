@@ -74,7 +74,7 @@ int64_t unbroken_items(const Loop& loop) {
 }
 
 // The longest run in which every bulky operand of one kind is dense.
-int longest_run(const LaneLayout& layout, bool across, int most) {
+int longest_run(const LaneLayout& layout, bool across, int most, const DeviceLimits& limits) {
   const Loop& loop = layout.loop;
   const int axis = (across ? loop.kept_rank : loop.rank()) - 1;
   for (int run = most; run > 1; run /= 2) {
@@ -83,7 +83,7 @@ int longest_run(const LaneLayout& layout, bool across, int most) {
       const Operand& operand = loop.operand(i);
       fits = layout.across[i] != across || !streams(loop, operand) ||
              (run * item_bytes(operand.type) <= kMaxAccessBytes &&
-              access_along(loop, i, axis, run).ways == 1);
+              access_along(loop, i, axis, run).ways <= 1 && takes_runs(loop, i, axis, run, limits));
     }
     if (fits) return run;
   }
@@ -91,7 +91,7 @@ int longest_run(const LaneLayout& layout, bool across, int most) {
 }
 
 // Puts the axes that bulky operands run along innermost, and finds the longest runs along them.
-void find_runs(LaneLayout& layout) {
+void find_runs(LaneLayout& layout, const DeviceLimits& limits) {
   Loop& loop = layout.loop;
   std::array<int, 2> inner{-1, -1};  // kept, reduced
   for (int i = 0; i < loop.operand_count(); ++i) {
@@ -112,9 +112,9 @@ void find_runs(LaneLayout& layout) {
   layout.direction = both         ? Direction::Both
                      : any_across ? Direction::AcrossRows
                                   : Direction::AlongRows;
-  if (any_along) layout.run = longest_run(layout, false, both ? kShortRun : kMaxRun);
+  if (any_along) layout.run = longest_run(layout, false, both ? kShortRun : kMaxRun, limits);
   if (any_across)
-    layout.rows = longest_run(layout, true, both || layout.reused ? kShortRun : kMaxRun);
+    layout.rows = longest_run(layout, true, both || layout.reused ? kShortRun : kMaxRun, limits);
   layout.rows_adjoin = layout.rows > 1;
   layout.runs = loop.reduced_size() / layout.run;
 }
@@ -177,7 +177,7 @@ int lanes_within_work(const LaneLayout& layout, const DeviceLimits& limits) {
 
 LaneLayout choose_layout(const Loop& unordered, const DeviceLimits& limits) {
   LaneLayout layout{.loop = unordered, .reused = schedule(unordered).walks() > 1};
-  find_runs(layout);
+  find_runs(layout, limits);
   const Loop& loop = layout.loop;
   layout.batch = loads_in_flight(layout);
 
@@ -249,8 +249,8 @@ std::vector<int> first_passes(const Loop& loop, const Schedule& when) {
     if (body.steps[fold].kind != StepKind::Reduce) continue;
     const std::vector<bool> needed = body.needed_by({body.steps[fold].args[0]}, false);
     for (size_t i = 0; i < needed.size(); ++i) {
-      if (!needed[i] || body.steps[i].kind != StepKind::Load) continue;
-      first[body.steps[i].args[0]] = std::min(first[body.steps[i].args[0]], when.pass[fold]);
+      if (!needed[i] || !body.steps[i].load()) continue;
+      first[*body.steps[i].load()] = std::min(first[*body.steps[i].load()], when.pass[fold]);
     }
   }
   for (int i = 0; i < loop.operand_count(); ++i) {
@@ -262,7 +262,8 @@ std::vector<int> first_passes(const Loop& loop, const Schedule& when) {
 }  // namespace
 
 bool wants_tile_folds(const Loop& unordered, const DeviceLimits& limits) {
-  if (const Schedule when = schedule(unordered); when.passes > 1 || when.store_pass > 0)
+  if (const Schedule when = schedule(unordered);
+      when.passes > 1 || when.store_pass > 0 || unordered.is_indexed())
     return false;
   const LaneLayout layout = choose_layout(unordered, limits);
   const Loop& loop = layout.loop;

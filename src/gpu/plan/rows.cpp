@@ -17,7 +17,7 @@ int widest_item(const Loop& loop, int axis) {
   int widest = 1;
   for (int i = 0; i < loop.operand_count(); ++i) {
     const Operand& operand = loop.operand(i);
-    if (operand.strides_bytes[axis] == 0 || operand.buffer == kNoBuffer) continue;
+    if (!operand.moves_along(axis) || operand.buffer == kNoBuffer) continue;
     widest = std::max(widest,
                       item_bytes(operand.type) * std::max(1, access_along(loop, i, axis, 2).ways));
   }
@@ -30,7 +30,8 @@ int runs_in_flight(const Loop& loop, int run) {
   int scalars = 0;
   for (const Operand& load : loop.loads) {
     scalars += loop.items(load) == 1 ? 1 : 0;
-    if (load.strides_bytes.back() != 0) bytes += item_bytes(load.type) * run;
+    if (load.buffer != kNoBuffer && load.moves_along(loop.rank() - 1))
+      bytes += item_bytes(load.type) * run;
   }
   const int by_bytes = (kBytesInFlight + scalars * kBytesForEachScalar) /
                        std::max(bytes, item_bytes(loop.stores[0].type) * run);
@@ -41,7 +42,7 @@ int runs_in_flight(const Loop& loop, int run) {
 
 }  // namespace
 
-int rows_run(const Loop& loop) {
+int rows_run(const Loop& loop, const DeviceLimits& limits) {
   if (loop.rank() == 0) return 1;
   const int axis = loop.rank() - 1;
   const int widest = widest_item(loop, axis);
@@ -53,8 +54,8 @@ int rows_run(const Loop& loop) {
     for (int i = 0; fits && i < loop.operand_count(); ++i) {
       const Operand& operand = loop.operand(i);
       // Item by item, a long run would make neighbouring threads touch distant bytes.
-      fits = operand.strides_bytes[axis] == 0 || !is_bulky(loop, operand) ||
-             access_along(loop, i, axis, run).ways > 0;
+      fits = !operand.moves_along(axis) || !is_bulky(loop, operand) ||
+             takes_runs(loop, i, axis, run, limits);
     }
     if (fits) break;
   }
@@ -64,7 +65,7 @@ int rows_run(const Loop& loop) {
 Launch plan_rows(const Loop& loop, const DeviceLimits& limits) {
   Launch launch(Skeleton::Rows, loop, limits);
   const int axis = loop.rank() - 1;
-  const int run = rows_run(loop);
+  const int run = rows_run(loop, limits);
   for (int i = 0; i < loop.operand_count(); ++i)
     launch.access[i] = access_along(loop, i, axis, run);
 

@@ -6,7 +6,7 @@
 namespace strided::gpu {
 
 // The longest run that the kernel can use.
-int rows_run(const Loop& loop);
+int rows_run(const Loop& loop, const DeviceLimits& limits = {});
 
 Launch plan_rows(const Loop& loop, const DeviceLimits& limits);
 

@@ -35,7 +35,7 @@ bool follows_stores(const Loop& loop, const Operand& load) {
 }  // namespace
 
 bool wants_tiles(const Loop& loop) {
-  if (loop.rank() < 2) return false;
+  if (loop.rank() < 2 || loop.is_indexed()) return false;
   const auto has_own_order = [&](const Operand& load) {
     return can_stage(loop, load) && !follows_stores(loop, load);
   };
@@ -51,6 +51,7 @@ bool wants_tiles(const Loop& loop) {
 }
 
 std::optional<Launch> plan_tiles(const Loop& loop, const DeviceLimits& limits, int64_t segments) {
+  if (loop.is_indexed()) return std::nullopt;
   for (size_t stages = kMaxStages; stages > 0; stages /= 2) {
     const std::optional<GpuTiling> tiling = choose_tiling(loop, limits, segments, stages);
     if (!tiling) continue;

@@ -1,11 +1,8 @@
-#include "fuse/estimate.h"
+#include "loop/estimate.h"
 
 #include <algorithm>
-#include <limits>
+#include <map>
 
-#include "fuse/cost.h"
-#include "host/streams.h"
-#include "ir/space.h"
 #include "loop/simplify.h"
 
 namespace strided {
@@ -16,6 +13,13 @@ namespace {
 constexpr double kStepOnGpu = 1.0 / 16;
 constexpr double kStepOnCpu = 1.0 / 4;
 constexpr double kStepsInCostlyOne = 16;
+constexpr double kStepsInGather = 3;
+constexpr double kLaunchOnGpu = 4 << 20;
+constexpr double kLaunchOnCpu = 4 << 10;
+// Of the time to read an item from memory.
+constexpr double kShareOfCachedRead = 1.0 / 8;
+// An indexed loop has no tiles, so a load in another order uses little of each sector or line.
+constexpr double kDisorderFactor = 4;
 // A map computes a value that repeats once for each run of about this many items.
 constexpr double kRunItems = 8;
 // A longer row is read from memory by each pass.
@@ -47,8 +51,8 @@ double bytes_read_again(const Loop& loop) {
     }
     const std::vector<bool> needed = body.needed_by(roots, false);
     for (size_t i = 0; i < needed.size(); ++i) {
-      if (needed[i] && body.steps[i].kind == StepKind::Load)
-        bytes += static_cast<double>(loop.bytes(loop.loads[body.steps[i].args[0]]));
+      if (needed[i] && body.steps[i].load())
+        bytes += static_cast<double>(loop.bytes(loop.loads[*body.steps[i].load()]));
     }
   }
   return bytes;
@@ -60,13 +64,16 @@ double steps_run(const Loop& loop) {
   double total = 0;
   for (const Step& step : loop.body.steps) {
     Operand own{.strides_bytes = Dims(loop.rank())};
-    if (step.kind == StepKind::Load) own = loop.loads[step.args[0]];
+    if (step.load()) own.strides_bytes = loop.loads[*step.load()].strides_bytes;
     for (int arg = 0; arg < step.arity(); ++arg) {
       for (int axis = 0; axis < loop.rank(); ++axis)
         own.strides_bytes[axis] |= variations[step.args[arg]].strides_bytes[axis];
     }
     const double items = std::max(static_cast<double>(loop.items(own)), fewest);
-    if (step.arity() > 0) total += items * (is_costly(step) ? kStepsInCostlyOne : 1);
+    const double weight = is_costly(step)                 ? kStepsInCostlyOne
+                          : step.kind == StepKind::Gather ? kStepsInGather
+                                                          : 1;
+    if (step.arity() > 0) total += items * weight;
     if (step.kind == StepKind::Reduce)
       std::fill(own.strides_bytes.begin() + loop.kept_rank, own.strides_bytes.end(), 0);
     variations.push_back(std::move(own));
@@ -74,23 +81,38 @@ double steps_run(const Loop& loop) {
   return total;
 }
 
+// Neighbours and windows that overlap come from the cache.
+double bytes_moved(const Loop& loop) {
+  struct Reads {
+    double bytes;
+    Span span;
+  };
+  std::map<int, Reads> buffers;
+  double total = 0;
+  for (const Operand& store : loop.stores) total += static_cast<double>(loop.bytes(store));
+  for (const Operand& load : loop.loads) {
+    const auto bytes = static_cast<double>(loop.bytes(load));
+    const Span span = span_of(load, loop.extents);
+    Reads& reads = buffers.try_emplace(load.buffer, Reads{0, span}).first->second;
+    reads = {reads.bytes + bytes,
+             {std::min(reads.span.begin, span.begin), std::max(reads.span.end, span.end)}};
+    if (!loop.has_rows() && loop.rank() > 1 && loop.items(load) == loop.size() &&
+        loop.is_indexed() && axes_by_stride(load)[0] != loop.rank() - 1)
+      total += bytes * (kDisorderFactor - 1);
+  }
+  for (const auto& [buffer, reads] : buffers) {
+    const double once =
+        std::min(reads.bytes, static_cast<double>(reads.span.end - reads.span.begin));
+    total += once + (reads.bytes - once) * kShareOfCachedRead;
+  }
+  return total;
+}
+
 }  // namespace
 
-double estimate_cost(const Executable& executable, const mx::Stream& stream) {
-  if (executable.obstacles() != nullptr) return std::numeric_limits<double>::infinity();
-  std::vector<Layout> inputs;
-  for (const Node& node : executable.region.nodes()) {
-    if (node.kind == NodeKind::Input)
-      inputs.push_back({node.params[0], 0, row_major_strides(node.shape)});
-  }
-  const bool on_gpu = uses_gpu(stream);
-  double cost = 0;
-  for (const Loop& loop :
-       bind_program(executable.region, executable.program(), inputs, true).loops) {
-    cost += static_cast<double>(CostRule::launch_bytes(on_gpu) + loop.moved_bytes()) +
-            bytes_read_again(loop) + steps_run(loop) * (on_gpu ? kStepOnGpu : kStepOnCpu);
-  }
-  return cost;
+double estimate_cost(const Loop& loop, bool on_gpu) {
+  return (on_gpu ? kLaunchOnGpu : kLaunchOnCpu) + bytes_moved(loop) + bytes_read_again(loop) +
+         steps_run(loop) * (on_gpu ? kStepOnGpu : kStepOnCpu);
 }
 
 }  // namespace strided
