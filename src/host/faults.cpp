@@ -83,12 +83,6 @@ bool has_unsafe_input(const Meaning& meaning, const mx::array& array) {
   });
 }
 
-mx::array with_dense_strides(const mx::array& empty) {
-  mx::array dense(empty.shape(), empty.dtype(), nullptr, {});
-  dense.copy_shared_buffer(empty, mx::Strides(dense.strides()), {true, true, true}, 0);
-  return dense;
-}
-
 void batch_update(Arrays& args, std::vector<int>& axes, const mx::Stream& stream) {
   if (axes[0] < 0 || axes[1] >= 0) return;
   mx::Shape shape = args[1].shape();

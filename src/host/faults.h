@@ -14,9 +14,6 @@ bool has_unsafe_input(const Meaning& meaning, const mx::array& array);
 // Whether a kernel that `mx.compile` makes of this pending node and its neighbours fails to build.
 bool is_miscompiled(const mx::array& array);
 
-// The same empty array. With other strides, MLX 0.32.4's CPU reduces it to garbage.
-mx::array with_dense_strides(const mx::array& empty);
-
 // Gives the operands of a SliceUpdate's vmap one batch size, which MLX 0.32.4 does not.
 void batch_update(Arrays& args, std::vector<int>& axes, const mx::Stream& stream);
 
