@@ -1,6 +1,5 @@
 #include "fuse/resolve.h"
 
-#include <algorithm>
 #include <limits>
 #include <span>
 #include <utility>
@@ -34,11 +33,17 @@ mx::array number_of_elements(const mx::array& node) {
 
 // MLX's rules for shapes check nothing, and its vmap changes the primitives of some views.
 bool needs_remaking(const mx::array& node, NodeKind kind) {
-  const auto differs = [&](const mx::array& input) { return input.shape() != node.shape(); };
-  if (kind == NodeKind::Map) return std::ranges::any_of(node.inputs(), differs);
   if (kind == NodeKind::Squeeze) return node.size() != node.inputs()[0].size();
   return kind == NodeKind::Transpose || kind == NodeKind::Reshape ||
          kind == NodeKind::Concatenate || kind == NodeKind::SliceUpdate;
+}
+
+// Unlike mx::broadcast_arrays, it builds the same nodes inside a shapeless trace.
+Arrays broadcast_together(Arrays arrays, const mx::Stream& stream) {
+  mx::Shape shape;
+  for (const mx::array& array : arrays) shape = mx::broadcast_shapes(shape, array.shape());
+  for (mx::array& array : arrays) array = mx::broadcast_to(array, shape, stream);
+  return arrays;
 }
 
 mx::array as_slice(const mx::array& piece) {
@@ -64,20 +69,23 @@ mx::array plain(const mx::array& node) {
     return mx::full(node.shape(), identity_of(*meaning, node.dtype()), stream);
   if (meaning->kind == NodeKind::Reduce && operand.shape() == node.shape())
     return mx::astype(operand, node.dtype(), stream);
+  if (meaning->kind == NodeKind::Map) {  // mx::power leaves out a broadcast that is not yet needed
+    Arrays args = broadcast_together(node.inputs(), stream);
+    mx::Shape shape = args[0].shape();
+    return {std::move(shape), node.dtype(), node.primitive_ptr(), std::move(args)};
+  }
   const bool remakes = needs_remaking(node, meaning->kind) && meaning_of(node);
   return remakes ? remake(node, node.inputs(), stream) : node;
 }
 
 // MLX's rule for its shape broadcasts an extent of 0 against 1 to 1.
 Arrays spelt_out(const mx::Compiled& compiled, Arrays args, const mx::Stream& stream) {
-  mx::Shape shape;
-  for (const mx::array& arg : args) shape = mx::broadcast_shapes(shape, arg.shape());
-  for (mx::array& arg : args) arg = mx::broadcast_to(arg, shape, stream);
   const auto make = [](const Tape::Step& step, const Arrays& operands, Arrays& values) {
     if (stock_name(*step.primitive) == "Broadcast") return values.push_back(operands[0]);
     step.make_with_inferred_shapes(operands, values);
   };
-  return Tape(inputs_of(compiled), outputs_of(compiled)).replay(std::move(args), make);
+  return Tape(inputs_of(compiled), outputs_of(compiled))
+      .replay(broadcast_together(std::move(args), stream), make);
 }
 
 template <bool kInfersShapes>

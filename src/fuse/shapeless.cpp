@@ -36,12 +36,14 @@ bool follows_shapes(const Walk::Vertex& vertex) {
          kind != NodeKind::Pad && kind != NodeKind::SliceUpdate;
 }
 
-// MLX's Reduce ends the process if each row has one item. Ours take no complex numbers, so such
-// rows are made longer.
+// MLX's Reduce ends the process if each row has one item.
 void lengthen_short_rows(mx::array reduction) {
   const mx::Stream s = reduction.primitive().stream();
-  const mx::array identity =
-      identity_of(*look_up(reduction.primitive()), reduction.inputs()[0].dtype());
+  const Meaning& meaning = *look_up(reduction.primitive());
+  const mx::Dtype dtype = reduction.inputs()[0].dtype();
+  const mx::array identity = reduction.dtype() == mx::bool_
+                                 ? mx::array(meaning.op == Op::Minimum ? 1 : 0, dtype)
+                                 : identity_of(meaning, dtype);
   const std::vector<int> axes = as<mx::Reduce>(reduction).state().second;
   const auto lengthened = [=](const Arrays& operands) {
     const mx::array& rows = operands[0];
@@ -52,6 +54,30 @@ void lengthen_short_rows(mx::array reduction) {
     return mx::concatenate({rows.size() == 0 ? filler : rows, filler}, axes[0], s);
   };
   reduction.inputs()[0] = AnyShape::node(lengthened, reduction.inputs(), s);
+}
+
+// For a node that our kernels cannot run, such as one of complex numbers.
+void make_safe_for_mlx(mx::array node) {
+  const Meaning* const meaning = look_up(node.primitive());
+  if (meaning == nullptr) return;
+  if (meaning->kind == NodeKind::Reduce) lengthen_short_rows(node);
+  // mx::power leaves out a broadcast that the first call does not need.
+  if (meaning->op == Op::Power)
+    node.inputs() = mx::broadcast_arrays(node.inputs(), node.primitive().stream());
+}
+
+// Over any axes but the last, mx::logsumexp drops its peak's unit axes with a Reshape, which keeps
+// the first call's shape.
+void squeeze_if_peak(const mx::array& node) {
+  const auto is = [](const mx::array& array, std::string_view name) {
+    return is_pending(array) && stock_name(array.primitive()) == name;
+  };
+  if (!is(node, "Reshape") || !is(node.inputs()[0], "StopGradient")) return;
+  const mx::array& peak = node.inputs()[0].inputs()[0];
+  if (!is(peak, "Max")) return;
+  const mx::array squeezed =
+      mx::squeeze(peak, as<mx::Reduce>(peak).state().second, node.primitive().stream());
+  if (squeezed.shape() == node.shape()) node.primitive_ptr() = squeezed.primitive_ptr();
 }
 
 struct Group {
@@ -189,6 +215,7 @@ bool can_be_recipe(const Arrays& inputs, const mx::array& root) {
 }  // namespace
 
 void lower_for_any_shape(Walk& walk, bool row_major) {
+  for (const int vertex : walk.order) squeeze_if_peak(*walk.vertices[vertex].array);
   const Grouping grouping(walk);
   std::unordered_set<int> row_major_roots;
   for (int& root : walk.root_vertices) {
@@ -204,14 +231,12 @@ void lower_for_any_shape(Walk& walk, bool row_major) {
     if (copies || group.members.size() > 1 || AnyShape::of(root.primitive()) == nullptr)
       rewrites.emplace_back(root, grouping.node_for(group, copies));
   }
-  Arrays reductions;
+  Arrays left;
   for (const int vertex : walk.order) {
-    const Meaning* const meaning = look_up(grouping.array(vertex).primitive());
-    if (meaning != nullptr && meaning->kind == NodeKind::Reduce && !grouping.is_grouped(vertex))
-      reductions.push_back(grouping.array(vertex));
+    if (!grouping.is_grouped(vertex)) left.push_back(grouping.array(vertex));
   }
   for (const auto& [root, node] : rewrites) become(root, node);
-  std::ranges::for_each(reductions, lengthen_short_rows);
+  std::ranges::for_each(left, make_safe_for_mlx);
 }
 
 mx::array op_for_any_shape(AnyShape::Recipe op, const Arrays& inputs) {

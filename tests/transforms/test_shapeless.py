@@ -185,8 +185,7 @@ def test_a_shape_is_lowered_once(shapeless):
 @pytest.mark.parametrize("name", REDUCTIONS)
 @pytest.mark.parametrize("first", [(5, 4), (1, 1)])
 def test_a_fused_reduction_may_have_one_item(check_every_shape, name, first):
-    axis = -1 if name == "logsumexp" else 0  # over another, MLX's own keeps the first shape
-    check_every_shape(ms.fuse(lambda x: getattr(mx, name)(x, axis)), [first, *FIRST_SHAPES])
+    check_every_shape(ms.fuse(lambda x: getattr(mx, name)(x, 0)), [first, *FIRST_SHAPES])
 
 
 @pytest.mark.parametrize("name", ["sum", "prod", "any", "all", "mean", "var", "softmax"])
@@ -251,12 +250,24 @@ def test_a_later_shape_that_an_op_refuses_raises_at_the_call(shapeless):
             compiled(random((0, 3)), random((1, 4)))
 
 
-@pytest.mark.parametrize("name", ["sum", "prod", "max"])
+@pytest.mark.parametrize("name", ["sum", "prod", "max", "any", "all"])
 def test_complex_rows_of_one_item(shapeless, name):
     compiled = shapeless(lambda x: getattr(ms, name)(x, 1))
-    for shape in [(3, 4), (3, 1), (0, 1)]:
+    for shape in [(3, 4), (3, 1), (0, 1), *[(3, 0)] * (name != "max")]:
         x = random(shape, "complex64")
         assert_close(compiled(x), getattr(np, name)(np.array(x), 1))
+
+
+@pytest.mark.parametrize("dtype", ["float32", "complex64"])
+def test_a_power_broadcasts_in_a_later_call(shapeless, dtype):
+    compiled = shapeless(ms.fuse(mx.power))
+    for rows in [1, 3]:
+        x, y = random((rows, 4), dtype), random((1, 4), dtype, seed=1)
+        assert_close(compiled(x * x, y), mx.power(x * x, y))
+
+
+def test_a_complex_logsumexp(check_every_shape):
+    check_every_shape(lambda x: ms.logsumexp(x, 0), FIRST_SHAPES, "complex64")
 
 
 def weighted(f):
