@@ -1,5 +1,6 @@
-"""Fixed costs: a first call, ops on tiny arrays, and lowering for each node of a graph."""
+"""Fixed costs: a first call, tiny ops, compiled calls, and lowering for each node of a graph."""
 
+import time
 from collections.abc import Callable, Iterable
 from functools import partial
 from statistics import median
@@ -15,6 +16,7 @@ from mlx_strided._cli.timing import sample, seconds_once, time_rounds
 NODES_PER_LAYER = 20
 CHAIN_ROUNDS = 100
 LOWERING_ROUNDS = 5
+CALL_ROUNDS = 30
 
 Rows = list[list[str]]  # of the table
 
@@ -95,6 +97,49 @@ def short_chains() -> None:
     _ext.set_min_bytes(default)
 
 
+def compiled_calls() -> Rows:
+    """The process's CPU time to find a trace and build its nodes, and to evaluate them too."""
+
+    def microseconds(f: Callable[..., object], calls: list[tuple[object, ...]]) -> list[float]:
+        start = time.process_time()
+        results = [f(*arguments) for arguments in calls]
+        built = time.process_time()
+        mx.eval(results)
+        del results
+        return [(end - start) / len(calls) * 1e6 for end in (built, time.process_time())]
+
+    def tiny(x: mx.array) -> mx.array:
+        return mx.exp(x) * 2 + 1
+
+    def over_tree(tree: dict[str, list[mx.array]]) -> object:
+        return {name: [tiny(x) for x in arrays] for name, arrays in tree.items()}
+
+    x = sample((8,))
+    tree = {f"layer {i}": [sample((8 + j,)) for j in range(4)] for i in range(100)}
+    cases = {
+        "3 ops": (tiny, [(x,)] * 1000, False),
+        "3 ops, 1,000 signatures": (
+            tiny,
+            [(sample((length,)),) for length in range(8, 1008)],
+            False,
+        ),
+        "3 ops, shapeless": (tiny, [(x,)] * 1000, True),
+        "a tree of 400 arrays": (over_tree, [(tree,)] * 10, False),
+    }
+    print(f"\n{'compiled, us a call':28}{'MLX':>8}{'ours':>8}{'evaluated: MLX':>18}{'ours':>8}")
+    rows = []
+    for label, (f, calls, shapeless) in cases.items():
+        # MLX keeps traces by the function's address, so each case has a function of its own.
+        ways = [module.compile(partial(f), shapeless=shapeless) for module in (mx, ms)]
+        rounds = [
+            [us for way in ways for us in microseconds(way, calls)] for _ in range(CALL_ROUNDS)
+        ]
+        stock, stock_total, ours, our_total = map(min, zip(*rounds, strict=True))
+        print(f"  {label:26}{stock:8.2f}{ours:8.2f}{stock_total:18.1f}{our_total:8.1f}", flush=True)
+        rows.append([f"A compiled call: {label}", f"{ours:.1f} us", f"{stock:.1f} us"])
+    return rows
+
+
 def layers(x: mx.array, weight: mx.array, count: int) -> mx.array:
     for _ in range(count):
         normed = x * mx.rsqrt(mx.square(x).mean(-1, keepdims=True) + 1e-6)
@@ -136,7 +181,7 @@ def main() -> None:
     print(machine.header(), end="\n\n")
     first, small = first_calls(), small_ops()
     short_chains()
-    print_table(["What", "Ours", "Stock MLX"], small + first + lowering())
+    print_table(["What", "Ours", "Stock MLX"], small + first + compiled_calls() + lowering())
 
 
 if __name__ == "__main__":
