@@ -33,7 +33,7 @@ def test_the_public_api_is_the_recorded_one():
 
 def test_the_stub_names_what_the_extension_has():
     stub = Path(ms.__file__).with_name("_ext.pyi").read_text()
-    declared = set(re.findall(r"^(?:def )?(\w+)[(:]", stub, re.MULTILINE))
+    declared = set(re.findall(r"^(?:def |class )?(\w+)[(:]", stub, re.MULTILINE))
     assert declared == {name for name in dir(_ext) if not name.startswith("_")}
 
 

@@ -28,6 +28,7 @@ FIRST_SHAPES = [(5, 4), (1, 3), (3, 1), (1, 1)]
 
 @pytest.fixture(params=[mx, ms], ids=["mx", "ms"])
 def shapeless(request):
+    mx.default_stream(mx.default_device())  # else MLX traces again, once the thread has one
     return partial(request.param.compile, shapeless=True)
 
 
