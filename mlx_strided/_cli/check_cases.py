@@ -218,7 +218,7 @@ def _for_each_piece(fn: Program, xp: Any, x: Any) -> Any:
     """`compile` gives the pieces one dispatch, or several if Metal's slots run out."""
     if xp is np:
         return np.stack([fn(np, piece) for piece in x])
-    pieces = list(x)
+    pieces = [piece * 1 for piece in x]  # copies, which are all aligned alike
     mx.eval(pieces)
     results = ms.compile(lambda pieces: [fn(mx, piece) for piece in pieces])(pieces)
     mx.eval(results)
@@ -232,7 +232,7 @@ def _batched_cases() -> Iterator[Case]:
     yield batched("rows", "maps", (17, 40, 24), lambda xp, x: x * 3 + 1)
     yield batched("tiles", "transposes", (5, 72, 72), _two_orders)
     yield batched("reduce", "long sums", (17, 8192), lambda xp, x: xp.square(x).sum())
-    yield batched("reduce", "sums in two orders", (5, 208, 208), lambda xp, x: (x * x.T).sum(1))
+    yield batched("reduce", "sums in two orders", (5, 201, 201), lambda xp, x: (x * x.T).sum(1))
 
 
 def _eviction_case() -> Case:
