@@ -3,6 +3,7 @@
 import math
 from typing import NamedTuple
 
+import numpy as np
 from hypothesis import settings
 from hypothesis import strategies as st
 from support import ON_GPU
@@ -24,7 +25,7 @@ class Step(NamedTuple):
     source: str
 
     def __call__(self, xp, x):
-        return eval(self.source, {"xp": xp, "x": x})
+        return eval(self.source, {"xp": xp, "x": x, "added": added, "windows": windows})
 
 
 def _step(draw, source):
@@ -97,6 +98,46 @@ def _pieces(draw, shape):
     ]))  # fmt: skip
 
 
+def _indexed(draw, shape):
+    axis = _axis(draw, shape)
+    n, unit = shape[axis], [1] * len(shape)
+    at = draw(st.lists(st.integers(-n, n - 1), min_size=1, max_size=2 * n))
+    each = draw(st.lists(st.integers(-n, n - 1), min_size=n, max_size=n))
+    along = [*unit[:axis], -1, *unit[axis + 1 :]]
+    width = draw(st.integers(1, n))
+    hop = draw(st.integers(1, width + 1))
+    return draw(st.sampled_from([
+        f"xp.take(x, xp.array({at}), {axis})",
+        f"xp.take(x, (xp.array({at}) * 3 + 1) % {n}, {axis})",
+        f"xp.take_along_axis(x, xp.array({at}).reshape({along}), {axis})",
+        f"x * (xp.arange({n}).reshape({along}) >= {width - 1})",
+        f"xp.expand_dims({_along(axis, at[0])}, 0)",
+        f"added(xp, x, {axis}, xp.array({each}), 0.25 * x)",
+        f"added(xp, xp.zeros_like(x), {axis}, xp.array({each}), 0.5 * xp.tanh(x))",
+        f"added(xp, x, {axis}, slice({n - width}, None), 0.5 * {_along(axis, f':{width}')})",
+        f"windows(xp, x, {axis}, {width}, {hop}).mean(-1)",
+    ]))  # fmt: skip
+
+
+def added(xp, x, axis, index, updates):
+    index = (slice(None),) * axis + (index,)
+    if xp is not np:
+        return x.at[index].add(updates)
+    x = x.copy()
+    np.add.at(x, index, updates)
+    return x
+
+
+def windows(xp, x, axis, width, hop):
+    shape = [*x.shape, width]
+    shape[axis] = (x.shape[axis] - width) // hop + 1
+    strides = [math.prod(x.shape[i + 1 :]) for i in [*range(x.ndim), axis]]
+    strides[axis] *= hop
+    if xp is not np:
+        return xp.as_strided(x, shape, strides)
+    return np.lib.stride_tricks.as_strided(x.copy(), shape, np.multiply(strides, x.itemsize))
+
+
 def _reduce(draw, shape):
     axes = tuple(draw(st.sets(st.integers(0, len(shape) - 1), min_size=1)))
     name = draw(st.sampled_from(["mean", "max", "min", "sum"]))
@@ -116,6 +157,6 @@ def draw_view(draw, shape):
 
 
 def draw_step(draw, shape):
-    """A view, a map, a concatenation or a reduction, of values that stay near 1."""
+    """A view, a map, a concatenation, an index or a reduction, of values that stay near 1."""
     steps = [_map, _transpose, _slice, _reshape, _reduce, _split_piece, _map]
-    return _draw(draw, shape, steps, [_pieces, _broadcast, _pieces])
+    return _draw(draw, shape, steps, [_pieces, _broadcast, _indexed, _pieces, _indexed])

@@ -16,7 +16,7 @@ namespace strided {
 
 // Limits of one body. Metal binds at most 31 buffers, and one of them holds the arguments.
 inline constexpr int kMaxOperands = 28;
-inline constexpr int kMaxSteps = 192;
+inline constexpr int kMaxSteps = 256;
 
 enum class StepKind : uint8_t {
   Load,      // args[0] numbers a load operand

@@ -101,11 +101,8 @@ PartBuilder::Value PartBuilder::compute(int number, const Place& place) {
     case NodeKind::Slice:
       return value_at(arg, Navigator::unslice(place, node.params.first(node.rank()),
                                               node.params.last(node.rank())));
-    case NodeKind::Window: {
-      const auto inner = navigator.unwindow(place, {node.params.begin(), node.params.end() - 1},
-                                            node.params.back(), nodes_[arg].shape);
-      return inner ? value_at(arg, *inner) : stop(Obstacle::Reshape, number);
-    }
+    case NodeKind::Window:
+      return window(number, place);
     case NodeKind::Squeeze:
     case NodeKind::Reshape: {
       const auto inner = navigator.unreshape(place, node.shape, nodes_[arg].shape);

@@ -73,7 +73,8 @@ class PartBuilder {
   Value scatter_at(int number, const Place& place);
   Value compared_scatter(int number, const Place& place);
 
-  // In overlap_add.cpp.
+  // In windows.cpp.
+  Value window(int number, const Place& place);
   Value overlap_add(int number, const Place& place);
 
   const Facts& facts_;
@@ -83,6 +84,15 @@ class PartBuilder {
   IndexMath indices_;
   std::vector<int> values_;  // of the visits
   int depth_ = 0;
+
+  // A place in some windows that, wherever its value counts, is this item of their flat operand.
+  // So the gradient of a maximum reads the item once, and not once for each window.
+  struct KnownWindow {
+    const Node* windows;
+    Place place;
+    Place item;
+  };
+  std::vector<KnownWindow> known_windows_;
 };
 
 }  // namespace strided

@@ -31,15 +31,21 @@ bool Part::has_jumps() const {
 }
 
 // A GPU must be able to split any row. Each fold then loads its partial results, and stores its
-// own. Binding gives each jump a stride, a product and a sum.
+// own. Binding makes each jump a cast, a stride and a product, and adds up those of one operand.
 bool Part::fits() const {
   constexpr size_t kStepsOfJump = 3;
-  size_t jumps = 0;
-  for (const Load& load : loads) jumps += load.place.jumps.size();
-  for (const Place& store : stores) jumps += store.jumps.size();
+  std::vector<std::pair<int, Place::Jump>> products;
+  size_t sums = 0;
+  const auto count = [&](int input, const Place& place) {
+    for (const Place::Jump& jump : place.jumps) find_or_add(products, {input, jump});
+    sums += place.jumps.size();
+  };
+  for (const Load& load : loads) count(load.input, load.place);
+  for (const Place& store : stores) count(kResult, store);
   const size_t folds = std::ranges::count(body.steps, StepKind::Reduce, &Step::kind);
   return loads.size() + stores.size() + 2 * folds <= kMaxOperands &&
-         body.steps.size() + kStepsOfJump * (jumps + (scatter ? 1 : 0)) <= kMaxSteps;
+         body.steps.size() + kStepsOfJump * (products.size() + (scatter ? 1 : 0)) + sums <=
+             kMaxSteps;
 }
 
 }  // namespace strided

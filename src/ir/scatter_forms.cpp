@@ -64,9 +64,10 @@ std::optional<OverlapAdd> as_overlap_add(const std::vector<Node>& nodes, int sca
     if (windows.params[axis] <= 0) return std::nullopt;
     axes.push_back({axis, windows.params[axis], windows.shape[axis]});
   }
-  std::ranges::stable_sort(axes, {}, &OverlapAdd::Axis::stride);
+  std::ranges::stable_sort(
+      axes, {}, [](const OverlapAdd::Axis& axis) { return std::pair(axis.stride, axis.extent); });
   const int64_t offset = windows.params.back();
-  OverlapAdd form{.windows_shape = windows.shape};
+  OverlapAdd form{.windows = &windows};
   OverlapAdd::Digit digit;
   int64_t unit = 1;  // of the digit in hand
   const auto end_digit = [&](int64_t next_unit) {

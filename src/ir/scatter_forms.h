@@ -27,7 +27,7 @@ struct OverlapAdd {
     int64_t offset;
     std::vector<Axis> axes;  // the longest stride first
   };
-  Words windows_shape;
+  const Node* windows;
   std::vector<int32_t> lengths;  // of the digits, outermost first
   std::vector<Digit> digits;
 };

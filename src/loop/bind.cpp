@@ -6,7 +6,6 @@
 #include <utility>
 
 #include "ir/space.h"
-#include "loop/bind_part.h"
 #include "loop/estimate.h"
 #include "loop/rewrite.h"
 #include "loop/simplify.h"

@@ -7,18 +7,9 @@
 
 #include "ir/compile.h"
 #include "ir/region.h"
-#include "loop/loop.h"
+#include "loop/bind_part.h"
 
 namespace strided {
-
-struct Layout {
-  int buffer = 0;
-  int64_t offset_bytes = 0;
-  Dims strides;            // in items
-  bool donatable = false;  // nothing else will read the buffer, and it is not much too large
-
-  bool operator==(const Layout&) const = default;
-};
 
 struct BoundResult {
   // The buffer is an input's if the result is a view, or takes a donated buffer. Otherwise it is

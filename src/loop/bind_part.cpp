@@ -35,6 +35,10 @@ Operand bind_in_units(const Place& place, const Layout& layout, Type type, int64
   return operand;
 }
 
+Operand bind_place(const Place& place, const Layout& layout, Type type) {
+  return bind_in_units(place, layout, type, item_bytes(type));
+}
+
 // Copies a part's steps, with those that turn its jumps into bytes.
 class JumpBinder {
  public:
@@ -92,10 +96,6 @@ class JumpBinder {
 };
 
 }  // namespace
-
-Operand bind_place(const Place& place, const Layout& layout, Type type) {
-  return bind_in_units(place, layout, type, item_bytes(type));
-}
 
 Loop bind_loads(const Part& part, const std::vector<Layout>& inputs, const Layout& result) {
   const Layout coordinates{.buffer = kNoBuffer, .strides = {1}};

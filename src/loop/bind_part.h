@@ -1,11 +1,18 @@
 // From one part of a program and its arrays' strides to a loop's operands and steps.
 #pragma once
 
-#include "loop/bind.h"
+#include "loop/loop.h"
 
 namespace strided {
 
-Operand bind_place(const Place& place, const Layout& layout, Type type);
+struct Layout {
+  int buffer = 0;
+  int64_t offset_bytes = 0;
+  Dims strides;            // in items
+  bool donatable = false;  // nothing else will read the buffer, and it is not much too large
+
+  bool operator==(const Layout&) const = default;
+};
 
 // The loop has the part's own axes, and no stores yet. A part that updates needs its `result`.
 Loop bind_loads(const Part& part, const std::vector<Layout>& inputs, const Layout& result = {});

@@ -19,11 +19,14 @@ void each_item(const Loop& loop, const Operand& operand, int axis, int64_t addre
   }
 }
 
-void check_loops(const BoundProgram& bound, Ledger ledger) {
+// The last `updates` loops write over the others.
+void check_loops(const BoundProgram& bound, size_t updates, Ledger ledger) {
   for (const Loop& loop : bound.loops) {
-    for (const Operand& load : loop.loads) {
-      const auto [begin, end] = span_of(load, loop.extents);
-      if (load.buffer != kNoBuffer) ledger.touch(load.buffer, begin, end - begin);
+    if (&loop + updates == bound.loops.data() + bound.loops.size()) ledger.begin_updates();
+    for (int i = 0; i < loop.operand_count(); ++i) {
+      const Operand& operand = loop.operand(i);
+      const auto [begin, end] = span_of(operand, loop.extents);
+      if (operand.buffer != kNoBuffer) ledger.touch(operand.buffer, begin, end - begin);
     }
     for (const Operand& store : loop.stores) {
       each_item(loop, store, 0, store.offset_bytes,
@@ -66,9 +69,10 @@ void check_dispatches(const Launch& launch, const DeviceLimits& limits) {
 }
 
 // Without a ledger, only the plans are checked.
-void check_launches(const BoundProgram& bound, const DeviceLimits& limits,
+void check_launches(const BoundProgram& bound, size_t updates, const DeviceLimits& limits,
                     const Overrides& overrides, std::optional<Ledger> ledger) {
   for (const Loop& loop : bound.loops) {
+    if (ledger && &loop + updates == bound.loops.data() + bound.loops.size()) ledger->begin_updates();
     Plan plan;
     try {
       plan = plan_for_gpu(loop, limits, overrides);
@@ -109,7 +113,8 @@ void check(FuzzedDataProvider& bytes) {
   if (programs == nullptr) return;  // lowering would cut the region at the obstacle
   const Program& program = bytes.ConsumeBool() ? programs->back() : programs->front();
   const BoundProgram bound = bind_program(region, program, drawn.inputs, false);
-  if (vast) return check_launches(bound, {}, overrides, std::nullopt);
+  const size_t updates = program.parts.size() - program.base_parts;
+  if (vast) return check_launches(bound, updates, {}, overrides, std::nullopt);
 
   for (size_t i = 0; i < bound.results.size(); ++i) {
     const Type type = region.nodes()[region.results()[i]].dtype.type;
@@ -119,11 +124,17 @@ void check(FuzzedDataProvider& bytes) {
   for (size_t i = 0; i < bound.results.size(); ++i) {
     const Layout& layout = bound.results[i].layout;
     ledger.add_result(layout.buffer, layout.offset_bytes,
-                      drawn.buffer_bytes[drawn.inputs.size() + i]);
+                      drawn.buffer_bytes[drawn.inputs.size() + i], bound.loops.size() == updates);
   }
-  check_loops(bound, ledger);
-  check_launches(bound, limits, overrides, ledger);
-  run_on_cpu(bound, drawn.buffer_bytes, overrides);
+  check_loops(bound, updates, ledger);
+  check_launches(bound, updates, limits, overrides, ledger);
+  const auto values = run_on_cpu(bound, drawn.buffer_bytes, overrides);
+  if (programs->size() == 1) return;
+  const BoundProgram other = bind_program(region, (*programs)[&program == programs->data() ? 1 : 0], drawn.inputs, false);
+  const auto is_alike = [](const BoundResult& a, const BoundResult& b) { return a.layout == b.layout; };
+  const auto collides = [](const Loop& loop) { return loop.collides(); };
+  if (std::ranges::equal(bound.results, other.results, is_alike) && std::ranges::none_of(bound.loops, collides))
+    require(run_on_cpu(other, drawn.buffer_bytes, overrides) == values, "masks and pieces agree");
 }
 
 }  // namespace

@@ -5,6 +5,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <map>
+#include <utility>
 #include <vector>
 
 #include "gpu/plan/planner.h"
@@ -24,12 +25,15 @@ class Ledger {
   // `buffer_bytes` has the results' buffers too.
   explicit Ledger(Dims buffer_bytes) : buffer_bytes_(std::move(buffer_bytes)) {}
 
-  void add_result(int buffer, int64_t start, int64_t bytes) {
-    require(results_.try_emplace(buffer, Result{start, std::vector<char>(bytes)}).second,
+  void add_result(int buffer, int64_t start, int64_t bytes, bool is_written) {
+    require(results_.try_emplace(buffer, Result{start, std::vector<char>(bytes, is_written)}).second,
             "each result has its own buffer");
   }
 
   void new_scratch(int64_t bytes) { scratch_.assign(bytes, 0); }
+
+  // From here on, any item may be written any number of times.
+  void begin_updates() { is_updating_ = true; }
 
   void touch(int buffer, int64_t address, int64_t bytes) const {
     const int64_t size = buffer == kScratchBuffer ? std::ssize(scratch_) : buffer_bytes_[buffer];
@@ -45,7 +49,7 @@ class Ledger {
     if (buffer != kScratchBuffer) address -= results_.at(buffer).start;
     require(address >= 0 && address + bytes <= std::ssize(written), "a store is inside the result");
     for (int64_t i = address; i < address + bytes; ++i) {
-      require(written[i]++ == 0, "no item is written twice");
+      require(std::exchange(written[i], 1) == 0 || (is_updating_ && buffer != kScratchBuffer), "no item is written twice");
     }
   }
 
@@ -61,6 +65,7 @@ class Ledger {
   };
 
   Dims buffer_bytes_;
+  bool is_updating_ = false;
   std::map<int, Result> results_;
   std::vector<char> scratch_;
 };

@@ -5,6 +5,8 @@
 #include <limits>
 #include <numeric>
 
+#include "ir/space.h"
+
 namespace strided::fuzz {
 namespace {
 
@@ -103,10 +105,10 @@ class Builder {
 
   int draw(const Shape& shape, Type type, int depth) {
     if (depth == kMaxDepth || size_of(shape) > max_items_) return input(shape, type);
-    const int choice = between(0, shape.empty() ? 2 : 13);
+    const int choice = between(0, shape.empty() ? 2 : 19);
     // These take their items from an array that is a few times as long.
     const auto is_long = [](int32_t extent) { return extent > kMaxExtent / 8; };
-    if ((choice == 7 || choice == 8) && std::ranges::any_of(shape, is_long))
+    if ((choice == 7 || choice == 8 || choice >= 14) && std::ranges::any_of(shape, is_long))
       return input(shape, type);
     const auto operand = [&](const Shape& of) { return draw(of, type, depth + 1); };
     switch (choice) {
@@ -140,6 +142,18 @@ class Builder {
       case 12:
       case 13:
         return reduction(shape, type, depth);
+      case 14:
+        return gather(shape, type, depth);
+      case 15:
+        return along_axis(shape, type, depth);
+      case 16:
+        return scatter(shape, type, depth);
+      case 17:
+        return windows(shape, type, depth);
+      case 18:
+        return roll(shape, type, depth);
+      case 19:
+        return dynamic(shape, type, depth);
       default:
         return input(shape, type);
     }
@@ -239,9 +253,97 @@ class Builder {
     inner[axis] = between(1, static_cast<int>(ceil_div(shape[axis] - start, step)));
     Shape params = slice_params(shape, axis, start, step);
     const int top = draw(inner, type, depth + 1);
-    if (!pads) return add(NodeKind::SliceUpdate, type, {input(shape, type), top}, shape, params);
+    if (!pads) return add(NodeKind::SliceUpdate, type, {draw(shape, type, depth + 1), top}, shape, params, update_op(type));
     params.resize(shape.size());
     return add(NodeKind::Pad, type, {top, input({}, type)}, shape, params);
+  }
+
+  // The CPU's run fills inputs with noise, so most of these are out of range unless they are narrow.
+  int index(const Shape& shape, int depth) {
+    const Type type = bytes_.PickValueInArray({Type::I32, Type::U8, Type::I8, Type::I64, Type::U64, Type::U32});
+    if (shape.size() == 1 && one_in(4)) return add(NodeKind::Arange, Type::I32, {}, shape, {between(0, 3), 1});
+    return one_in(3) ? add(NodeKind::Cast, type, {draw(shape, any_type(), std::max(depth + 1, kMaxDepth - 1))}, shape) : input(shape, type);
+  }
+
+  Op update_op(Type type) {
+    return item_bytes(type) == 8 ? kAssign : bytes_.PickValueInArray({kAssign, Op::Add, Op::Maximum});
+  }
+
+  // The first axis is that of the indices.
+  int gather(const Shape& shape, Type type, int depth) {
+    Shape source(shape.begin() + 1, shape.end());
+    if (source.empty()) return input(shape, type);
+    const int axis = any_axis(source);
+    source[axis] += between(0, 9);
+    return add(NodeKind::Gather, type, {draw(source, type, depth + 1), index({shape[0]}, depth)}, shape, {axis});
+  }
+
+  int along_axis(const Shape& shape, Type type, int depth) {
+    const int axis = any_axis(shape);
+    Shape other = shape;
+    other[axis] = between(1, 5);
+    if (one_in(2)) return add(NodeKind::GatherAxis, type, {draw(other, type, depth + 1), index(shape, depth)}, shape, {axis});
+    return add(NodeKind::ScatterAxis, type, {draw(shape, type, depth + 1), index(other, depth), draw(other, type, depth + 1)}, shape, {axis}, update_op(type));
+  }
+
+  int scatter(const Shape& shape, Type type, int depth) {
+    const int axis = any_axis(shape);
+    Shape updates = shape;
+    updates[axis] = one_in(4) ? between(1, std::min(shape[axis], 4)) : 1;
+    updates.insert(updates.begin(), between(1, 9));
+    return add(NodeKind::Scatter, type, {draw(shape, type, depth + 1), index({updates[0]}, depth), draw(updates, type, depth + 1)}, shape, {axis}, update_op(type));
+  }
+
+  int dynamic(const Shape& shape, Type type, int depth) {
+    const int axis = any_axis(shape);
+    Shape other = shape;
+    if (one_in(2)) {
+      other[axis] += between(0, 9);
+      return add(NodeKind::DynamicSlice, type, {draw(other, type, depth + 1), index({1}, depth)}, shape, {axis});
+    }
+    other[axis] = between(1, shape[axis]);
+    return add(NodeKind::DynamicUpdate, type, {draw(shape, type, depth + 1), draw(other, type, depth + 1), index({1}, depth)}, shape, {axis}, one_in(2) ? kAssign : Op::Add);
+  }
+
+  // The last axis runs along another. Half the time this is the gradient of such windows instead.
+  int windows(const Shape& shape, Type type, int depth) {
+    if (size_of(shape) > kMaxExtent / 64) return input(shape, type);
+    const bool is_gradient = one_in(2) || shape.size() == 1;
+    const int hop = between(1, 3);
+    Shape framed = shape;
+    Shape source = shape;
+    if (!is_gradient) source.pop_back();
+    const int axis = any_axis(source);
+    if (is_gradient) {
+      framed.push_back(between(1, std::min(shape[axis], 5)));
+      framed[axis] = (shape[axis] - framed.back()) / hop + 1;
+    } else {
+      source[axis] = (shape[axis] - 1) * hop + shape.back();
+    }
+    const Dims strides = row_major_strides(source);
+    Shape params(strides.begin(), strides.end());
+    params.insert(params.end(), {params[axis], 0});
+    params[axis] *= hop;
+    if (!is_gradient) return add(NodeKind::Window, type, {draw(source, type, depth + 1)}, shape, params);
+    const Shape flat{static_cast<int32_t>(size_of(shape))};
+    const auto count = static_cast<int32_t>(size_of(framed));
+    const int positions = add(NodeKind::Window, Type::I32, {add(NodeKind::Arange, Type::I32, {}, flat, {0, 1})}, framed, params);
+    const Shape args{draw(flat, type, kMaxDepth), add(NodeKind::Reshape, Type::I32, {positions}, {count}),
+                     add(NodeKind::Reshape, type, {draw(framed, type, depth + 1)}, {count, 1})};
+    return add(NodeKind::Reshape, type, {add(NodeKind::Scatter, type, args, flat, {0}, Op::Add)}, shape);
+  }
+
+  int roll(const Shape& shape, Type type, int depth) {
+    const int axis = any_axis(shape);
+    const int whole = draw(shape, type, depth + 1);
+    if (shape[axis] == 1) return whole;
+    Shape start = shape;
+    Shape end = shape;
+    start[axis] = between(1, shape[axis] - 1);
+    end[axis] -= start[axis];
+    const Shape pieces{add(NodeKind::Slice, type, {whole}, end, slice_params(shape, axis, start[axis], 1)),
+                       add(NodeKind::Slice, type, {whole}, start, slice_params(shape, axis, 0, 1))};
+    return add(NodeKind::Concatenate, type, pieces, shape, {axis});
   }
 
   int reduction(const Shape& shape, Type type, int depth) {

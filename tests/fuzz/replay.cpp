@@ -180,10 +180,16 @@ int64_t Machine::touch(int operand, int64_t offset, int64_t bytes) const {
   const int64_t address = launch.base_of(operand) + offset;
   ledger_.touch(buffer, launch.bound_offsets[operand], 1);
   ledger_.touch(buffer, address, bytes);
+  int64_t misses = 0;  // the low bits that a jump may add
+  if (const std::optional<Jumps>& jumps = launch.loop.operand(operand).jumps) {
+    for (const int64_t jump : {jumps->reach.lowest, jumps->reach.highest})
+      ledger_.touch(buffer, launch.base_of(operand) + wrap(offset + jump), bytes);
+    misses = jumps->alignment;
+  }
   const Access& access = launch.access[operand];
   const bool bytewise = access.misaligned && access.ways == 0 && operand < loads;
   const int64_t unit = std::min<int64_t>(bytes & -bytes, 16);  // Chunk::kUnit
-  require(bytewise || (address & (unit - 1)) == 0, "an access is aligned");
+  require(bytewise || ((address | misses) & (unit - 1)) == 0, "an access is aligned");
   return address;
 }
 

@@ -46,12 +46,13 @@ std::vector<Buffer> result_of(const BoundProgram& bound, const Dims& buffer_byte
 
 }  // namespace
 
-void run_on_cpu(const BoundProgram& bound, const Dims& buffer_bytes, const Overrides& overrides) {
-  if (std::reduce(buffer_bytes.begin(), buffer_bytes.end()) > kMaxBytes) return;
+std::vector<Buffer> run_on_cpu(const BoundProgram& bound, const Dims& buffer_bytes, const Overrides& overrides) {
+  if (std::reduce(buffer_bytes.begin(), buffer_bytes.end()) > kMaxBytes) return {};
   const auto as_given = [&](const Loop& loop, const auto& starts) {
     cpu::run(*cpu::prepare(loop, overrides), starts);
   };
-  require(result_of(bound, buffer_bytes, std::byte{0x00}, 1, as_given) ==
+  const std::vector<Buffer> results = result_of(bound, buffer_bytes, std::byte{0x00}, 1, as_given);
+  require(results ==
               result_of(bound, buffer_bytes, std::byte{0xff}, 3, as_given),
           "the CPU writes every item, with any number of threads");
   const auto as_large = [](cpu::Prefetch prefetch) {
@@ -61,6 +62,7 @@ void run_on_cpu(const BoundProgram& bound, const Dims& buffer_bytes, const Overr
       result_of(bound, buffer_bytes, std::byte{0x00}, 1, as_large(cpu::Prefetch::None)) ==
           result_of(bound, buffer_bytes, std::byte{0xff}, 3, as_large(cpu::Prefetch::ToFirstLevel)),
       "every candidate plan writes every item, with any prefetching");
+  return results;
 }
 
 }  // namespace strided::fuzz

@@ -16,6 +16,8 @@ TAKE_ORDER = [
 ]
 OTHER_ARGUMENTS = {
     "astype": [mx.int8], "reshape": [(-1,)], "repeat": [2], "tile": [2], "pad": [1], "roll": [1],
+    "put_along_axis": [mx.array([0]), mx.array([1])],
+    "slice_update": [mx.array([[1]]), mx.array([0]), [0]],
 }  # fmt: skip
 
 
@@ -47,6 +49,12 @@ def test_a_bad_order(name):
         lambda xp, x: xp.pad(x, 1, "wrap"),
         lambda xp, x: xp.repeat(x, -1),
         lambda xp, x: xp.roll(x, 1, 2),
+        lambda xp, x: xp.take(x, x),
+        lambda xp, x: xp.take(x, mx.array([0]), 2),
+        lambda xp, x: xp.take(x[:0], mx.array([0]), 0),
+        lambda xp, x: xp.take_along_axis(x, mx.array([0]), 0),
+        lambda xp, x: xp.slice_update(x, x, mx.array([0, 0]), [0]),
+        lambda xp, x: xp.tril(x[0]),
         lambda xp, x: xp.sum(x, 2),
         lambda xp, x: xp.sum(x, (0, -2)),
         lambda xp, x: xp.mean(x.astype(mx.float16), 2),

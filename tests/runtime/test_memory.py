@@ -187,3 +187,58 @@ def test_a_failed_allocation_is_not_counted(rows):
             print(mx.get_active_memory() - before, mx.get_peak_memory() < 2**23)
     """
     assert output_of(source, MALLOC_ARENA_MAX="1") == "0 True"
+
+
+def peak_bytes(build):
+    before = active_bytes()
+    mx.reset_peak_memory()
+    mx.eval(build())
+    return mx.get_peak_memory() - before
+
+
+@pytest.mark.parametrize("wrap", [ms.fuse, ms.compile], ids=["fuse", "compile"])
+def test_a_running_total_does_not_keep_every_term(wrap):
+    def total(u):
+        result = u
+        for _ in range(300):
+            u = mx.sort(u, 1) * 0.5
+            result = result + u
+        return result
+
+    u = random((2**15, 8))
+    assert "Depends" in stock_work(wrap(total)(u))
+    assert peak_bytes(lambda: wrap(total)(u)) < min(peak_bytes(lambda: total(u)), 150 * u.nbytes)
+    assert_close(wrap(total)(u), total(u))
+
+
+def test_a_kernel_holds_few_large_inputs_that_are_yet_to_be_made():
+    x = random((2**18,))
+    got = ms.fuse(lambda x: sum(mx.sort(x + i) for i in range(24)))(x)
+    assert max(len(region.boundaries) for region in ms.explain(got).regions) <= 10
+    assert_close(got, sum(mx.sort(x + i) for i in range(24)))
+
+
+@pytest.mark.parametrize("wrap", [ms.fuse, ms.compile], ids=["fuse", "compile"])
+def test_training_with_batch_norms_peaks_no_higher_than_mlx(wrap):
+    layers = [(nn.Conv2d(8, 8, 3, padding=1), nn.BatchNorm(8, track_running_stats=False), nn.ReLU()) for _ in range(6)]
+    model, x = nn.Sequential(*sum(layers, ())), random((16, 32, 32, 8))
+    mx.eval(model.state)
+
+    def gradient(x):
+        return mx.grad(lambda weights: model.update(weights)(x).square().mean())(weights)
+
+    weights = model.trainable_parameters()
+    ours = wrap(gradient)
+    assert peak_bytes(lambda: ours(x)) < 1.05 * peak_bytes(lambda: gradient(x))
+
+
+def test_no_wait_is_added_inside_a_transform():
+    def total(u):
+        result = u
+        for _ in range(40):
+            u = mx.sqrt(mx.sort(u, 1))
+            result = result + u
+        assert "Depends" not in stock_work(ms.fuse(lambda: result * 2)())
+        return result.sum()
+
+    assert mx.isfinite(mx.grad(total)(mx.abs(random((2**15, 8))) + 1)).all()

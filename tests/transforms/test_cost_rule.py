@@ -53,7 +53,7 @@ def test_tiny_regions_are_left_to_mlx_unless_it_would_go_wrong():
         (nn.relu, False),
         (lambda x: x.T.reshape(-1) + 1, False),
         (lambda x: mx.concatenate([x, x[:1]]), False),
-        (lambda x: mx.pad(x, 1) + 1, False),
+        (lambda x: mx.pad(x, 1) + 1, not ON_GPU),
         (lambda x: mx.add(*mx.split((x @ x.T).reshape(-1), 2)), False),
     ],
 )

@@ -37,6 +37,12 @@ def test_a_mean_whose_factor_is_lost_is_that_of_mlx(count, value):
 
 
 @pytest.mark.parametrize("ddof", [0, 1])
+def test_compile_does_not_fold_a_means_constants_away(ddof):
+    x = samples((100_000,), 0, 300)
+    assert_values(ms.compile(lambda x: x.std(ddof=ddof))(x), to_numpy(x).std(ddof=ddof), ulps=1)
+
+
+@pytest.mark.parametrize("ddof", [0, 1])
 def test_a_variance_is_right_at_any_length(ddof):
     x = samples((3_000_000,), 5, 2)
     assert_values(ms.fuse(mx.std)(x, ddof=ddof), to_numpy(x).std(ddof=ddof), ulps=1)

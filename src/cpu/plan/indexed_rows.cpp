@@ -48,6 +48,13 @@ Loop with_indexed_rows(Loop loop) {
           (stride < 0 ? jumps.reach.lowest : jumps.reach.highest) +=
               stride * (loop.extents[axis] - 1);
         }
+        // The steps of a tile's rows run past the last, on whatever their buffers hold.
+        const auto bound = [&](Op op, int64_t limit) {
+          offset = edit.apply(op, edit.convert(StepKind::Cast, offset, Type::I64),
+                              edit.constant(Type::I64, limit));
+        };
+        bound(Op::Maximum, operand.jumps->reach.lowest);
+        bound(Op::Minimum, operand.jumps->reach.highest);
         return edit.gather(operand, offset);
       });
 }

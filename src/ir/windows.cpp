@@ -1,4 +1,4 @@
-// The gradient of overlapping windows, as gathers.
+// Windows, and their gradient as gathers.
 #include "ir/part_builder.h"
 #include "ir/scatter_forms.h"
 
@@ -38,6 +38,21 @@ std::vector<Term> with_axis(const std::vector<Term>& terms, const OverlapAdd::Ax
 
 }  // namespace
 
+PartBuilder::Value PartBuilder::window(int number, const Place& place) {
+  const Node& node = nodes_[number];
+  const Node& operand = nodes_[node.args[0]];
+  const auto is_known = [&](const KnownWindow& known) {
+    return known.place == place && std::ranges::equal(known.windows->params, node.params) &&
+           nodes_[known.windows->args[0]].size() == operand.size();
+  };
+  const auto known = std::ranges::find_if(known_windows_, is_known);
+  const auto inner = known != known_windows_.end()
+                         ? navigator.unwindow(known->item, {1}, 0, operand.shape)
+                         : navigator.unwindow(place, {node.params.begin(), node.params.end() - 1},
+                                              node.params.back(), operand.shape);
+  return inner ? value_at(node.args[0], *inner) : stop(Obstacle::Reshape, number);
+}
+
 PartBuilder::Value PartBuilder::overlap_add(int number, const Place& place) {
   const Node& node = nodes_[number];
   const OverlapAdd form = *as_overlap_add(nodes_, number);
@@ -45,7 +60,7 @@ PartBuilder::Value PartBuilder::overlap_add(int number, const Place& place) {
   if (!digits) return stop(Obstacle::Reshape, number);
 
   std::vector<Term> terms{
-      {{Dims(form.windows_shape.size()), std::vector<Place::Move>(place.moves.size())}}};
+      {{Dims(form.windows->shape.size()), std::vector<Place::Move>(place.moves.size())}}};
   for (int i = 0; i < std::ssize(form.digits); ++i) {
     const auto& [offset, axes] = form.digits[i];
     if (axes.size() == 1 && axes[0].stride == 1 && axes[0].extent == form.lengths[i]) {
@@ -67,7 +82,8 @@ PartBuilder::Value PartBuilder::overlap_add(int number, const Place& place) {
   if (!base) return base;
   std::vector<int> addends{*base};
   for (const Term& term : terms) {
-    const auto at = navigator.unreshape(term.place, form.windows_shape, nodes_[updates].shape);
+    known_windows_.push_back({form.windows, term.place, place});
+    const auto at = navigator.unreshape(term.place, form.windows->shape, nodes_[updates].shape);
     const Value update = at ? value_at(updates, *at) : stop(Obstacle::Reshape, number);
     if (!update && obstacle.reason == Obstacle::TooLarge && nodes_[updates].kind != NodeKind::Input)
       return stop(Obstacle::Costly, updates);
