@@ -123,9 +123,11 @@ INLINE void load_batch(thread const Buffers& buffers, constant Arguments& args, 
 template <int kPass, bool kFirstUse>
 INLINE void gather_batch(thread const Buffers& buffers, constant Arguments& args, thread Lane& lane,
                          Index start) {
-#define GATHER(I)                                                                           \
-  UNROLL for (int b = 0; b < (IS_FETCHED(I) ? int(kBatch) : 0); ++b) gather_block<I, kRun>( \
-      buffers, args, lane, run_in_batch(args, lane, start, b), lane.batch[b][0]);
+#define GATHER(I)                                                         \
+  UNROLL for (int b = 0; b < (IS_FETCHED(I) ? int(kBatch) : 0); ++b) {    \
+    const Offsets run_at = run_in_batch(args, lane, start, b);            \
+    gather_block<I, kRun>(buffers, args, lane, run_at, lane.batch[b][0]); \
+  }
   EACH_GATHER(GATHER)
 }
 

@@ -1,13 +1,14 @@
 // Stores at computed offsets. The generated text before this file gives the items' type as
 // Scattered, and says how a new item joins an old one: kJoins, kAdds and joined().
 
-// A narrow item is replaced together with the rest of its word.
+// A narrow item is replaced together with the rest of its word. A store is bound at the start of
+// one.
 template <int kBytes>
-INLINE void join_by_exchange(device uchar* to, Bits update) {
-  const uint skipped = bytes_into_word(to);
+INLINE void join_by_exchange(device uchar* buffer, Index offset, Bits update) {
+  const uint skipped = uint(offset) % 4;
   const uint shift = 8 * skipped;
   const uint mask = ~0u >> (32 - 8 * min(kBytes, 4)) << shift;
-  device uchar* word = to - skipped;
+  device uchar* word = buffer + (offset - skipped);
   for (uint seen = atomic_read(word);;) {
     const uint wanted = (seen & ~mask) | uint(joined(seen >> shift, update)) << shift;
     if (wanted == seen || atomic_replace(word, seen, wanted)) return;
@@ -16,9 +17,9 @@ INLINE void join_by_exchange(device uchar* to, Bits update) {
 
 template <int I>
 INLINE void join_item(thread const Buffers& buffers, Index offset, Bits update) {
-  device uchar* to = buffers.stores[I - kLoads] + offset;
-  if (!kAdds || !atomic_add(to, uint(update), Scattered()))
-    join_by_exchange<Operand<I>::kBytes>(to, update);
+  device uchar* buffer = buffers.stores[I - kLoads];
+  if (!kAdds || !atomic_add(buffer + offset, uint(update), Scattered()))
+    join_by_exchange<Operand<I>::kBytes>(buffer, offset, update);
 }
 
 template <int I, int kCount, int kPitch>

@@ -89,9 +89,16 @@ class Rehearsal {
       for (std::vector<int> ready{now_}; !ready.empty();) {
         const int task = ready.back();
         ready.pop_back();
+        if (is_done_[task] || (task != now_ && !saves_memory(tasks_[task]))) continue;
         finish(task);
         for (const int user : order_[task].users) {
-          if (--makers_left_[user] == 0 && saves_memory(tasks_[user])) ready.push_back(user);
+          if (--makers_left_[user] == 0) ready.push_back(user);
+        }
+        // The one reader that is left would now free the buffer.
+        for (const int buffer : tasks_[task].reads) {
+          if (readers_left_[buffer] != 1) continue;
+          std::ranges::copy_if(tasks_[buffer].readers, std::back_inserter(ready),
+                               [&](int reader) { return makers_left_[reader] == 0; });
         }
       }
     }

@@ -238,8 +238,8 @@ void write_scatter(Text& text, const Step& step) {
   const auto operand = [&](const std::string& bits) {
     return is_half(step.type) ? "from_" + half + "(u16(" + bits + "))" : from_bits(step.type, bits);
   };
-  text << "enum { kJoins = " << (step.op != kAssign) << ", kAdds = " << (step.op == Op::Add)
-       << " };\n"
+  text << "#include \"atomics.h\"\nenum { kJoins = " << (step.op != kAssign)
+       << ", kAdds = " << (step.op == Op::Add) << " };\n"
        << "typedef " << (is_half(step.type) ? "Is_" + half : half) << " Scattered;\n"
        << "INLINE Bits joined(Bits old, Bits update) {\n  const " << type
        << " a = " << operand("old") << ", b = " << operand("update") << ";\n";

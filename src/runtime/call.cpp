@@ -22,6 +22,8 @@ void place_output(const RegionPlan& plan, const RegionPlan::Result& result,
     ++(plan.kinds.empty() ? counters.views : counters.donations);
     return;
   }
+  if (plan.needs_whole_words && output.nbytes() % gpu::kWordBytes != 0)
+    return share(*allocate_scratch(static_cast<int64_t>(output.nbytes()), stream));
   mx::Shape stored_shape = output.shape();
   for (size_t axis = 0; axis < output.ndim(); ++axis) {
     if (result.strides[axis] == 0 && output.size() != 0) stored_shape[axis] = 1;

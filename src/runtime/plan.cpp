@@ -31,6 +31,12 @@ bool runs_on_gpu(const Region& region, const mx::Stream& stream) {
   return uses_gpu(stream) && std::ranges::none_of(region.nodes(), is_double);
 }
 
+// A GPU joins a narrow item to an update by replacing the word around it.
+bool replaces_words(const Region& region, const mx::Stream& stream) {
+  return uses_gpu(stream) && item_bytes(region.root().dtype.type) < gpu::kWordBytes &&
+         (region.has(NodeKind::Scatter) || region.has(NodeKind::ScatterAxis));
+}
+
 }  // namespace
 
 int64_t origin_of(const mx::array& first_in_buffer, const mx::Stream& stream) {
@@ -61,8 +67,10 @@ void PlanKey::write(const Region& region, std::span<const mx::array> arrays, siz
     layout.offset_bytes = input.offset() - origin;
     layout.strides.assign(input.strides().begin(), input.strides().end());
     // A GPU binds a store at the start of a sector, which must lie in its buffer.
-    layout.donatable = input.size() != 0 && origin >= 0 && is_donatable(input, holders) &&
-                       buffer_bytes <= region.root().size() * input.itemsize() + kSpareBytes;
+    layout.donatable =
+        input.size() != 0 && origin >= 0 && is_donatable(input, holders) &&
+        buffer_bytes <= region.root().size() * input.itemsize() + kSpareBytes &&
+        (!replaces_words(region, stream) || (buffer_bytes - origin) % gpu::kWordBytes == 0);
   }
 }
 
@@ -70,6 +78,7 @@ RegionPlan::RegionPlan(const Region& region, const Programs& programs, const Pla
                        const mx::Stream& stream) {
   const BoundProgram bound =
       bind_cheapest(region, programs, key.inputs, key.result_may_alias, uses_gpu(stream));
+  needs_whole_words = replaces_words(region, stream);
   for (const BoundResult& result : bound.results) {
     const Words shape = region.nodes()[region.results()[results.size()]].shape;
     const Dims& strides = result.layout.strides;

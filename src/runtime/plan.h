@@ -40,6 +40,7 @@ struct RegionPlan {
     mx::array::Flags flags;
   };
   std::vector<Result> results;
+  bool needs_whole_words = false;  // in a result's buffer
   std::vector<KernelKind> kinds;
   std::vector<std::shared_ptr<const cpu::Kernel>> cpu_kernels;
   std::vector<gpu::Kernel> gpu_kernels;

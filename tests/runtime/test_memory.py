@@ -5,6 +5,7 @@ import sys
 import mlx.core as mx
 import numpy as np
 import pytest
+from mlx import nn
 from support import (
     MIB,
     ON_GPU,
@@ -20,6 +21,7 @@ from support import (
     random,
     ready,
     run_ours,
+    stock_work,
     to_numpy,
 )
 
@@ -220,7 +222,10 @@ def test_a_kernel_holds_few_large_inputs_that_are_yet_to_be_made():
 
 @pytest.mark.parametrize("wrap", [ms.fuse, ms.compile], ids=["fuse", "compile"])
 def test_training_with_batch_norms_peaks_no_higher_than_mlx(wrap):
-    layers = [(nn.Conv2d(8, 8, 3, padding=1), nn.BatchNorm(8, track_running_stats=False), nn.ReLU()) for _ in range(6)]
+    layers = [
+        (nn.Conv2d(8, 8, 3, padding=1), nn.BatchNorm(8, track_running_stats=False), nn.ReLU())
+        for _ in range(6)
+    ]
     model, x = nn.Sequential(*sum(layers, ())), random((16, 32, 32, 8))
     mx.eval(model.state)
 
