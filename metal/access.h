@@ -9,6 +9,9 @@ struct Element {
   // For a scatter.
   Index offset;
   bool is_stored;
+#ifdef HAS_SCANS
+  Bits scanned[kFolds];
+#endif
 };
 
 struct Offsets {

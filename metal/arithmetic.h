@@ -122,3 +122,11 @@ INLINE T shift_right(T a, T count) {
 
 INLINE u32 multiply_high(u32 a, u32 b) { return mulhi(a, b); }
 INLINE u64 multiply_high(u64 a, u64 b) { return mulhi(a, b); }
+
+INLINE u64 complex_times(u64 a, u64 b) {
+  const f32 a_re = as_type<f32>(u32(a)), a_im = as_type<f32>(u32(a >> 32));
+  const f32 b_re = as_type<f32>(u32(b)), b_im = as_type<f32>(u32(b >> 32));
+  const f32 re = minus(times(a_re, b_re), times(a_im, b_im));
+  const f32 im = plus(times(a_re, b_im), times(a_im, b_re));
+  return u64(as_type<u32>(re)) | u64(as_type<u32>(im)) << 32;
+}

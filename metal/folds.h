@@ -29,12 +29,14 @@ struct Total {
   float lost[kFolds];
 };
 
+INLINE void add_to(thread Total& total, int f, Bits term) {
+  thread Bits& value = total.value.of[f];
+  value = is_float_sum(f) ? add_compensated(value, term, total.lost[f]) : combine(f, value, term);
+}
+
 template <int kPass>
 INLINE void add_batch(thread Total& total, thread const Folds& batch) {
   UNROLL for (int f = 0; f < kFolds; ++f) {
-    if (pass_of(f) != kPass) continue;
-    thread Bits& value = total.value.of[f];
-    value = is_float_sum(f) ? add_compensated(value, batch.of[f], total.lost[f])
-                            : combine(f, value, batch.of[f]);
+    if (pass_of(f) == kPass) add_to(total, f, batch.of[f]);
   }
 }

@@ -160,3 +160,25 @@ INLINE f32 inverse_error(f32 x) {
                               -5.0679897e-5f, -3.2432118e-4f, 1.19095224e-4f);
   return fma(root, x, rest * x);
 }
+
+INLINE void mix_words(thread u32& x, thread u32& y, u32 turn) {
+  x += y;
+  y = (y << turn | y >> (32u - turn)) ^ x;
+}
+
+// Threefry-2x32 with 20 rounds, from Salmon et al., "Parallel random numbers: as easy as 1, 2, 3".
+INLINE u64 threefry(u64 key, u64 counters) {
+  const u32 keys[3] = {u32(key), u32(key >> 32), u32(key) ^ u32(key >> 32) ^ 0x1bd11bdau};
+  u32 x = u32(counters) + keys[0];
+  u32 y = u32(counters >> 32) + keys[1];
+  UNROLL for (u32 group = 1; group <= 5; ++group) {
+    const bool is_odd = group % 2 != 0;
+    mix_words(x, y, is_odd ? 13 : 17);
+    mix_words(x, y, is_odd ? 15 : 29);
+    mix_words(x, y, is_odd ? 26 : 16);
+    mix_words(x, y, is_odd ? 6 : 24);
+    x += keys[group % 3];
+    y += keys[(group + 1) % 3] + group;
+  }
+  return u64(x) | u64(y) << 32;
+}

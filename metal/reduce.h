@@ -92,7 +92,8 @@ INLINE void store_block(thread const Buffers& buffers, constant Arguments& args,
 }
 
 INLINE Index run_of(constant Arguments& args, thread const Lane& lane, Index start, int b) {
-  return start + lane.number + (Index(b) << args.lane_bits);
+  const Index first = lane.number + (Index(b / kRunsTogether) << args.lane_bits);
+  return start + first * kRunsTogether + Index(b % kRunsTogether);
 }
 
 INLINE bool next_batch(constant Arguments& args, thread const Lane& lane, thread Index& start) {
@@ -131,9 +132,15 @@ INLINE void gather_batch(thread const Buffers& buffers, constant Arguments& args
   EACH_GATHER(GATHER)
 }
 
+// In scans.h.
+template <int kPass>
+INLINE void scan_batch(constant Arguments& args, thread Lane& lane, thread Total* carried,
+                       threadgroup Bits* storage);
+
+// Also scans it. `totals` has those of the batches before.
 template <int kPass>
 INLINE void fetch_batch(thread const Buffers& buffers, constant Arguments& args, thread Lane& lane,
-                        Index start) {
+                        Index start, thread Total* totals, threadgroup Bits* storage) {
   load_batch<kPass, true>(buffers, args, lane, start);
   const bool still_held = kOneBatch || lane.end_run - lane.first_run <= Index(kBatch)
                                                                             << args.lane_bits;
@@ -142,6 +149,9 @@ INLINE void fetch_batch(thread const Buffers& buffers, constant Arguments& args,
     gather_batch<kPass, false>(buffers, args, lane, start);
   }
   gather_batch<kPass, true>(buffers, args, lane, start);
+#ifdef HAS_SCANS
+  scan_batch<kPass>(args, lane, totals, storage);
+#endif
 }
 
 // On a copy, so that the compiler drops the steps that a pass does not need before it unrolls them.
@@ -206,7 +216,7 @@ INLINE void fold_pass(thread const Buffers& buffers, constant Arguments& args, t
   UNROLL for (int r = 0; r < kRows; ++r) totals[r] = {identities(), {}};
   Index start = lane.first_run;
   do {
-    fetch_batch<kPass>(buffers, args, lane, start);
+    fetch_batch<kPass>(buffers, args, lane, start, totals, storage);
     Folds of_batch[kRows];
     UNROLL for (int r = 0; r < kRows; ++r) of_batch[r] = identities();
     UNROLL for (int b = 0; b < kBatch; ++b) {
@@ -238,10 +248,13 @@ INLINE void fold_pass(thread const Buffers& buffers, constant Arguments& args, t
   }
 }
 
-INLINE void last_pass(thread const Buffers& buffers, constant Arguments& args, thread Lane& lane) {
+INLINE void last_pass(thread const Buffers& buffers, constant Arguments& args, thread Lane& lane,
+                      threadgroup Bits* storage) {
+  Total totals[kRows];
+  UNROLL for (int r = 0; r < kRows; ++r) totals[r] = {identities(), {}};
   Index start = lane.first_run;
   do {
-    fetch_batch<kPasses + 1>(buffers, args, lane, start);
+    fetch_batch<kPasses + 1>(buffers, args, lane, start, totals, storage);
     UNROLL for (int b = 0; b < kBatch; ++b) {
       Folds unused;
       UNROLL for (int r = 0; r < kRows; ++r) {
@@ -298,6 +311,6 @@ INLINE void run_kernel(thread const Buffers& buffers, constant Arguments& args, 
 
 #define FOLD(PASS) fold_pass<PASS>(buffers, args, lane, (threadgroup Bits*)storage);
   EACH_PASS(FOLD)
-  if (kStorePass > kPasses) last_pass(buffers, args, lane);
+  if (kStorePass > kPasses) last_pass(buffers, args, lane, (threadgroup Bits*)storage);
   if (lane.number == 0) store_rows(buffers, args, lane, group.y);
 }

@@ -14,6 +14,7 @@ from ._ops.binary import *
 from ._ops.copies import *
 from ._ops.indexing import *
 from ._ops.reductions import *
+from ._ops.scans import *
 from ._ops.unary import *
 from ._settings import *
 from ._sparse.functions import *

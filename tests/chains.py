@@ -3,6 +3,7 @@
 import math
 from typing import NamedTuple
 
+import mlx.core as mx
 import numpy as np
 from hypothesis import settings
 from hypothesis import strategies as st
@@ -25,7 +26,7 @@ class Step(NamedTuple):
     source: str
 
     def __call__(self, xp, x):
-        return eval(self.source, {"xp": xp, "x": x, "added": added, "windows": windows})
+        return eval(self.source, {"xp": xp, "x": x, "added": added, "windows": windows, "noise": noise})
 
 
 def _step(draw, source):
@@ -119,6 +120,28 @@ def _indexed(draw, shape):
     ]))  # fmt: skip
 
 
+def _scanned(draw, shape):
+    axis = _axis(draw, shape)
+    return draw(st.sampled_from([
+        f"xp.cumsum(x, {axis}) / {shape[axis]}",
+        f"x - xp.cumsum(xp.tanh({_along(axis, '::-1')}), {axis}) / {shape[axis]}",
+        f"xp.cumprod(1 + xp.sin(x) / {shape[axis]}, {axis})",
+        f"xp.cumsum(x).reshape({shape}) / {math.prod(shape)}",
+    ]))  # fmt: skip
+
+
+def _complex_or_noisy(draw, shape):
+    return draw(st.sampled_from([
+        "xp.abs(x + 1j)", "xp.imag(xp.exp(1j * x) / (2 + 1j * x))", "xp.real(xp.conj(x * 1j + 1) * 0.5j)",
+        f"x * noise(xp, {shape}, {draw(st.integers(0, 3))})",
+    ]))  # fmt: skip
+
+
+def noise(xp, shape, seed):
+    values = mx.random.uniform(shape=shape, key=mx.random.key(seed))
+    return np.array(values) if xp is np else values
+
+
 def added(xp, x, axis, index, updates):
     index = (slice(None),) * axis + (index,)
     if xp is not np:
@@ -157,6 +180,6 @@ def draw_view(draw, shape):
 
 
 def draw_step(draw, shape):
-    """A view, a map, a concatenation, an index or a reduction, of values that stay near 1."""
-    steps = [_map, _transpose, _slice, _reshape, _reduce, _split_piece, _map]
+    """A view, a map, a concatenation, an index, a reduction or a scan, of values that stay near 1."""
+    steps = [_map, _transpose, _slice, _reshape, _reduce, _split_piece, _map, _scanned, _complex_or_noisy]
     return _draw(draw, shape, steps, [_pieces, _broadcast, _indexed, _pieces, _indexed])

@@ -50,7 +50,7 @@ PlanSummary summarize(const Kernel& kernel) {
   const int64_t tiles = plan.grid.kept_tiles() * plan.grid.tiles_per_row();
   std::string detail = instruction_set() + ", " + std::to_string(tiles) +
                        (tiles == 1 ? " tile of " : " tiles of ") + (tile.empty() ? "1" : tile);
-  const bool folds = plan.passes.size() > 1;
+  const bool folds = !plan.passes[0].totals.empty();
   if (folds) {
     detail += tiling.folds_columns ? ", lanes along rows" : ", lanes across rows";
     if (plan.segments > 1) detail += ", " + std::to_string(plan.segments) + " segments";

@@ -37,6 +37,13 @@ class CostRule {
     return node.bytes >= (node.on_gpu ? kLargeBytesOnGpu : kLargeBytesOnCpu);
   }
 
+  // Opening takes the host as long as a few launches do.
+  [[nodiscard]] bool opens(const Summary& node) const {
+    if (node.opening != Summary::FastOp) return node.opening == Summary::LongScan;
+    if (min_bytes_ != kNoThreshold) return is_large(node);
+    return lowers_once_ || node.bytes >= kBytesToOpen;
+  }
+
   void add(Tally& tally, const Summary& node, int inputs) const {
     const NodeKind kind = node.meaning.kind;
     if (node.form == Summary::Lowered || node.unsafe_in_mlx ||
@@ -62,6 +69,7 @@ class CostRule {
   static constexpr size_t kLargeBytesOnCpu = size_t{4} << 10;
   // An H100 moves this much in less time than its host takes to launch the kernel.
   static constexpr size_t kLargeBytesOnGpu = size_t{1} << 20;
+  static constexpr size_t kBytesToOpen = size_t{32} << 20;
   // On an H100, such a region loses nothing even if its shape is new, as attention's is at each
   // token (the tiny chains of benchmarks/overhead.py).
   static constexpr int kLaunchesToSaveOnGpu = 4;

@@ -5,6 +5,7 @@
 #include <string>
 #include <utility>
 
+#include "fuse/opening.h"
 #include "fuse/primitive.h"
 #include "fuse/regions.h"
 #include "host/gpu.h"
@@ -44,7 +45,9 @@ mx::array as_region(const mx::array& node) {
 
 Tape as_regions(const Arrays& inputs, mx::array root) {
   Walk walk;
-  walk.run(std::array{&std::as_const(root)}, {});
+  do {
+    walk.run(std::array{&std::as_const(root)}, {});
+  } while (open_ops(walk, CostRule(0, true)));
   lower_regions(walk, CostRule(0), false);
   const auto make = [](const Tape::Step& step, Arrays args, Arrays& values) {
     if (stock_name(*step.primitive) == "StopGradient") return values.push_back(args[0]);

@@ -4,6 +4,7 @@
 
 #include "fuse/early_release.h"
 #include "fuse/means.h"
+#include "fuse/opening.h"
 #include "fuse/prescan.h"
 #include "fuse/regions.h"
 #include "fuse/shapeless.h"
@@ -133,7 +134,7 @@ Arrays lower_by_rule(ArrayRefs roots, ArrayRefs arguments, int64_t since, bool r
   Walk& walk = reused_walk;
   do {
     walk.run(roots, rules);
-  } while (knows_shapes && widen_float16_means(walk));
+  } while (knows_shapes && (widen_float16_means(walk) || open_ops(walk, cost)));
   if (since != 0) {
     for (const Walk::Vertex& vertex : walk.vertices) {
       if (vertex.entered() && vertex.uses > vertex.references) past.record(*vertex.array);
@@ -159,7 +160,9 @@ Arrays lower_call(ArrayRefs roots, bool row_major) {
     if (is_root || is_own_stream(array.primitive().stream())) split_siblings(array, kAnySize);
   };
   Walk& walk = reused_walk;
-  walk.run(roots, {.fresh_only = true, .on_siblings = on_siblings});
+  do {
+    walk.run(roots, {.fresh_only = true, .on_siblings = on_siblings});
+  } while (walk.has_op_to_open && !in_shapeless_trace() && open_ops(walk, kAnySize));
   return finish(roots, &walk, kAnySize, row_major);
 }
 

@@ -48,6 +48,7 @@ bool Prescan::finds_work(ArrayRefs roots, const Walk::Rules& rules, const CostRu
     if (rules.admit && !rules.admit(*array)) continue;
     const Summary summary = summarize(*array);
     if (summary.form == Summary::Opaque) {
+      if (cost.opens(summary)) return true;
       group = kNoGroup;
     } else {
       if (group == kNoGroup) {

@@ -53,6 +53,20 @@ mx::array as_slice(const mx::array& piece) {
   return mx::slice(piece.inputs()[0], start, stop, piece.primitive().stream());
 }
 
+// What a reduction gives over no items.
+mx::array identity_of(const Meaning& reduction, mx::Dtype dtype) {
+  constexpr float kInfinity = std::numeric_limits<float>::infinity();
+  if (reduction.kind == NodeKind::LogSumExp) return mx::array(-kInfinity, dtype);
+  if (reduction.kind != NodeKind::Reduce || reduction.op == Op::Add) return mx::array(0, dtype);
+  if (reduction.op == Op::Multiply) return mx::array(1, dtype);
+  const bool highest = reduction.op == Op::Minimum;
+  if (dtype == mx::bool_) return mx::array(highest);
+  if (mx::issubdtype(dtype, mx::inexact)) return mx::array(highest ? kInfinity : -kInfinity, dtype);
+  const bool is_signed = mx::issubdtype(dtype, mx::signedinteger);
+  const uint64_t most = ~uint64_t{0} >> (64 - 8 * dtype.size() + (is_signed ? 1 : 0));
+  return mx::array(highest ? most : is_signed ? ~most : 0, dtype);
+}
+
 mx::array plain(const mx::array& node) {
   if (is_split(node)) return as_slice(node);
   if (node.inputs().empty() || !node.siblings().empty()) return node;
@@ -126,19 +140,6 @@ mx::array resolve(const Tape::Step& step, Arrays args) {
 
 Arrays resolve_as_recorded(const Tape& tape, Arrays inputs) {
   return tape.replay(std::move(inputs), resolve_step<false>);
-}
-
-mx::array identity_of(const Meaning& reduction, mx::Dtype dtype) {
-  constexpr float kInfinity = std::numeric_limits<float>::infinity();
-  if (reduction.kind == NodeKind::LogSumExp) return mx::array(-kInfinity, dtype);
-  if (reduction.kind != NodeKind::Reduce || reduction.op == Op::Add) return mx::array(0, dtype);
-  if (reduction.op == Op::Multiply) return mx::array(1, dtype);
-  const bool highest = reduction.op == Op::Minimum;
-  if (dtype == mx::bool_) return mx::array(highest);
-  if (mx::issubdtype(dtype, mx::inexact)) return mx::array(highest ? kInfinity : -kInfinity, dtype);
-  const bool is_signed = mx::issubdtype(dtype, mx::signedinteger);
-  const uint64_t most = ~uint64_t{0} >> (64 - 8 * dtype.size() + (is_signed ? 1 : 0));
-  return mx::array(highest ? most : is_signed ? ~most : 0, dtype);
 }
 
 }  // namespace strided

@@ -24,7 +24,4 @@ mx::array resolve(const Tape::Step& step, Arrays args);
 // The same for inputs of the recorded shapes, so the steps need no rule for their shapes.
 Arrays resolve_as_recorded(const Tape& tape, Arrays inputs);
 
-// What a reduction gives over no items.
-mx::array identity_of(const Meaning& reduction, mx::Dtype dtype);
-
 }  // namespace strided

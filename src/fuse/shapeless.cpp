@@ -28,42 +28,13 @@ bool stops_gradient(const mx::array& node) {
 bool follows_shapes(const Walk::Vertex& vertex) {
   const mx::array& node = *vertex.array;
   const std::string_view name = stock_name(node.primitive());
+  if (vertex.summary.opening == Summary::LongScan) return true;
   if (name == "NumberOfElements" || name == "Broadcast") return is_known(node.dtype());
   if (AnyShape::of(node.primitive()) != nullptr || vertex.summary.form == Summary::Compiled)
     return true;
   const NodeKind kind = vertex.summary.meaning.kind;
   return vertex.summary.form == Summary::Stock && kind != NodeKind::Slice &&
-         kind != NodeKind::Pad && kind != NodeKind::SliceUpdate;
-}
-
-// MLX's Reduce ends the process if each row has one item.
-void lengthen_short_rows(mx::array reduction) {
-  const mx::Stream s = reduction.primitive().stream();
-  const Meaning& meaning = *look_up(reduction.primitive());
-  const mx::Dtype dtype = reduction.inputs()[0].dtype();
-  const mx::array identity = reduction.dtype() == mx::bool_
-                                 ? mx::array(meaning.op == Op::Minimum ? 1 : 0, dtype)
-                                 : identity_of(meaning, dtype);
-  const std::vector<int> axes = as<mx::Reduce>(reduction).state().second;
-  const auto lengthened = [=](const Arrays& operands) {
-    const mx::array& rows = operands[0];
-    mx::Shape shape = rows.shape();
-    for (const int axis : axes) shape[axis] = 1;
-    if (rows.size() != 0 && shape != rows.shape()) return rows;
-    const mx::array filler = mx::full(shape, identity, s);
-    return mx::concatenate({rows.size() == 0 ? filler : rows, filler}, axes[0], s);
-  };
-  reduction.inputs()[0] = AnyShape::node(lengthened, reduction.inputs(), s);
-}
-
-// For a node that our kernels cannot run, such as one of complex numbers.
-void make_safe_for_mlx(mx::array node) {
-  const Meaning* const meaning = look_up(node.primitive());
-  if (meaning == nullptr) return;
-  if (meaning->kind == NodeKind::Reduce) lengthen_short_rows(node);
-  // mx::power leaves out a broadcast that the first call does not need.
-  if (meaning->op == Op::Power)
-    node.inputs() = mx::broadcast_arrays(node.inputs(), node.primitive().stream());
+         kind != NodeKind::Pad && kind != NodeKind::SliceUpdate && kind != NodeKind::RandomBits;
 }
 
 // Over any axes but the last, mx::logsumexp drops its peak's unit axes with a Reshape, which keeps
@@ -231,12 +202,7 @@ void lower_for_any_shape(Walk& walk, bool row_major) {
     if (copies || group.members.size() > 1 || AnyShape::of(root.primitive()) == nullptr)
       rewrites.emplace_back(root, grouping.node_for(group, copies));
   }
-  Arrays left;
-  for (const int vertex : walk.order) {
-    if (!grouping.is_grouped(vertex)) left.push_back(grouping.array(vertex));
-  }
   for (const auto& [root, node] : rewrites) become(root, node);
-  std::ranges::for_each(left, make_safe_for_mlx);
 }
 
 mx::array op_for_any_shape(AnyShape::Recipe op, const Arrays& inputs) {

@@ -48,7 +48,7 @@ bool can_share(const Executable& executable) {
 std::optional<Shape> shape_of_rows(const Region& region, const Shape& loop_shape) {
   const std::vector<Node>& nodes = region.nodes();
   const auto fold = std::find_if(nodes.rbegin(), nodes.rend(), [](const Node& node) {
-    return reduces(node.kind) && node.kind != NodeKind::Softmax;
+    return reduces(node.kind) && !keeps_rows(node.kind);
   });
   if (fold == nodes.rend() || fold->size() != region.root().size()) return std::nullopt;
   const Words folded_shape = nodes[fold->args[0]].shape;

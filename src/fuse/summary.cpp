@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "fuse/long_scans.h"
 #include "fuse/primitive.h"
+#include "host/fast_ops.h"
 #include "host/faults.h"
 #include "host/internals.h"
 #include "host/streams.h"
@@ -47,6 +49,10 @@ Summary summarize(const mx::array& array) {
                   .stream = primitive.stream().index,
                   .bytes = array.nbytes()};
   if (const std::optional<Meaning> meaning = meaning_of(array)) {
+    if (meaning->kind == NodeKind::Scan && has_long_rows(array)) {
+      summary.opening = Summary::LongScan;
+      return summary;
+    }
     summary.form = Summary::Stock;
     summary.meaning = *meaning;
     summary.unsafe_in_mlx = is_unsafe_in_mlx(*meaning, array) || has_unsafe_input(*meaning, array);
@@ -62,6 +68,9 @@ Summary summarize(const mx::array& array) {
     summarize_compiled(*compiled, array.shape(), summary);
     if (summary.form == Summary::Compiled && has_unsafe_input(summary.meaning, array))
       summary.unsafe_in_mlx = true;
+  } else if (fast_op_of(array)) {
+    summary.opening = Summary::FastOp;
+    summary.bytes = array.inputs()[0].nbytes();
   }
   return summary;
 }

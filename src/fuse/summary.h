@@ -15,7 +15,10 @@ struct Summary {
     Compiled,  // a call of an mx.compile'd function, which counts as one Map
     Lowered,   // a Strided node, which counts as its root
   };
+  // Of an opaque node that can be spelt out in plain ops.
+  enum Opening : uint8_t { Closed, FastOp, LongScan };
   Form form = Opaque;
+  Opening opening = Closed;
   Meaning meaning{};
   bool unsafe_in_mlx = false;  // it can be inaccurate there, or end the process
   bool on_gpu = false;

@@ -11,6 +11,8 @@
 #include "fuse/forecast.h"
 #include "fuse/lower.h"
 #include "fuse/means.h"
+#include "fuse/opening.h"
+#include "fuse/product_sums.h"
 #include "fuse/recompute.h"
 #include "fuse/shared_kernels.h"
 #include "host/faults.h"
@@ -200,7 +202,6 @@ class Copier {
 struct OwnedGraph {
   std::vector<mx::array*> roots;
   Arrays stops;
-  size_t nodes;
 };
 
 OwnedGraph replace_with_copy(std::span<mx::array* const> results, bool repeats) {
@@ -210,7 +211,7 @@ OwnedGraph replace_with_copy(std::span<mx::array* const> results, bool repeats) 
     walk.run(results, {});
   } while (repeats && widen_float16_means(walk));
   Copier copier(walk, repeats);
-  OwnedGraph graph{.stops = std::move(copier.lazy), .nodes = walk.order.size()};
+  OwnedGraph graph{.stops = std::move(copier.lazy)};
   Arrays copies;
   for (mx::array* result : results) {
     const Value& value = copier.value_of(*result);
@@ -223,10 +224,21 @@ OwnedGraph replace_with_copy(std::span<mx::array* const> results, bool repeats) 
   return graph;
 }
 
+// What is spelt out is copied again, so that a gradient shares its steps with the forward pass.
+OwnedGraph replace_with_opened_copy(std::span<mx::array* const> results) {
+  OwnedGraph graph = replace_with_copy(results, true);
+  bool has_opened = false;
+  for (Walk walk;; has_opened = true) {
+    walk.run(graph.roots, {.stops = refs_to(graph.stops)});
+    if (!open_ops(walk, CostRule(min_bytes, true))) break;
+  }
+  return has_opened ? replace_with_copy(graph.roots, true) : graph;
+}
+
 }  // namespace
 
-size_t lower_trace(std::span<mx::array* const> results) {
-  const OwnedGraph traced = replace_with_copy(results, true);
+void lower_trace(std::span<mx::array* const> results) {
+  const OwnedGraph traced = replace_with_opened_copy(results);
   Arrays kept_apart = reductions_to_batch(traced.roots, refs_to(traced.stops));
   lower_owned_graph(traced.roots, refs_to(traced.stops));
   kept_apart.clear();
@@ -235,10 +247,10 @@ size_t lower_trace(std::span<mx::array* const> results) {
   const std::vector<const mx::array*> stops = refs_to(lowered.stops);
   recompute_shared_values(lowered.roots, stops);
   share_kernels(lowered.roots, stops);
+  add_within_products(lowered.roots, stops);
   batch_regions(lowered.roots, stops);
   release_early(lowered.roots, {.stops = stops});
   compile_kernels_ahead(lowered.roots);
-  return lowered.nodes;
 }
 
 }  // namespace strided

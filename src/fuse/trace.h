@@ -11,7 +11,6 @@ namespace strided {
 namespace mx = mlx::core;
 
 // Points each result that depends on the trace's arguments at a lowered graph of the same value.
-// Returns about how many nodes that has.
-size_t lower_trace(std::span<mx::array* const> results);
+void lower_trace(std::span<mx::array* const> results);
 
 }  // namespace strided

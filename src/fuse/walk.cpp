@@ -14,7 +14,7 @@ void Walk::run(ArrayRefs roots, const Rules& rules) {
   root_vertices.clear();
   stack_.clear();
   shared_.clear();
-  has_float16_sum = false;
+  has_float16_sum = has_op_to_open = false;
   for (const mx::array* stop : rules.stops) {
     const int next = static_cast<int>(vertices.size());
     if (is_pending(*stop) && shared_.insert(stop->id(), next) == next) vertices.push_back({stop});
@@ -56,6 +56,7 @@ inline void Walk::enter(int number, const Rules& rules) {
   vertex.summary = summarize(array);
   const auto [kind, op] = vertex.summary.meaning;
   has_float16_sum |= kind == NodeKind::Reduce && op == Op::Add && array.dtype() == mx::float16;
+  has_op_to_open |= vertex.summary.opening != Summary::Closed;
   vertex.first_edge = static_cast<int>(edges.size() + slots_.size());
   vertex.edge_count = static_cast<int>(array.inputs().size());
   for (const mx::array& input : array.inputs()) slots_.push_back(&input);

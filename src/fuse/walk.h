@@ -63,6 +63,7 @@ class Walk {
   std::vector<int> root_vertices;
   std::vector<int> order;  // the entered vertices, each before its inputs
   bool has_float16_sum = false;
+  bool has_op_to_open = false;
 
  private:
   int meet(const mx::array& array, bool is_root, const Rules& rules);

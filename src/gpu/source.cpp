@@ -31,7 +31,7 @@ std::string value(int step) { return "v" + std::to_string(step); }
 std::vector<int> fold_steps(const Body& body) {
   std::vector<int> folds;
   for (int i = 0; i < std::ssize(body.steps); ++i) {
-    if (body.steps[i].kind == StepKind::Reduce) folds.push_back(i);
+    if (body.steps[i].accumulates()) folds.push_back(i);
   }
   return folds;
 }
@@ -74,6 +74,7 @@ std::string declarations(const Launch& launch) {
          << ", kJumpsInRun = " << access.jumps_in_run << " }; };\n";
   }
   if (loop.stores[0].jumps) text << "#define HAS_SCATTER\n";
+  if (loop.body.first_scan() != nullptr) text << "#define HAS_SCANS\n";
   const auto all = [](int) { return true; };
   const auto is_scalar = [&](int i) { return launch.access[i].scalar; };
   write_each(text, "SCALAR", 0, loads, is_scalar);
@@ -97,6 +98,8 @@ std::vector<bool> repeated_steps(const Launch& launch) {
       repeated.push_back(
           access.scalar || access.repeated ||
           (loop.body.reduces() && !loop.varies_within_row(loop.loads[*step.load()])));
+    } else if (step.kind == StepKind::Scan) {
+      repeated.push_back(false);
     } else {
       repeated.push_back(step.kind == StepKind::Reduce ||
                          std::all_of(step.args.begin(), step.args.begin() + step.arity(),
@@ -113,7 +116,7 @@ void write_op(Text& text, const Body& body, int number, bool is_repeated) {
   const std::string_view code = is_repeated && step.op == Op::Divide ? "a / b" : info(step.op).msl;
   text << "INLINE " << msl_type(step.type) << " op" << number << "(";
   for (int arg = 0; arg < info(step.op).arity; ++arg) {
-    const Type type = step.kind == StepKind::Reduce ? step.type : body.steps[step.args[arg]].type;
+    const Type type = step.accumulates() ? step.type : body.steps[step.args[arg]].type;
     text << (arg > 0 ? ", " : "") << msl_type(type) << " " << "abc"[arg];
   }
   text << ") { return " << msl_type(step.type) << "(" << code << "); }\n";
@@ -177,6 +180,8 @@ std::string expression(const Launch& launch, int number, int fold) {
       return from_bits(step.type, "uniforms.constants[" + std::to_string(step.args[0]) + "]");
     case StepKind::Reduce:
       return from_bits(step.type, "folded.of[" + std::to_string(fold) + "]");
+    case StepKind::Scan:
+      return from_bits(step.type, "element.scanned[" + std::to_string(fold) + "]");
     case StepKind::Bitcast:
       return "as_type<" + type + ">(" + first + ")";
     case StepKind::Cast:
@@ -201,7 +206,18 @@ void write_folds(Text& text, const Loop& loop) {
     }
   };
   const Schedule when = schedule(loop);
-  write("int pass_of(int f)", [&](int number, const Step&) { return when.pass[number]; });
+  write("int pass_of(int f)", [&](int number, const Step& step) {
+    return step.kind == StepKind::Scan ? 0 : when.pass[number];
+  });
+  if (loop.body.first_scan() != nullptr) {
+    write("uint scanning_passes(int f)", [&](int number, const Step& step) {
+      unsigned passes = 0;
+      for (int pass = 1; step.kind == StepKind::Scan && pass <= when.walks(); ++pass)
+        passes |= steps_of_pass(loop, when, pass)[number] ? 1U << pass : 0;
+      return passes;
+    });
+    write("bool is_exclusive(int f)", [](int, const Step& step) { return step.is_exclusive(); });
+  }
   write("bool is_wide(int f)", [](int, const Step& step) { return item_bytes(step.type) == 8; });
   write("bool is_float_sum(int f)", [](int, const Step& step) { return is_float_sum(step); });
   write("Bits identity(int f)", [](int, const Step& step) {
@@ -257,8 +273,7 @@ std::string steps(const Launch& launch) {
   const std::vector<bool> repeated = repeated_steps(launch);
   Text text;
   for (int i = 0; i < std::ssize(body.steps); ++i) {
-    const StepKind kind = body.steps[i].kind;
-    if (kind == StepKind::Map || kind == StepKind::Reduce) write_op(text, body, i, repeated[i]);
+    if (body.steps[i].kind >= StepKind::Map) write_op(text, body, i, repeated[i]);
   }
   if (body.reduces()) write_folds(text, loop);
   write_offsets(text, launch);
@@ -271,7 +286,7 @@ std::string steps(const Launch& launch) {
     const Step& step = body.steps[i];
     text << "  const " << msl_type(step.type) << " " << value(i) << " = "
          << expression(launch, i, fold) << ";\n";
-    if (step.kind != StepKind::Reduce) continue;
+    if (!step.accumulates()) continue;
     text << "  terms.of[" << fold++ << "] = " << to_bits(step.type, value(step.args[0])) << ";\n";
   }
   for (size_t i = 0; i < loop.stores.size(); ++i) {
@@ -301,14 +316,15 @@ std::string skeleton_includes(const Launch& launch) {
                  {"tile_boxes", "tile_storage", is_async ? "tile_loads_async" : "tile_loads_held"});
   }
   files.emplace_back(kSkeletonNames[static_cast<int>(launch.skeleton)]);
+  if (launch.loop.body.first_scan() != nullptr) files.emplace_back("scans");
   std::string text;
   for (const std::string& file : files) text += "#include \"" + file + ".h\"\n";
   return text;
 }
 
 std::string_view fold_name(Op op) {
-  if (op == Op::Add || op == Op::Multiply) return op == Op::Add ? "sum" : "prod";
-  return op == Op::Maximum ? "max" : "min";
+  if (op == Op::Maximum || op == Op::Minimum) return op == Op::Maximum ? "max" : "min";
+  return op == Op::Add ? "sum" : "prod";
 }
 
 // Up to three of its ops: reductions first, then scatters, gathers and costly ops, then the rest.
@@ -316,7 +332,7 @@ std::string main_ops(const Body& body) {
   constexpr size_t kMostOps = 3;
   std::vector<Step> steps = body.steps;
   std::ranges::stable_sort(steps, std::greater{}, [](const Step& step) {
-    return std::tuple(step.kind == StepKind::Reduce, step.kind == StepKind::Scatter,
+    return std::tuple(step.accumulates(), step.kind == StepKind::Scatter,
                       step.kind == StepKind::Gather, is_costly(step));
   });
   std::vector<std::string_view> names;
@@ -324,6 +340,7 @@ std::string main_ops(const Body& body) {
     std::string_view name;
     if (step.kind == StepKind::Map) name = info(step.op).name;
     if (step.kind == StepKind::Reduce) name = fold_name(step.op);
+    if (step.kind == StepKind::Scan) name = "scan";
     if (step.kind == StepKind::Gather) name = "gather";
     if (step.kind == StepKind::Scatter) name = "scatter";
     if (name.empty()) continue;

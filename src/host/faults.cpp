@@ -25,6 +25,8 @@ bool is_made_afresh(const mx::array& array) {
 }
 
 [[gnu::noinline]] bool is_sound_on_gpu(NodeKind reduction, const mx::array& array) {
+  if (reduction == NodeKind::Scan)
+    return !is_half(to_dtype(array.dtype()).type) && is_made_afresh(array.inputs()[0]);
   if (reduction == NodeKind::Softmax) {
     return array.dtype() == mx::float32 || as<mx::Softmax>(array).state();
   }
@@ -70,6 +72,8 @@ bool is_unsafe_in_mlx(const Meaning& meaning, const mx::array& array) {
   if (meaning.kind == NodeKind::SliceUpdate) return !kBatchesUpdates && is_marked_as_tracer(array);
   if (meaning.kind != NodeKind::Map) return false;
   const OpInfo& op = info(meaning.op);
+  if (array.dtype() == mx::complex64)
+    return op.has(kCostly) || meaning.op == Op::Abs;  // they overflow early
   if (op.has(kBitwise)) return may_be_batched(array);
   if (is_integer(to_dtype(array.dtype()).type)) return op.has(kDivides);
   return op.has(kApproximate) && stream.device.type == mx::Device::cpu;

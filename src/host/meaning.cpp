@@ -32,6 +32,10 @@ const std::unordered_map<std::string_view, Meaning>& meanings() {
       {"Full", {NodeKind::Full}},
       {"Contiguous", {NodeKind::Contiguous}},
       {"AsType", {NodeKind::Cast}},
+      {"Real", {NodeKind::Cast}},
+      {"Imag", {NodeKind::Imag}},
+      {"Conjugate", {NodeKind::Conjugate}},
+      {"RandomBits", {NodeKind::RandomBits}},
       {"Concatenate", {NodeKind::Concatenate}},
       {"Pad", {NodeKind::Pad}},
       {"SliceUpdate", {NodeKind::SliceUpdate}},
@@ -58,6 +62,11 @@ const std::unordered_map<std::string_view, Meaning>& meanings() {
       {"Min", {NodeKind::Reduce, Op::Minimum}},
       {"Or", {NodeKind::Reduce, Op::Maximum}},
       {"And", {NodeKind::Reduce, Op::Minimum}},
+      {"CumSum", {NodeKind::Scan, Op::Add}},
+      {"CumProd", {NodeKind::Scan, Op::Multiply}},
+      {"CumMax", {NodeKind::Scan, Op::Maximum}},
+      {"CumMin", {NodeKind::Scan, Op::Minimum}},
+      {"CumLogAddExp", {NodeKind::Scan, Op::LogAddExp}},
       {"ArgReduce", {NodeKind::ArgReduce}},
       {"Softmax", {NodeKind::Softmax}},
       {"LogSumExp", {NodeKind::LogSumExp}},
@@ -125,8 +134,7 @@ std::optional<Meaning> meaning_on_tape(const mx::array& entry) {
     const bool known = std::ranges::all_of(entry.inputs(), is_known, &mx::array::dtype);
     return known ? std::optional(*found) : std::nullopt;
   }
-  const bool elementwise = found->kind == NodeKind::Map || found->kind == NodeKind::Cast ||
-                           found->kind == NodeKind::Broadcast;
+  const bool elementwise = is_elementwise(found->kind) || found->kind == NodeKind::Broadcast;
   return elementwise ? meaning_of(entry) : std::nullopt;
 }
 

@@ -87,6 +87,10 @@ void read_params(const mx::array& array, NodeKind kind, std::vector<int32_t>& pa
       return add(as<mx::DynamicSliceUpdate>(array).state());
     case NodeKind::Reduce:
       return add(as<mx::Reduce>(array).state().second);
+    case NodeKind::Scan: {
+      const auto [type, axis, reverse, inclusive] = as<mx::Scan>(array).state();
+      return add(std::array{axis, reverse ? 1 : 0, inclusive ? 1 : 0});
+    }
     case NodeKind::Contiguous:
       return params.push_back(allows_column_major(as<mx::Contiguous>(array)) ? 1 : 0);
     case NodeKind::Concatenate:
@@ -101,7 +105,10 @@ void read_params(const mx::array& array, NodeKind kind, std::vector<int32_t>& pa
     case NodeKind::Squeeze:
     case NodeKind::Reshape:
     case NodeKind::Full:
+    case NodeKind::RandomBits:
     case NodeKind::Cast:
+    case NodeKind::Imag:
+    case NodeKind::Conjugate:
     case NodeKind::Map:
     case NodeKind::Results:
     case NodeKind::LogSumExp:

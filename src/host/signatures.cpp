@@ -26,10 +26,15 @@ bool is_map(const mx::array& array, Op op) {
 
 bool is_reduction(const mx::array& array, NodeKind kind, Op op) {
   const mx::array& operand = array.inputs()[0];
-  if (!is_real(operand.dtype()) || operand.ndim() != array.ndim()) return false;
+  if (!is_known(operand.dtype()) || operand.ndim() != array.ndim()) return false;
   const Type type = to_dtype(operand.dtype()).type;
   const bool keeps_dtype = array.dtype() == operand.dtype();
   if (kind == NodeKind::ArgReduce) return array.dtype() == mx::uint32;
+  if (kind == NodeKind::Scan) {
+    if (!is_real(operand.dtype())) return keeps_dtype && (op == Op::Add || op == Op::Multiply);
+    if (op == Op::LogAddExp) return keeps_dtype && !is_integer(type);
+    return keeps_dtype || (operand.dtype() == mx::bool_ && array.dtype() == mx::int32);
+  }
   if (kind != NodeKind::Reduce) return keeps_dtype && !is_integer(type);
   if (op == Op::Maximum || op == Op::Minimum) return keeps_dtype || array.dtype() == mx::bool_;
   if (!is_integer(type) || item_bytes(type) >= 4) return keeps_dtype;
@@ -142,7 +147,14 @@ bool has_signature(const mx::array& array, NodeKind kind, Op op) {
     case NodeKind::DynamicUpdate:
       return is_indexing(array, kind, op);
     case NodeKind::Cast:
-      return operands == 1 && is_real(array.inputs()[0].dtype()) && is_real(array.dtype());
+      return operands == 1 && is_known(array.inputs()[0].dtype()) && is_known(array.dtype());
+    case NodeKind::Imag:
+    case NodeKind::Conjugate:
+      return operands == 1 && array.inputs()[0].dtype() == mx::complex64 &&
+             array.dtype() == (kind == NodeKind::Imag ? mx::float32 : mx::complex64);
+    case NodeKind::RandomBits:
+      return is_uniform(array, 1, 1) && array.dtype() == mx::uint32 &&
+             array.inputs()[0].shape() == mx::Shape{2} && std::in_range<int32_t>(array.size() + 1);
     case NodeKind::Map:
       return is_map(array, op);
     case NodeKind::Concatenate:
@@ -152,6 +164,7 @@ bool has_signature(const mx::array& array, NodeKind kind, Op op) {
     case NodeKind::SliceUpdate:
       return is_uniform(array, 2, 1) && (op == kAssign || is_real(array.dtype()));
     case NodeKind::Reduce:
+    case NodeKind::Scan:
     case NodeKind::ArgReduce:
     case NodeKind::Softmax:
     case NodeKind::LogSumExp:

@@ -4,6 +4,7 @@
 
 #include "host/meaning.h"
 #include "mlx/ops.h"
+#include "mlx/random.h"
 
 namespace strided {
 namespace {
@@ -30,9 +31,7 @@ mx::array rebuild_reduction(const Node& node, const mx::array& a, const mx::Stre
   if (node.dtype.meaning == Dtype::Bool) {
     return highest ? mx::any(a, axes, true, s) : mx::all(a, axes, true, s);
   }
-  if (node.op == Op::Add) return mx::sum(a, axes, true, s);
-  if (node.op == Op::Multiply) return mx::prod(a, axes, true, s);
-  return highest ? mx::max(a, axes, true, s) : mx::min(a, axes, true, s);
+  return fold(node.op, a, axes, s);
 }
 
 mx::array rebuild_slice_update(const Node& node, const Arrays& args, const mx::Stream& s) {
@@ -109,6 +108,22 @@ mx::array apply(Op op, const std::vector<mx::array>& args, const mx::Stream& str
   }
 }
 
+mx::array fold(Op op, const mx::array& a, const std::vector<int>& axes, const mx::Stream& s) {
+  if (op == Op::Add) return mx::sum(a, axes, true, s);
+  if (op == Op::Multiply) return mx::prod(a, axes, true, s);
+  if (op == Op::LogAddExp) return mx::logsumexp(a, axes, true, s);
+  return op == Op::Maximum ? mx::max(a, axes, true, s) : mx::min(a, axes, true, s);
+}
+
+mx::array scan(Op op, const mx::array& a, int axis, bool reverse, bool inclusive,
+               const mx::Stream& s) {
+  if (op == Op::Add) return mx::cumsum(a, axis, reverse, inclusive, s);
+  if (op == Op::Multiply) return mx::cumprod(a, axis, reverse, inclusive, s);
+  if (op == Op::LogAddExp) return mx::logcumsumexp(a, axis, reverse, inclusive, s);
+  return op == Op::Maximum ? mx::cummax(a, axis, reverse, inclusive, s)
+                           : mx::cummin(a, axis, reverse, inclusive, s);
+}
+
 mx::array rebuild(const Node& node, const std::vector<mx::array>& args, const mx::Stream& s) {
   if (node.kind == NodeKind::Arange) {
     const double start = node.params[0];
@@ -133,6 +148,14 @@ mx::array rebuild(const Node& node, const std::vector<mx::array>& args, const mx
       return mx::contiguous(a, node.params[0] != 0, s);
     case NodeKind::Cast:
       return mx::astype(a, to_mlx(node.dtype), s);
+    case NodeKind::Imag:
+      return mx::imag(a, s);
+    case NodeKind::Conjugate:
+      return mx::conjugate(a, s);
+    case NodeKind::RandomBits:
+      return mx::random::bits(shape, sizeof(uint32_t), a, s);
+    case NodeKind::Scan:
+      return scan(node.op, a, node.params[0], node.params[1] != 0, node.params[2] != 0, s);
     case NodeKind::Map:
       return apply(node.op, args, s);
     case NodeKind::Concatenate:

@@ -8,6 +8,16 @@
 namespace strided {
 namespace {
 
+bool can_accumulate(const Step& step) {
+  const bool is_wide = item_bytes(step.type) >= 4;
+  if (step.op == Op::ComplexMultiply) return step.type == Type::U64;
+  if (step.op == Op::LogAddExp)
+    return step.kind == StepKind::Scan && info(step.op).accepts(step.type);
+  if (step.op == Op::Add || step.op == Op::Multiply) return is_wide;
+  return (step.op == Op::Maximum || step.op == Op::Minimum) && !is_half(step.type) &&
+         (is_wide || step.kind == StepKind::Reduce);
+}
+
 bool well_typed(const Body& body, const Step& step) {
   const auto operand = [&](int i) { return body.steps[step.args[i]].type; };
   switch (step.kind) {
@@ -26,9 +36,8 @@ bool well_typed(const Body& body, const Step& step) {
     case StepKind::Bitcast:
       return item_bytes(step.type) == item_bytes(operand(0));
     case StepKind::Reduce:
-      return step.type == operand(0) && !is_half(step.type) &&
-             (step.op == Op::Maximum || step.op == Op::Minimum ||
-              ((step.op == Op::Add || step.op == Op::Multiply) && item_bytes(step.type) >= 4));
+    case StepKind::Scan:
+      return step.type == operand(0) && can_accumulate(step);
     case StepKind::Map:
       break;
   }
@@ -55,6 +64,9 @@ std::string verb(const Step& step) {
       return "bitcast";
     case StepKind::Reduce:
       return "reduce_" + std::string(info(step.op).name);
+    case StepKind::Scan:
+      return std::string(step.is_reversed() ? "reverse_" : "") +
+             (step.is_exclusive() ? "exclusive_" : "") + "scan_" + std::string(info(step.op).name);
     case StepKind::Map:
       break;
   }
@@ -79,13 +91,16 @@ Step Step::renumbered(const std::vector<int>& numbers) const {
   return step;
 }
 
-bool Body::reduces() const {
-  return std::ranges::any_of(steps, [](const Step& step) { return step.kind == StepKind::Reduce; });
+bool Body::reduces() const { return std::ranges::any_of(steps, &Step::accumulates); }
+
+const Step* Body::first_scan() const {
+  const auto found = std::ranges::find(steps, StepKind::Scan, &Step::kind);
+  return found == steps.end() ? nullptr : &*found;
 }
 
 int64_t Body::work(int64_t costly_step_work) const {
   int64_t total = 0;
-  for (const Step& step : steps) total += is_costly(step) ? costly_step_work : 1;
+  for (const Step& step : steps) total += work_of(step, costly_step_work);
   return total;
 }
 
@@ -100,8 +115,16 @@ int Body::add_constant(Type type, uint64_t bits) {
   return add({StepKind::Constant, type, {}, {static_cast<int>(constants.size()) - 1}});
 }
 
+int Body::shared_constant(Type type, uint64_t bits) {
+  const auto found = std::ranges::find_if(steps, [&](const Step& step) {
+    return step.kind == StepKind::Constant && step.type == type && constants[step.args[0]] == bits;
+  });
+  return found == steps.end() ? add_constant(type, bits) : static_cast<int>(found - steps.begin());
+}
+
 uint64_t identity_bits(Op op, Type type) {
   if (op == Op::Add) return 0;
+  if (op == Op::ComplexMultiply) return std::bit_cast<uint32_t>(1.0F);
   if (!is_integer(type)) {
     constexpr double kInfinity = std::numeric_limits<double>::infinity();
     const double bound = op == Op::Minimum ? kInfinity : -kInfinity;

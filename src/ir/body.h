@@ -33,8 +33,12 @@ enum class StepKind : uint8_t {
   // `op` on operands of one type, never a half type. Select's first operand is a U8.
   Map,
   // Folds args[0] over all the reduced axes with `op`: Add or Multiply (types of 4 or 8 bytes),
-  // Maximum or Minimum (no half types). The result has the operand's type.
+  // Maximum or Minimum (no half types), or ComplexMultiply. The result has the operand's type.
   Reduce,
+  // The fold so far, along the loop's one reduced axis, on a type of 4 or 8 bytes. `op` may also be
+  // LogAddExp. If args[1] is 1 it starts from the end, as all of a body's scans then do. If args[2]
+  // is 1 it leaves the item itself out.
+  Scan,
 };
 
 struct Step {
@@ -48,11 +52,22 @@ struct Step {
   [[nodiscard]] std::optional<int> load() const;
   // The step in another body, where each earlier step `i` has the number `numbers[i]`.
   [[nodiscard]] Step renumbered(const std::vector<int>& numbers) const;
+  [[nodiscard]] bool accumulates() const { return kind >= StepKind::Reduce; }
+  // Of a Scan.
+  [[nodiscard]] bool is_reversed() const { return args[1] != 0; }
+  [[nodiscard]] bool is_exclusive() const { return args[2] != 0; }
   bool operator==(const Step&) const = default;
 };
 
 inline bool is_costly(const Step& step) {
-  return step.kind == StepKind::Map && info(step.op).has(kCostly);
+  return step.kind >= StepKind::Map && info(step.op).has(kCostly);
+}
+
+// For one item. A step that is not costly counts 1.
+inline int64_t work_of(const Step& step, int64_t costly_step_work) {
+  constexpr int kCostlyStepsInHash = 5;
+  if (!is_costly(step)) return 1;
+  return costly_step_work * (step.op == Op::Threefry ? kCostlyStepsInHash : 1);
 }
 
 // The number of `item` in a list, which gains it unless an equal one is there.
@@ -68,8 +83,9 @@ struct Body {
   std::vector<int> results;         // the step that each store operand writes
   std::vector<uint64_t> constants;  // bits, in the low bytes; never compiled into a kernel
 
-  [[nodiscard]] bool reduces() const;
-  // For one item. A step that is not costly counts 1.
+  [[nodiscard]] bool reduces() const;  // or scans
+  // Null if it has none.
+  [[nodiscard]] const Step* first_scan() const;
   [[nodiscard]] int64_t work(int64_t costly_step_work) const;
   // Which steps `roots` need, if those that are `given` need none.
   template <std::predicate<int> Given>
@@ -92,6 +108,8 @@ struct Body {
   int add(const Step& step) { return find_or_add(steps, step); }
   int add_map(Op op, int a, int b = 0, int c = 0);
   int add_constant(Type type, uint64_t bits);
+  // The same, unless an equal one is there. For numbers of our own formulas.
+  int shared_constant(Type type, uint64_t bits);
 };
 
 // The bits of the value that leaves a fold with `op` unchanged.

@@ -39,27 +39,38 @@ void mark_written_axes(Program& program, const Space& space, const std::vector<N
   }
 }
 
+bool hashes(const Part& part) {
+  return std::ranges::count(part.body.steps, Op::Threefry, &Step::op) > 0;
+}
+
 // Adds `other` to `part`, if they are alike and the result fits.
 bool join(Part& part, const Part& other) {
-  if (part.extents != other.extents || part.stores.size() >= kMaxJoinedParts ||
-      other.stores.size() > 1 || part.body.reduces() || other.body.reduces() || part.has_jumps() ||
-      other.has_jumps()) {
+  const bool share_hashes = hashes(part) && hashes(other);
+  const bool are_maps = other.stores.size() == 1 && !part.body.reduces() && !other.body.reduces();
+  if (part.extents != other.extents || part.stores.size() + other.stores.size() > kMaxJoinedParts ||
+      !(are_maps || (share_hashes && part.reduced == other.reduced)) || part.has_jumps() ||
+      other.has_jumps())
     return false;
-  }
   Part joined = part;
   std::vector<int> renamed;
   for (const Step& step : other.body.steps) {
     if (step.kind == StepKind::Load) {
       renamed.push_back(joined.add_load(other.loads[step.args[0]]));
     } else if (step.kind == StepKind::Constant) {
-      renamed.push_back(joined.body.add_constant(step.type, other.body.constants[step.args[0]]));
+      const uint64_t bits = other.body.constants[step.args[0]];
+      renamed.push_back(share_hashes ? joined.body.shared_constant(step.type, bits)
+                                     : joined.body.add_constant(step.type, bits));
     } else {
       renamed.push_back(joined.body.add(step.renumbered(renamed)));
     }
   }
-  joined.stores.push_back(other.stores[0]);
-  joined.body.results.push_back(renamed[other.body.results[0]]);
-  if (!joined.fits()) return false;
+  joined.stores.insert(joined.stores.end(), other.stores.begin(), other.stores.end());
+  for (const int result : other.body.results) joined.body.results.push_back(renamed[result]);
+  const Step* const scan = joined.body.first_scan();
+  if (!joined.fits() || std::ranges::any_of(joined.body.steps, [&](const Step& step) {
+        return step.kind == StepKind::Scan && step.is_reversed() != scan->is_reversed();
+      }))
+    return false;
   part = std::move(joined);
   return true;
 }
@@ -160,7 +171,8 @@ std::variant<Programs, Obstacles> compile(const Region& region) {
   auto in_pieces = Compiler(region, Edges::InPieces).run();
   Program* const pieces = std::get_if<Program>(&in_pieces);
   Obstacles* const obstacles = std::get_if<Obstacles>(&in_pieces);
-  const bool has_edges = std::ranges::any_of(region.nodes(), is_piecewise, &Node::kind);
+  const bool has_edges = std::ranges::any_of(region.nodes(), is_piecewise, &Node::kind) ||
+                         region.has(NodeKind::RandomBits);
   Programs programs;
   if (has_edges && (pieces == nullptr || pieces->parts.size() > 1)) {
     auto masked = Compiler(region, Edges::Masked).run();

@@ -12,8 +12,10 @@ constexpr double kStoreAndLoadWork = 20;
 
 double own_work(const Node& node) {
   if (reduces(node.kind)) return std::numeric_limits<double>::infinity();
+  if (node.kind == NodeKind::RandomBits) return kStoreAndLoadWork;
   if (node.kind != NodeKind::Map) return 0;
-  return info(node.op).has(kCostly) ? kCostlyStepWork : 1;
+  const double parts = node.dtype.meaning == Dtype::Complex ? 2 : 1;
+  return parts * (info(node.op).has(kCostly) ? kCostlyStepWork : 1);
 }
 
 std::vector<bool> computed_from(const std::vector<Node>& nodes, int source) {
@@ -62,8 +64,8 @@ void Repeats::add_part(const Space& space, std::vector<Visit> visits, bool joins
     if (joins && std::ranges::count(last_visits_, visit) > 0) continue;
     double items = 1;
     const AxisSet axes = visit.place.axes();
-    // A softmax works through its whole row, however few of its items are wanted.
-    const bool takes_rows = nodes_[visit.node].kind == NodeKind::Softmax;
+    // A softmax or a scan works through its whole row, however few of its items are wanted.
+    const bool takes_rows = keeps_rows(nodes_[visit.node].kind);
     for (int axis = 0; axis < space.rank(); ++axis) {
       if (has_axis(axes, axis) || (takes_rows && space.reduced[axis]))
         items *= static_cast<double>(space.extents[axis]);

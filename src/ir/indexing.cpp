@@ -70,8 +70,7 @@ PartBuilder::Value PartBuilder::index_at(const Indexing& indexing, size_t which,
   // Loads come before the folds of their row.
   const std::vector<bool> needed = part.body.needed_by({*value}, true);
   for (size_t step = 0; step < needed.size(); ++step) {
-    if (needed[step] && part.body.steps[step].kind == StepKind::Reduce)
-      return stop(Obstacle::Costly, index);
+    if (needed[step] && part.body.steps[step].accumulates()) return stop(Obstacle::Costly, index);
   }
   return indices_.wrapped(*value, length);
 }

@@ -85,9 +85,14 @@ enum OpTraits : uint8_t {
   X(RightShift,    right_shift,    2, kIntegers | kBitwise,           "shift_right(a, b)")     \
   X(Select,        where,          3, kNumbers | kExact,              "a != 0 ? b : c")
 
-// Ops that MLX has no primitive for. MultiplyHigh, on U64 only, is the upper half of the product.
+// Ops that MLX has no primitive for, on U64 only. MultiplyHigh is the upper half of the product.
+// The others take a U64 as two halves. Threefry hashes its second operand with the key in its first.
 #define STRIDED_OWN_OPS(X)                                                                     \
-  X(MultiplyHigh,  multiply_high,  2, kIntegers,                      "multiply_high(a, b)")
+  X(MultiplyHigh,    multiply_high,    2, kIntegers,                  "multiply_high(a, b)")   \
+  X(UpperHalf,       upper_half,       1, kIntegers,                  "a >> 32")               \
+  X(JoinHalves,      join_halves,      2, kIntegers,                  "a | b << 32")           \
+  X(ComplexMultiply, complex_multiply, 2, kIntegers,                  "complex_times(a, b)")   \
+  X(Threefry,        threefry,         2, kIntegers | kCostly,        "threefry(a, b)")
 // clang-format on
 
 #define STRIDED_OPS(X) STRIDED_MLX_OPS(X) STRIDED_OWN_OPS(X)

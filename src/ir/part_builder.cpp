@@ -16,6 +16,18 @@ constexpr int kMaxDepth = 256;
       " that lost it. Put ms.fuse inside mx.vmap, or call the ms function.");
 }
 
+// Of those that a node is computed from; the node itself if there is none.
+int last_reshape_before(const std::vector<Node>& nodes, int node) {
+  std::vector<bool> reached(node + 1);
+  reached[node] = true;
+  for (int i = node; i >= 0; --i) {
+    if (!reached[i]) continue;
+    if (nodes[i].kind == NodeKind::Reshape || nodes[i].kind == NodeKind::Window) return i;
+    for (const int arg : nodes[i].args) reached[arg] = true;
+  }
+  return node;
+}
+
 }  // namespace
 
 Facts::Facts(const Region& region, Edges edges)
@@ -112,6 +124,15 @@ PartBuilder::Value PartBuilder::compute(int number, const Place& place) {
       const Value value = value_at(arg, place);
       return value ? arithmetic_.cast(*value, nodes_[arg].dtype, node.dtype) : value;
     }
+    case NodeKind::Imag:
+    case NodeKind::Conjugate: {
+      const Value value = value_at(arg, place);
+      if (!value) return value;
+      return node.kind == NodeKind::Imag ? arithmetic_.imaginary_part(*value)
+                                         : arithmetic_.conjugate(*value);
+    }
+    case NodeKind::RandomBits:
+      return random_bits(number, place);
     case NodeKind::Map:
       return map(node, place);
     case NodeKind::Concatenate:
@@ -128,6 +149,7 @@ PartBuilder::Value PartBuilder::compute(int number, const Place& place) {
     case NodeKind::DynamicUpdate:
       return scatter_at(number, place);
     case NodeKind::Reduce:
+    case NodeKind::Scan:
     case NodeKind::ArgReduce:
     case NodeKind::Softmax:
     case NodeKind::LogSumExp:
@@ -175,6 +197,7 @@ PartBuilder::Value PartBuilder::reduction(int number, const Place& place) {
   const int32_t last_axis = operand.rank() - 1;
   Words axes(&last_axis, 1);
   if (node.kind == NodeKind::Reduce || node.kind == NodeKind::ArgReduce) axes = node.params;
+  if (node.kind == NodeKind::Scan) axes = node.params.first(1);
   const int64_t length = volume(operand.shape, axes);
   if (length == 0) return arithmetic_.reduce_nothing(node.op, node.dtype);
 
@@ -186,14 +209,25 @@ PartBuilder::Value PartBuilder::reduction(int number, const Place& place) {
     }
     return stop(Obstacle::Reduction, number);
   }
+  const bool scans = node.kind == NodeKind::Scan && length > 1;
+  if (scans && *row != place) return stop(Obstacle::Reduction, number);
+  // A reshape has split the row, which a scan must walk as one axis.
+  if (scans && std::ranges::count(space_.reduced, true) > 1)
+    return stop(Obstacle::Reshape, last_reshape_before(nodes_, number));
   const Value item = value_at(arg, *row);
   if (!item) return item;
+  if (const Step* other = part.body.first_scan();
+      scans && other != nullptr && other->is_reversed() != (node.params[1] != 0))
+    return stop(Obstacle::Reduction, number);
   const Value own_item = node.kind == NodeKind::Softmax ? value_at(arg, place) : item;
   if (!own_item) return own_item;
   arithmetic_.set_row_length(length);
   switch (node.kind) {
     case NodeKind::Reduce:
       return arithmetic_.reduce(node.op, *item, operand.dtype, node.dtype);
+    case NodeKind::Scan:
+      return arithmetic_.scan(node.op, node.params[1] != 0, node.params[2] == 0, *item,
+                              operand.dtype, node.dtype);
     case NodeKind::ArgReduce:
       return arithmetic_.arg_reduce(
           node.op, *item,

@@ -73,6 +73,9 @@ class PartBuilder {
   Value scatter_at(int number, const Place& place);
   Value compared_scatter(int number, const Place& place);
 
+  // In random_bits.cpp.
+  Value random_bits(int number, const Place& place);
+
   // In windows.cpp.
   Value window(int number, const Place& place);
   Value overlap_add(int number, const Place& place);

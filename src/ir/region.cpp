@@ -53,7 +53,10 @@ std::string_view Node::name() const {
                                      "Full",
                                      "Contiguous",
                                      "Arange",
+                                     "RandomBits",
                                      "AsType",
+                                     "Imag",
+                                     "Conjugate",
                                      "",
                                      "Results",
                                      "Gather",
@@ -66,11 +69,17 @@ std::string_view Node::name() const {
                                      "ScatterAxis",
                                      "DynamicSliceUpdate",
                                      "",
+                                     "",
                                      "ArgReduce",
                                      "Softmax",
                                      "LogSumExp"};
   static_assert(kKinds.size() == static_cast<size_t>(NodeKind::LogSumExp) + 1);
   if (kind == NodeKind::Map) return kOps[static_cast<int>(op)];
+  if (kind == NodeKind::Scan) {
+    if (op == Op::LogAddExp) return "CumLogAddExp";
+    if (op == Op::Add || op == Op::Multiply) return op == Op::Add ? "CumSum" : "CumProd";
+    return op == Op::Maximum ? "CumMax" : "CumMin";
+  }
   if (kind != NodeKind::Reduce) return kKinds[static_cast<int>(kind)];
   if (op == Op::Add || op == Op::Multiply) return op == Op::Add ? "Sum" : "Prod";
   return op == Op::Maximum ? "Max" : "Min";

@@ -35,7 +35,10 @@ enum class NodeKind : uint8_t {
   Full,
   Contiguous,  // params: allow_col_major
   Arange,      // params: the start and the step. Each item is an I32, and exact in the dtype
-  Cast,
+  RandomBits,  // of one key
+  Cast,        // from a complex dtype, of the real part
+  Imag,
+  Conjugate,
   Map,
   // Only ever the root. Its operands are the results. params: for each, the shape that it is stored
   // as, which is the root's, or has 1 for the axes of the rows that it folds.
@@ -52,13 +55,21 @@ enum class NodeKind : uint8_t {
   ScatterAxis,    // the same. params: the axis
   DynamicUpdate,  // the updates, and then the starts. params: the axes
   Reduce,         // params: the axes. A bool result is any (Maximum) or all (Minimum)
+  Scan,           // params: the axis, reverse and inclusive
   ArgReduce,      // params: the axis
   Softmax,        // params: precise
   LogSumExp,
 };
 
 constexpr bool writes_memory(NodeKind kind) { return kind >= NodeKind::Full; }
+constexpr bool is_elementwise(NodeKind kind) {
+  return kind >= NodeKind::Cast && kind <= NodeKind::Map;
+}
 constexpr bool reduces(NodeKind kind) { return kind >= NodeKind::Reduce; }
+// Its result has its operand's shape, and each item needs others of its row.
+constexpr bool keeps_rows(NodeKind kind) {
+  return kind == NodeKind::Scan || kind == NodeKind::Softmax;
+}
 constexpr bool is_piecewise(NodeKind kind) {
   return kind >= NodeKind::Concatenate && kind <= NodeKind::SliceUpdate;
 }
@@ -74,7 +85,7 @@ void check_shape(Words shape, Type type);
 
 struct Node {
   NodeKind kind;
-  Op op;  // of a Map, an update, a Reduce or an ArgReduce
+  Op op;  // of a Map, an update, a Reduce, a Scan or an ArgReduce
   Dtype dtype;
   Words args;  // earlier nodes
   Words shape;

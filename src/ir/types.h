@@ -1,4 +1,4 @@
-// The item types that kernels see. A bool is a U8 that holds 0 or 1, and a complex64 is copied
+// The item types that kernels see. A bool is a U8 that holds 0 or 1, and a complex64 is stored
 // as a U64.
 #pragma once
 

@@ -44,6 +44,8 @@ std::vector<bool> moving_axes(const Part& part, const Loop& loop) {
   std::vector<bool> moving(loop.rank());
   for (size_t i = 0; i < outside_folds.size(); ++i) {
     const Step& step = loop.body.steps[i];
+    if (step.kind == StepKind::Scan && outside_folds[i])
+      moving[std::ranges::find(part.reduced, true) - part.reduced.begin()] = true;
     for (int axis = 0; step.load() && axis < loop.rank(); ++axis) {
       if (!loop.loads[*step.load()].moves_along(axis)) continue;
       if (outside_folds[i] || !part.reduced[axis]) moving[axis] = true;

@@ -12,8 +12,8 @@ namespace {
 // of them behind its loads. A CPU runs each step as a loop of its own.
 constexpr double kStepOnGpu = 1.0 / 16;
 constexpr double kStepOnCpu = 1.0 / 4;
-constexpr double kStepsInCostlyOne = 16;
-constexpr double kStepsInGather = 3;
+constexpr int64_t kStepsInCostlyOne = 16;
+constexpr int64_t kStepsInGather = 3;
 constexpr double kLaunchOnGpu = 4 << 20;
 constexpr double kLaunchOnCpu = 4 << 10;
 // Of the time to read an item from memory.
@@ -44,12 +44,7 @@ double bytes_read_again(const Loop& loop) {
   double bytes = 0;
   for (const Operand& load : loop.loads) bytes -= static_cast<double>(loop.bytes(load));
   for (int pass = 1; pass <= when.walks(); ++pass) {
-    std::vector<int> roots = pass == when.walks() ? body.results : std::vector<int>{};
-    for (size_t i = 0; i < body.steps.size(); ++i) {
-      if (body.steps[i].kind == StepKind::Reduce && when.pass[i] == pass)
-        roots.push_back(body.steps[i].args[0]);
-    }
-    const std::vector<bool> needed = body.needed_by(roots, false);
+    const std::vector<bool> needed = steps_of_pass(loop, when, pass);
     for (size_t i = 0; i < needed.size(); ++i) {
       if (needed[i] && body.steps[i].load())
         bytes += static_cast<double>(loop.bytes(loop.loads[*body.steps[i].load()]));
@@ -70,10 +65,10 @@ double steps_run(const Loop& loop) {
         own.strides_bytes[axis] |= variations[step.args[arg]].strides_bytes[axis];
     }
     const double items = std::max(static_cast<double>(loop.items(own)), fewest);
-    const double weight = is_costly(step)                 ? kStepsInCostlyOne
-                          : step.kind == StepKind::Gather ? kStepsInGather
-                                                          : 1;
-    if (step.arity() > 0) total += items * weight;
+    const int64_t weight =
+        step.kind == StepKind::Gather ? kStepsInGather : work_of(step, kStepsInCostlyOne);
+    if (step.arity() > 0) total += items * static_cast<double>(weight);
+    if (step.kind == StepKind::Scan) own.strides_bytes.back() = 1;
     if (step.kind == StepKind::Reduce)
       std::fill(own.strides_bytes.begin() + loop.kept_rank, own.strides_bytes.end(), 0);
     variations.push_back(std::move(own));

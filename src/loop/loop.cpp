@@ -53,7 +53,8 @@ Schedule schedule(const Loop& loop) {
   Schedule result;
   for (const Step& step : loop.body.steps) {
     int pass = 0;
-    bool per_element = step.load() && loop.varies_within_row(loop.loads[*step.load()]);
+    bool per_element = step.load() ? loop.varies_within_row(loop.loads[*step.load()])
+                                   : step.kind == StepKind::Scan;
     for (int arg = 0; arg < step.arity(); ++arg) {
       pass = std::max(pass, result.pass[step.args[arg]]);
       per_element = per_element || result.per_element[step.args[arg]];
@@ -69,6 +70,16 @@ Schedule schedule(const Loop& loop) {
         std::max({result.store_pass, result.passes, result.pass[loop.body.results[i]] + 1});
   }
   return result;
+}
+
+std::vector<bool> steps_of_pass(const Loop& loop, const Schedule& when, int pass) {
+  const Body& body = loop.body;
+  std::vector<int> roots = pass == when.walks() ? body.results : std::vector<int>{};
+  for (size_t i = 0; i < body.steps.size(); ++i) {
+    if (body.steps[i].kind == StepKind::Reduce && when.pass[i] == pass)
+      roots.push_back(body.steps[i].args[0]);
+  }
+  return body.needed_by(roots, false);
 }
 
 }  // namespace strided

@@ -112,4 +112,7 @@ struct Schedule {
 };
 Schedule schedule(const Loop& loop);
 
+// Which steps a pass computes, counted from 1. Those of earlier passes' folds are known.
+std::vector<bool> steps_of_pass(const Loop& loop, const Schedule& when, int pass);
+
 }  // namespace strided

@@ -70,7 +70,8 @@ Loop with_stores(Loop loop, bool for_each_element) {
 
 std::optional<Loop> unroll_rows(const Loop& loop) {
   const int64_t length = loop.reduced_size();
-  if (length > kMaxOperands || loop.is_in_place()) return std::nullopt;
+  if (length > kMaxOperands || loop.is_in_place() || loop.body.first_scan() != nullptr)
+    return std::nullopt;
   Loop map{.extents = Dims(loop.extents.begin(), loop.extents.begin() + loop.kept_rank),
            .kept_rank = loop.kept_rank};
   map.body.constants = loop.body.constants;

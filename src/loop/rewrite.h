@@ -46,7 +46,7 @@ Loop with_stores(Loop loop, bool for_each_element);
 inline constexpr int64_t kMaxUnrolledRow = 4;
 
 // The loop as a map with loads and stores for each item of a row. Nothing if that passes the
-// limits of a body, or if the loop is in place.
+// limits of a body, or if the loop is in place or scans.
 std::optional<Loop> unroll_rows(const Loop& loop);
 
 // Items [first, first + count) of a loop with one axis.

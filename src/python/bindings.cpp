@@ -18,6 +18,7 @@
 #include "fuse/shapeless.h"
 #include "gpu/disk_cache.h"
 #include "gpu/pipelines.h"
+#include "host/fast_ops.h"
 #include "host/nodes.h"
 #include "host/tracing.h"
 #include "matmul/primitive.h"
@@ -149,6 +150,15 @@ void bind_lowering(nb::module_& m) {
   m.def("in_shapeless_trace", &in_shapeless_trace);
   m.def("extremum_like", &extremum_like);
   m.def("multiply_high", &multiply_high);
+  m.def(
+      "stand_in_for_fast_op",
+      [](std::string_view name, Arrays inputs, float eps, int dims, bool traditional, float base,
+         float scale) {
+        return stand_in_for_fast_op(name, {{}, eps, dims, traditional, base, scale},
+                                    std::move(inputs));
+      },
+      "name"_a, "inputs"_a, "eps"_a = 0, "dims"_a = 0, "traditional"_a = false, "base"_a = 1,
+      "scale"_a = 1);
   m.def("product_node", &matmul::product_node);
   m.def("explain", [](const ArrayList& arrays) {
     nb::list nodes;

@@ -19,6 +19,7 @@ constexpr int64_t kUsualItems = 40'000;
 constexpr int64_t kRareItems = 2'400'000;
 constexpr int64_t kVastItems = int64_t{1} << 48;
 constexpr int64_t kMaxExtent = std::numeric_limits<int32_t>::max();
+constexpr int kLongestScan = 1 << 13;
 constexpr int64_t kFarGap = int64_t{1} << 28;  // makes offsets of over 32 bits
 
 int64_t size_of(const Shape& shape) {
@@ -105,7 +106,7 @@ class Builder {
 
   int draw(const Shape& shape, Type type, int depth) {
     if (depth == kMaxDepth || size_of(shape) > max_items_) return input(shape, type);
-    const int choice = between(0, shape.empty() ? 2 : 19);
+    const int choice = between(0, shape.empty() ? 2 : 21);
     // These take their items from an array that is a few times as long.
     const auto is_long = [](int32_t extent) { return extent > kMaxExtent / 8; };
     if ((choice == 7 || choice == 8 || choice >= 14) && std::ranges::any_of(shape, is_long))
@@ -154,6 +155,14 @@ class Builder {
         return roll(shape, type, depth);
       case 19:
         return dynamic(shape, type, depth);
+      case 20:
+        // Lowering cuts up a longer row.
+        if (const int axis = any_axis(shape); shape[axis] <= kLongestScan)
+          return add(NodeKind::Scan, type, {operand(shape)}, shape, {axis, between(0, 1), between(0, 1)}, Op::Add);
+        return input(shape, type);
+      case 21:
+        if (type != Type::U32 || size_of(shape) >= kMaxExtent) return input(shape, type);
+        return add(NodeKind::RandomBits, type, {input({2}, type)}, shape);
       default:
         return input(shape, type);
     }

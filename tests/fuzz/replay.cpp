@@ -115,7 +115,7 @@ class ReduceReplay {
     Index start = segment * given.runs_in_segment;
     const Index end = std::min(start + given.runs_in_segment, runs);
     do {
-      for (Index b = 0; b < batch; ++b) take_run(start + lane + (b << lane_bits), end);
+      for (Index b = 0; b < batch; ++b) take_run(start + (lane + (b / together << lane_bits)) * together + b % together, end);
       start += batch << lane_bits;
     } while (!one_batch && start < end);
     if (lane != 0) return;
@@ -130,7 +130,7 @@ class ReduceReplay {
 
   Machine& m;
   const int run_items = m.size("kRun"), thread_rows = m.size("kRows");
-  const Index batch = m.size("kBatch");
+  const Index batch = m.size("kBatch"), together = m.size("kRunsTogether");
   const bool rows_adjoin = m.size("kRowsAdjoin"), one_batch = m.size("kOneBatch");
   const args::ReduceArguments& given = std::get<args::ReduceArguments>(m.launch.arguments);
   const Index rows = given.rows, runs = given.runs;

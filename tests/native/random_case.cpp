@@ -24,6 +24,7 @@ class CaseMaker {
     const int steps = below(one_in(20) ? 20 : 4);
     for (int i = 0; i < steps; ++i) add_map();
     for (int count = reduces ? 1 + below(3) : 0; count > 0; --count) {
+      if (loop_.kept_rank + 1 == loop_.rank() && loop_.extents.back() > 1 && one_in(2)) add_scan();
       add_fold();
       if (one_in(2)) add_map();
     }
@@ -184,6 +185,14 @@ class CaseMaker {
       const int condition = add({StepKind::Map, Type::U8, Op::Greater, {operand, rival}});
       add({StepKind::Map, type, Op::Select, {condition, rival, operand}});
     }
+  }
+
+  // Of integers, whose totals do not depend on the order.
+  void add_scan() {
+    const int terms = convert(last(), any_of({Type::U32, Type::I32, Type::I64}));
+    const Step* const other = body_.first_scan();
+    add({StepKind::Scan, type_of(terms), any_of({Op::Add, Op::Multiply, Op::Maximum, Op::Minimum}),
+         {terms, other != nullptr ? other->args[1] : below(2), below(2)}});
   }
 
   void add_fold() {

@@ -69,6 +69,8 @@ Integer apply_integer(Op op, Integer a, Integer b, int width) {
     case Op::Subtract: return a - b;
     case Op::Multiply: return Modular(a) * b;
     case Op::MultiplyHigh: return (Modular(a) * b) >> 64;
+    case Op::UpperHalf: return a >> 32;
+    case Op::JoinHalves: return a | b << 32;
     case Op::FloorDivide: return b == 0 ? 0 : (a - remainder) / b;
     case Op::Remainder: return remainder;
     case Op::Maximum: return a > b ? a : b;
@@ -124,12 +126,19 @@ std::vector<Bits> evaluate(const Case& test, const Step& step,
   const Loop& loop = test.loop;
   const int64_t row = loop.reduced_size();
   std::vector<Bits> result(loop.kept_size() * row);
+  Bits running = 0;
   for (int64_t i = 0; i < std::ssize(result); ++i) {
     if (step.kind == StepKind::Load) {
       const Operand& load = loop.loads[step.args[0]];
       result[i] = read(test.buffers, load, offset_at(loop, load, i));
     } else if (step.kind == StepKind::Constant) {
       result[i] = loop.body.constants[step.args[0]];
+    } else if (step.kind == StepKind::Scan) {
+      const int64_t at = step.is_reversed() ? i / row * row + row - 1 - i % row : i;
+      const Bits before = i % row == 0 ? identity_bits(step.op, step.type) : running;
+      running = apply_step({StepKind::Map, step.type, step.op}, step.type,
+                           {before, values[step.args[0]][at]});
+      result[at] = step.is_exclusive() ? before : running;
     } else if (step.kind == StepKind::Reduce) {
       const Bits before = i % row == 0 ? identity_bits(step.op, step.type) : result[i - 1];
       result[i] = apply_step({StepKind::Map, step.type, step.op}, step.type,

@@ -184,7 +184,8 @@ void test_every_op(const Options& options) {
     const auto type = static_cast<Type>(i);
     for (size_t row = 0; row < kOpTable.size(); ++row) {
       const auto op = static_cast<Op>(row);
-      if (!info(op).accepts(type) || (op == Op::MultiplyHigh && type != Type::U64)) continue;
+      if (!info(op).accepts(type) || (!is_in_mlx(op) && type != Type::U64)) continue;
+      if (op == Op::ComplexMultiply || op == Op::Threefry) continue;  // held to NumPy's and MLX's
       if (!is_integer(type) && is_approximate(op)) continue;
       const Case test = map_case(op, type, operand_pairs(random, type, 1001));
       require_same(test, run_case(test), interpret(test));

@@ -133,6 +133,8 @@ class BlockCompiler {
     const int operand = body_.steps[step].args[0];
     if (body_.steps[step].kind == StepKind::Cast && is_narrowed(operand)) value_of(operand);
     if (request_.indexed[step]) return value = index(body_.steps[step], *request_.indexed[step]);
+    if (body_.steps[step].kind == StepKind::Scan)
+      return value = scan(body_.steps[step], *request_.carried[step]);
     if (value == 0 && !compute_merged(step)) value = compute(body_.steps[step]);
     return value;
   }
@@ -305,6 +307,15 @@ class BlockCompiler {
          {operand, {offsets, operand, value_of(step.args[1]), value_of(step.args[2])}},
          {place.item_bytes, true, true});
     return operand;
+  }
+
+  uint16_t scan(const Step& step, const Location& carried) {
+    const uint16_t terms = value_of(step.args[0]);
+    const uint16_t totals = add_value(shape_of(carried));
+    bind(carried, totals);
+    return emit_to_register(
+        microkernels_.scan(step.op, step.type, request_.fold_axis, step.is_exclusive()),
+        {terms, totals}, {item_bytes(step.type), true, true}, true);
   }
 
   BlockProgram::Instruction& maker_of(uint16_t value) {

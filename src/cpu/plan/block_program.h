@@ -91,6 +91,7 @@ struct BlockRequest {
   FoldAxis fold_axis = FoldAxis::Lines;
   std::vector<std::optional<Location>> inputs;   // for each step; the others are computed
   std::vector<std::optional<Location>> indexed;  // the operand of each Gather and Scatter step
+  std::vector<std::optional<Location>> carried;  // the totals so far of each Scan step
   std::vector<Output> outputs;
   std::vector<Fold> folds;
 };

@@ -96,6 +96,11 @@ struct MoveKernels {
   void (*finish_stream)(Stream& stream);
 };
 
+// A long float32 scan would otherwise round at each of its items.
+constexpr Type scan_total(Op op, Type type) {
+  return type == Type::F32 && !info(op).has(kExact) ? Type::F64 : type;
+}
+
 struct Microkernels {
   Microkernel (*map)(Op op, Type operand);
   Microkernel (*merged_map)(Op op, const MergedTypes& types);  // null if there is none
@@ -106,27 +111,30 @@ struct Microkernels {
   // meanwhile. There is always a microkernel for a plain term of the total's type, and from F32 to
   // F64 for Add and Multiply. Else it may be null.
   Microkernel (*fold)(Op op, Term term, Type total, FoldAxis axis);
+  // Args::in has the terms, and the totals so far, of type `scan_total`, which it updates.
+  Microkernel (*scan)(Op op, Type type, FoldAxis axis, bool exclusive);
   // Args::in has the offsets, the operand, and for a scatter its values and its conditions.
   Microkernel (*gather)(int item_bytes, Type offset);
   Microkernel (*scatter)(Op op, Type type, Type offset);
   const MoveKernels& moves;
 };
 
-#define STRIDED_DECLARE_MICROKERNELS(isa)                                                  \
-  namespace isa {                                                                          \
-  Microkernel find_map(Op, Type);                                                          \
-  Microkernel find_merged_map(Op, const MergedTypes&);                                     \
-  Microkernel find_half_cast(Type, Type);                                                  \
-  Microkernel find_cast(Type, Type);                                                       \
-  Microkernel find_copy(int);                                                              \
-  Microkernel find_splat(int);                                                             \
-  Microkernel find_fold(Op, Term, Type, FoldAxis);                                         \
-  Microkernel find_gather(int, Type);                                                      \
-  Microkernel find_scatter(Op, Type, Type);                                                \
-  extern const MoveKernels kMoveKernels;                                                   \
-  inline constexpr Microkernels kMicrokernels{find_map,    find_merged_map, find_cast,     \
-                                              find_copy,   find_splat,      find_fold,     \
-                                              find_gather, find_scatter,    kMoveKernels}; \
+#define STRIDED_DECLARE_MICROKERNELS(isa)                                   \
+  namespace isa {                                                           \
+  Microkernel find_map(Op, Type);                                           \
+  Microkernel find_merged_map(Op, const MergedTypes&);                      \
+  Microkernel find_half_cast(Type, Type);                                   \
+  Microkernel find_cast(Type, Type);                                        \
+  Microkernel find_copy(int);                                               \
+  Microkernel find_splat(int);                                              \
+  Microkernel find_fold(Op, Term, Type, FoldAxis);                          \
+  Microkernel find_scan(Op, Type, FoldAxis, bool);                          \
+  Microkernel find_gather(int, Type);                                       \
+  Microkernel find_scatter(Op, Type, Type);                                 \
+  extern const MoveKernels kMoveKernels;                                    \
+  inline constexpr Microkernels kMicrokernels{                              \
+      find_map,  find_merged_map, find_cast,   find_copy,    find_splat,    \
+      find_fold, find_scan,       find_gather, find_scatter, kMoveKernels}; \
   }
 STRIDED_DECLARE_MICROKERNELS(avx512)
 STRIDED_DECLARE_MICROKERNELS(avx2)

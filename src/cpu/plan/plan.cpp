@@ -64,7 +64,7 @@ class PlanBuilder {
   [[nodiscard]] Level find_level(int index) const {
     const Step& step = body_.steps[index];
     if (step.kind == StepKind::Reduce) return Level::Row;
-    if (step.kind == StepKind::Scatter) return Level::Element;
+    if (step.kind == StepKind::Scatter || step.kind == StepKind::Scan) return Level::Element;
     Level level = Level::Uniform;
     if (step.load()) {
       const Operand& load = loop_.loads[*step.load()];
@@ -191,6 +191,7 @@ class PlanBuilder {
     request.fold_axis = plan_.tiling.folds_columns ? FoldAxis::Columns : FoldAxis::Lines;
     const std::vector<bool> reached = reached_by_elements(index);
     add_inputs(reached, std::move(row_outputs), pass, request);
+    add_scans(reached, pass, request);
     const std::vector<Location> places = placement_.element_stores(stores, pass.stores);
     for (const int store : stores) request.outputs.push_back({body_.results[store], places[store]});
     if (folds) {
@@ -227,12 +228,27 @@ class PlanBuilder {
   void add_folds(int index, Pass& pass, BlockRequest& request) {
     for (const int fold : folds_of(index)) {
       const Step& step = body_.steps[fold];
-      const Address identity = add_constant(identity_bits(step.op, step.type));
-      request.folds.push_back({fold, placement_.spread(*places_[fold]), identity});
-      pass.totals.push_back({places_[fold]->address.offset, bytes_of(fold), identity,
-                             microkernels().splat(bytes_of(fold)),
-                             microkernels().map(step.op, step.type)});
+      pass.totals.push_back(totals_at(*places_[fold], step.op, step.type));
+      request.folds.push_back(
+          {fold, placement_.spread(*places_[fold]), pass.totals.back().identity});
     }
+  }
+
+  void add_scans(const std::vector<bool>& reached, Pass& pass, BlockRequest& request) {
+    request.carried.resize(reached.size());
+    for (size_t i = 0; i < reached.size(); ++i) {
+      const Step& step = body_.steps[i];
+      if (!reached[i] || step.kind != StepKind::Scan || request.inputs[i]) continue;
+      const Type type = scan_total(step.op, step.type);
+      const Location place = placement_.row_buffer(item_bytes(type));
+      pass.totals.push_back(totals_at(place, step.op, type));
+      request.carried[i] = placement_.spread(place);
+    }
+  }
+
+  Totals totals_at(const Location& place, Op op, Type type) {
+    return {place.address.offset, place.item_bytes, add_constant(identity_bits(op, type)),
+            microkernels().splat(place.item_bytes), microkernels().map(op, type)};
   }
 
   void save_costly_values(int index, const std::vector<bool>& reached, BlockRequest& request) {
@@ -270,7 +286,7 @@ class PlanBuilder {
   }
 
   void choose_segments() {
-    if (!reduces()) return;
+    if (!reduces() || body_.first_scan() != nullptr) return;
     const Grid& grid = plan_.grid;
     plan_.partials_offset = scratch_.size();
     const int64_t room =

@@ -10,7 +10,7 @@
 
 namespace strided::cpu {
 
-// The totals of one Reduce step, one for each row of a tile.
+// The totals of one Reduce or Scan step, one for each row of a tile.
 struct Totals {
   int64_t offset;  // in scratch
   int item_bytes;

@@ -156,7 +156,7 @@ std::unique_ptr<const Plan> build_small(const Loop& loop, const Traits& traits) 
 // A float reduction's bits depend on its tiles.
 bool tiles_affect_values(const Body& body) {
   return std::ranges::any_of(body.steps, [](const Step& step) {
-    return step.kind == StepKind::Reduce && !is_integer(step.type);
+    return step.accumulates() && (!is_integer(step.type) || step.op == Op::ComplexMultiply);
   });
 }
 
@@ -167,10 +167,21 @@ Loop with_adapted_folds(const Loop& loop, const Sizes& large) {
   return unrolls ? unroll_rows(loop).value_or(loop) : loop;
 }
 
+// A scan from the end is one from the start of the reversed rows.
+void reverse_rows(Loop& loop) {
+  for (int i = 0; i < loop.operand_count(); ++i) {
+    int64_t& stride = loop.operand(i).strides_bytes.back();
+    loop.operand(i).offset_bytes += stride * (loop.extents.back() - 1);
+    stride = -stride;
+  }
+}
+
 }  // namespace
 
 Loop adapted(const Loop& loop, const Sizes& large) {
-  const Loop summed = with_adapted_folds(loop, large);
+  Loop summed = with_adapted_folds(loop, large);
+  if (const Step* scan = loop.body.first_scan(); scan != nullptr && scan->is_reversed())
+    reverse_rows(summed);
   return loop.is_indexed() ? with_indexed_rows(summed) : summed;
 }
 

@@ -76,8 +76,7 @@ bool loads_have_long_lines(const Loop& loop, const std::vector<Traversal>& acces
 
 int64_t total_bytes(const Body& body) {
   int64_t bytes = 0;
-  for (const Step& step : body.steps)
-    bytes += step.kind == StepKind::Reduce ? item_bytes(step.type) : 0;
+  for (const Step& step : body.steps) bytes += step.accumulates() ? item_bytes(step.type) : 0;
   return bytes;
 }
 
@@ -226,7 +225,13 @@ CpuTiling choose_tiling(const Loop& loop, const TilingRequest& request) {
   int64_t max_items = std::min(
       {max_bytes / item, std::max({size / kMinTiles, min_items, whole_row}), request.max_items});
   max_items = std::max<int64_t>(max_items >> request.squeeze, 1);
-  const int64_t max_kept = reduces ? std::max<int64_t>(kMaxKeptItems >> request.squeeze, 1)
+  // Threads cannot share a scan's row, so they must have several tiles of rows.
+  const int64_t most_rows =
+      loop.body.first_scan() == nullptr
+          ? kMaxKeptItems
+          : std::clamp(loop.kept_size() / kMinTiles, folds_columns ? 1 : kMinLongLineBytes / item,
+                       kMaxKeptItems);
+  const int64_t max_kept = reduces ? std::max<int64_t>(most_rows >> request.squeeze, 1)
                                    : std::numeric_limits<int64_t>::max();
   for (;; max_items /= 2) {
     TileSearch search(loop, max_items, max_kept);

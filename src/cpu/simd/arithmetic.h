@@ -65,6 +65,8 @@ struct BitwiseXor : Signless { STRIDED_BINARY(a ^ b) };
 struct LeftShift : Signless { STRIDED_BINARY(is_shift_count(b) ? a << b : 0) };
 struct RightShift { STRIDED_BINARY(is_shift_count(b) ? a >> b : is_negative(a) ? T(-1) : T(0)) };
 struct MultiplyHigh : Signless, HighProducts { STRIDED_BINARY((static_cast<__uint128_t>(a) * b) >> 64) };
+struct UpperHalf : Signless { STRIDED_UNARY(a >> 32) };
+struct JoinHalves : Signless { STRIDED_BINARY(a | b << 32) };
 using LogicalAnd = BitwiseAnd;
 using LogicalOr = BitwiseOr;
 
@@ -90,6 +92,29 @@ struct Select : Signless, Selection {
   template <typename T>
   static STRIDED_INLINE T apply(uint8_t a, T b, T c) {
     return a != 0 ? b : c;
+  }
+};
+
+// As in metal/functions.h.
+struct Threefry : Signless {
+  static STRIDED_INLINE uint64_t apply(uint64_t key, uint64_t counters) {
+    constexpr std::array kTurns{17, 29, 16, 24, 13, 15, 26, 6};
+    const auto lower = static_cast<uint32_t>(key);
+    const auto upper = static_cast<uint32_t>(key >> 32);
+    const std::array keys{lower, upper, lower ^ upper ^ 0x1bd11bdaU};
+    uint32_t x = static_cast<uint32_t>(counters) + lower;
+    uint32_t y = static_cast<uint32_t>(counters >> 32) + upper;
+#pragma GCC unroll 5
+    for (uint32_t group = 1; group <= 5; ++group) {
+#pragma GCC unroll 4
+      for (uint32_t round = 0; round < 4; ++round) {
+        x += y;
+        y = std::rotl(y, kTurns[group % 2 * 4 + round]) ^ x;
+      }
+      x += keys[group % 3];
+      y += keys[(group + 1) % 3] + group;
+    }
+    return x | uint64_t{y} << 32;
   }
 };
 

@@ -254,6 +254,7 @@ Microkernel find_fold_of(Term term, Type total, FoldAxis axis) {
 Microkernel find_fold(Op op, Term term, Type total, FoldAxis axis) {
   if (op == Op::Add) return find_fold_of<ops::Add>(term, total, axis);
   if (op == Op::Multiply) return find_fold_of<ops::Multiply>(term, total, axis);
+  if (op == Op::ComplexMultiply) return find_fold_along<ops::ComplexMultiply, uint64_t>(axis);
   if (op == Op::Maximum) return find_fold_of<ops::Maximum>(term, total, axis);
   return find_fold_of<ops::Minimum>(term, total, axis);
 }

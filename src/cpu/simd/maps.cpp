@@ -85,7 +85,8 @@ void divide_floats(const View* views, const Args& args, int64_t lines, int64_t w
 template <typename Arithmetic, Op kOp>
 Microkernel find_map_of(Type type) {
   return with_type(type, []<typename T>(T) -> Microkernel {
-    if constexpr (!info(kOp).has(std::is_integral_v<T> ? kIntegers : kFloats)) {
+    if constexpr (!info(kOp).has(std::is_integral_v<T> ? kIntegers : kFloats) ||
+                  (!is_in_mlx(kOp) && !std::is_same_v<T, uint64_t>)) {
       return nullptr;
     } else if constexpr (kOp == Op::Divide && std::is_same_v<T, float>) {
       return divide_floats;

@@ -1,6 +1,8 @@
 // The ops that folds and merged maps use too. They take items, or vectors of them.
 #pragma once
 
+#include <array>
+#include <bit>
 #include <type_traits>
 
 #include "cpu/simd/access.h"
@@ -37,6 +39,21 @@ struct Multiply : Signless {
       return unsigned{a} * b;  // promotion to int could overflow
     } else {
       return a * b;
+    }
+  }
+};
+
+struct ComplexMultiply : Signless {
+  template <typename T>
+  static STRIDED_INLINE T apply(T a, T b) {
+    if constexpr (std::is_integral_v<T>) {
+      const auto [a_re, a_im] = std::bit_cast<std::array<float, 2>>(uint64_t{a});
+      const auto [b_re, b_im] = std::bit_cast<std::array<float, 2>>(uint64_t{b});
+      return std::bit_cast<uint64_t>(
+          std::array{a_re * b_re - a_im * b_im, a_re * b_im + a_im * b_re});
+    } else {
+      for (size_t i = 0; i < sizeof(T) / sizeof(uint64_t); ++i) a[i] = apply<uint64_t>(a[i], b[i]);
+      return a;
     }
   }
 };

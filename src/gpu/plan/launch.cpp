@@ -125,8 +125,7 @@ int carrier_bytes(const Loop& loop) {
   int bytes = item_bytes(loop.stores[0].type);
   for (const Operand& store : loop.stores) bytes = std::max(bytes, item_bytes(store.type));
   for (const Step& step : loop.body.steps) {
-    if (step.load() || step.kind == StepKind::Reduce)
-      bytes = std::max(bytes, item_bytes(step.type));
+    if (step.load() || step.accumulates()) bytes = std::max(bytes, item_bytes(step.type));
   }
   return std::max(bytes, 4);
 }

@@ -104,6 +104,9 @@ class Planner {
         return;
       }
     }
+    // Rows that are too long or too few for that were cut up before they came here.
+    if (loop.body.first_scan() != nullptr)
+      return plan.launches.push_back(plan_reduce(loop, limits_, 1));
     if (schedule(loop).store_pass == 1 && add_apart_if_tiled(loop)) return;
     Launch whole = plan_folds(loop, 1);
     const bool shift = whole.rounds >= kMinRoundsToShift && has_shiftable_pass(loop);

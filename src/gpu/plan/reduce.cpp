@@ -27,6 +27,7 @@ constexpr int64_t kMinRunBytes = 64;  // an operand with shorter runs is better 
 constexpr int64_t kMaxLoadOverOrderedStore = 32;
 // A loop this small is in the cache. It takes a sector from each row, to have more threadgroups.
 constexpr int64_t kMaxNarrowItems = int64_t{1} << 20;
+constexpr int64_t kFewestRowsForSimdScans = 2048;
 
 int log2_ceil(int64_t n) { return static_cast<int>(std::bit_width(static_cast<uint64_t>(n - 1))); }
 
@@ -158,6 +159,10 @@ int lanes_across_rows(LaneLayout& layout, const DeviceLimits& limits, int one_ba
 int lanes_along_rows(const LaneLayout& layout, const DeviceLimits& limits) {
   const bool simd_groups_fill_device =
       layout.loop.kept_size() * kSimdWidth >= limits.busy_groups * limits.max_threads;
+  // Past a SIMD group, each run of a scan would wait at barriers.
+  if (layout.loop.body.first_scan() != nullptr &&
+      layout.loop.kept_size() >= kFewestRowsForSimdScans)
+    return log2_ceil(kSimdWidth);
   if (layout.reused || !simd_groups_fill_device) return log2_ceil(limits.max_threads);
   const int64_t runs = ceil_div(unbroken_items(layout.loop), layout.run);
   return std::max(log2_ceil(std::min<int64_t>(kSimdWidth, runs)),
@@ -245,12 +250,10 @@ bool order_matters(const Loop& loop, int operand) {
 std::vector<int> first_passes(const Loop& loop, const Schedule& when) {
   const Body& body = loop.body;
   std::vector<int> first(loop.operand_count(), when.walks());
-  for (size_t fold = 0; fold < body.steps.size(); ++fold) {
-    if (body.steps[fold].kind != StepKind::Reduce) continue;
-    const std::vector<bool> needed = body.needed_by({body.steps[fold].args[0]}, false);
+  for (int pass = when.passes; pass > 0; --pass) {
+    const std::vector<bool> needed = steps_of_pass(loop, when, pass);
     for (size_t i = 0; i < needed.size(); ++i) {
-      if (!needed[i] || !body.steps[i].load()) continue;
-      first[*body.steps[i].load()] = std::min(first[*body.steps[i].load()], when.pass[fold]);
+      if (needed[i] && body.steps[i].load()) first[*body.steps[i].load()] = pass;
     }
   }
   for (int i = 0; i < loop.operand_count(); ++i) {
@@ -327,24 +330,34 @@ Launch plan_reduce(const Loop& unordered, const DeviceLimits& limits, int64_t se
   const int64_t whole_batches = ceil_div(even_segment, quantum) * quantum;
   launch.set_grid({layout.groups, segments}, {limits.max_threads, 1});
   launch.rounds = whole_batches / quantum;
-  launch.set_arguments(
-      args::ReduceArguments{.common = launch.common(),
-                            .along_step = launch.strides(along_axis),
-                            .across_step = launch.strides(across_axis),
-                            .segment_step = launch.segment_steps(segments),
-                            .kept = launch.axes(0, loop.kept_rank),
-                            .reduced = launch.axes(loop.kept_rank, loop.rank(), layout.run),
-                            .rows = loop.kept_size(),
-                            .runs = layout.runs,
-                            .runs_in_segment = whole_batches,
-                            .lane_shift = layout.lane_shift,
-                            .lane_bits = layout.lane_bits,
-                            .row_threads = layout.row_threads});
+  args::ReduceArguments arguments{.common = launch.common(),
+                                  .along_step = launch.strides(along_axis),
+                                  .across_step = launch.strides(across_axis),
+                                  .segment_step = launch.segment_steps(segments),
+                                  .kept = launch.axes(0, loop.kept_rank),
+                                  .reduced = launch.axes(loop.kept_rank, loop.rank(), layout.run),
+                                  .rows = loop.kept_size(),
+                                  .runs = layout.runs,
+                                  .runs_in_segment = whole_batches,
+                                  .lane_shift = layout.lane_shift,
+                                  .lane_bits = layout.lane_bits,
+                                  .row_threads = layout.row_threads};
+  const Step* const scan = loop.body.first_scan();
+  const bool is_reversed = scan != nullptr && scan->is_reversed();
+  for (int i = 0; is_reversed && i < loop.operand_count(); ++i) {  // the last run comes first
+    int64_t& stride = arguments.reduced[0].stride[i];
+    arguments.common.origin[i] += stride * (layout.runs - 1);
+    stride = -stride;
+  }
+  launch.set_arguments(std::move(arguments));
+  const bool takes_runs_together = scan != nullptr && layout.direction == Direction::AcrossRows;
   launch.threadgroup_bytes = limits.max_threads * layout.rows * carrier_bytes(loop);
   launch.sizes = {{"kRun", layout.run},
                   {"kRows", layout.rows},
                   {"kRowsAdjoin", layout.rows_adjoin ? 1 : 0},
                   {"kBatch", layout.batch},
+                  {"kRunsTogether", takes_runs_together ? layout.batch : 1},
+                  {"kIsReversed", is_reversed ? 1 : 0},
                   {"kOneBatch", layout.one_batch ? 1 : 0},
                   {"kPasses", when.passes},
                   {"kStorePass", when.store_pass},
