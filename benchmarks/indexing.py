@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import mlx.core as mx
 from doc_tables import device_label, print_table
 from mlx import nn
+from mlx.utils import tree_flatten
 
 import mlx_strided as ms
 from mlx_strided._cli import machine
@@ -73,16 +74,17 @@ def shares(case: Case) -> list[float]:
     mx.eval(case.arrays)
     ways = [ms.compile(case.function), mx.compile(case.function)]
     read = case.read_bytes or sum(array.nbytes for array in case.arrays)
-    copy = copy_seconds(read + ways[0](*case.arrays).nbytes)
+    written = sum(array.nbytes for _, array in tree_flatten(ways[0](*case.arrays)))
+    copy = copy_seconds(read + written)
     return [copy / seconds(lambda way=way: way(*case.arrays), 0.08) for way in ways]  # type: ignore[misc]
 
 
-def main() -> None:
+def print_shares(each: Iterator[Case]) -> None:
     print(machine.header())
-    rows = [[case.label, *(f"{share:.2f}" for share in shares(case))] for case in cases()]
+    rows = [[case.label, *(f"{share:.2f}" for share in shares(case))] for case in each]
     print_table(["Case", device_label(), "`mx.compile`"], rows)
 
 
 if __name__ == "__main__":
     machine.reuse_freed_buffers()
-    main()
+    print_shares(cases())

@@ -139,13 +139,15 @@ INLINE void load_run(thread const Buffers& buffers, thread const Offsets& at, In
   typedef Operand<I> Op;
   if (Op::kWays > 0) {
     Chunk<kCount * Op::kBytes*(Op::kWays > 0 ? Op::kWays : 1)> chunk;
-    chunk.load(buffers.loads[Op::kLeader] + at.of[Op::kLeader], Op::kReadsAhead != 0);
+    chunk.load(buffers.loads[Op::kLeader] + at.of[Operand<Op::kLeader>::kTwin],
+               Op::kReadsAhead != 0);
     UNROLL for (int v = 0; v < kCount; ++v) {
       into[v * kPitch].of[I] = chunk.get(Op::kBytes, v * Op::kWays + Op::kWay);
     }
   } else {
     UNROLL for (int v = 0; v < kCount; ++v) {
-      into[v * kPitch].of[I] = load_item<I>(buffers, at.of[I] + (Op::kIsRepeated ? 0 : v) * step);
+      into[v * kPitch].of[I] =
+          load_item<I>(buffers, at.of[Op::kTwin] + (Op::kIsRepeated ? 0 : v) * step);
     }
   }
 }
@@ -219,13 +221,14 @@ INLINE Index offset_of(thread const Uniforms& uniforms, thread const Element& el
 template <int I, int kCount, int kPitch>
 INLINE void gather_run(thread const Buffers& buffers, thread const Uniforms& uniforms, Offsets at,
                        Index step, thread Element* into) {
+  thread Index& start = at.of[Operand<I>::kTwin];
   if (Operand<I>::kJumpsInRun) {
     UNROLL for (int v = 0; v < kCount; ++v) {
       thread Element& element = into[v * kPitch];
-      element.of[I] = load_item<I>(buffers, at.of[I] + v * step + offset_of<I>(uniforms, element));
+      element.of[I] = load_item<I>(buffers, start + v * step + offset_of<I>(uniforms, element));
     }
   } else {
-    at.of[I] += offset_of<I>(uniforms, into[0]);
+    start += offset_of<I>(uniforms, into[0]);
     load_run<I, kCount, kPitch>(buffers, at, step, into);
   }
 }

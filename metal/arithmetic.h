@@ -109,6 +109,17 @@ INLINE T minimum(T a, T b) {
   return a < b || a != a ? a : b;
 }
 
+// The same, but for a tie of 0 and -0.
+template <typename T>
+INLINE T highest(T a, T b) {
+  return maximum(a, b);
+}
+
+template <typename T>
+INLINE T lowest(T a, T b) {
+  return minimum(a, b);
+}
+
 // A negative count wraps to a huge one, and a count past the width shifts every bit out.
 template <typename T>
 INLINE T shift_left(T a, T count) {

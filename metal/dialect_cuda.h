@@ -50,6 +50,16 @@ INLINE uint to_bf16_pair(float upper, float lower) {
 }
 INLINE ushort to_bf16(float x) { return ushort(to_bf16_pair(0.0f, x)); }
 INLINE float round_bf16(float x) { return as_type<float>(to_bf16_pair(x, 0.0f)); }
+
+// One instruction each, where the templates of arithmetic.h take three.
+INLINE float highest(float a, float b) {
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+INLINE float lowest(float a, float b) {
+  asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
 #endif
 
 #if __CUDA_ARCH__ >= 900
@@ -118,6 +128,12 @@ INLINE float rough_reciprocal(float x) {
   float reciprocal;
   asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(reciprocal) : "f"(x));
   return reciprocal;
+}
+
+// Within 2 ULP, and with no branch.
+INLINE float rough_divide(float a, float b) {
+  asm("div.full.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
 }
 
 SELDOM float divide_extremes(float a, float b) { return a / b; }

@@ -39,6 +39,7 @@ INLINE threadgroup uchar* at_address(threadgroup uchar* storage, uint address) {
 }
 
 INLINE float divide(float a, float b) { return a / b; }
+INLINE float rough_divide(float a, float b) { return a / b; }
 
 // Within 2.5 ULP, for x in [1, 2].
 INLINE float rough_reciprocal(float x) { return metal::fast::divide(1.0f, x); }

@@ -144,6 +144,24 @@ INLINE f32 error_function(f32 x) {
   return fabs(x) >= 1.0f ? copysign(1.0f - precise::exp2(log_distance), x) : fma(inner, x, x);
 }
 
+// bfloat16 has so few bits that these round nearly every value as the functions above would. A
+// quotient of two such values is never within 2^-17 of a tie, unless it is subnormal.
+INLINE u16 over_bf16(u16 a, u16 b) { return to_bf16(rough_divide(from_bf16(a), from_bf16(b))); }
+
+INLINE u16 sigmoid_bf16(u16 bits) {
+  const f32 x = from_bf16(bits);
+  const f32 small = precise::exp2(fabs(x) * -1.44269504f);
+  return to_bf16((x < 0.0f ? small : 1.0f) * rough_reciprocal(1.0f + small));
+}
+
+// From 2.25 on it rounds to 1.
+INLINE u16 erf_bf16(u16 bits) {
+  const f32 x = highest(lowest(from_bf16(bits), 2.25f), -2.25f);
+  return to_bf16(x * polynomial(x * x, 1.1283792f, -0.3761156f, 0.1127714f, -0.026721895f,
+                                0.005068133f, -0.0007582456f, 8.370297e-05f, -5.932357e-06f,
+                                1.9764444e-07f));
+}
+
 // erfinv(x) / x is smooth in w = -log(1 - x^2), and close to sqrt(w) in the tails.
 INLINE f32 inverse_error(f32 x) {
   if (!(fabs(x) < 1.0f)) return -x * past_domain(fabs(x) == 1.0f);

@@ -25,15 +25,19 @@ INLINE void run_kernel(thread const Buffers& buffers, constant Arguments& args, 
     UNROLL for (int x = 0; x < kAcross; ++x) {
       at[y][x] = offsets_of(args, min(first_run + x * args.threads_x, args.runs - 1),
                             min(first_row + y * args.threads_y, args.rows - 1));
-#define LOAD(I) load_run<I, kRun, 1>(buffers, at[y][x], args.step[I], elements[y][x]);
+// What repeats is loaded from one place, so that the compiler also shares the steps on it.
+#define LOAD(I)                                                                                   \
+  load_run<I, kRun, 1>(buffers,                                                                   \
+                       at[Operand<I>::kIsSameInEachRow ? 0 : y][Operand<I>::kIsRepeated ? 0 : x], \
+                       args.step[Operand<I>::kTwin], elements[y][x]);
       EACH_LOAD(LOAD)
     }
   }
 
-#define GATHER(I)                                                                          \
-  UNROLL for (int y = 0; y < kDown; ++y) {                                                 \
-    UNROLL for (int x = 0; x < kAcross; ++x)                                               \
-        gather_run<I, kRun, 1>(buffers, uniforms, at[y][x], args.step[I], elements[y][x]); \
+#define GATHER(I)                                                                   \
+  UNROLL for (int y = 0; y < kDown; ++y) {                                          \
+    UNROLL for (int x = 0; x < kAcross; ++x) gather_run<I, kRun, 1>(                \
+        buffers, uniforms, at[y][x], args.step[Operand<I>::kTwin], elements[y][x]); \
   }
   EACH_GATHER(GATHER)
 

@@ -26,7 +26,9 @@ class Step(NamedTuple):
     source: str
 
     def __call__(self, xp, x):
-        return eval(self.source, {"xp": xp, "x": x, "added": added, "windows": windows, "noise": noise})
+        return eval(
+            self.source, {"xp": xp, "x": x, "added": added, "windows": windows, "noise": noise}
+        )
 
 
 def _step(draw, source):
@@ -181,5 +183,15 @@ def draw_view(draw, shape):
 
 def draw_step(draw, shape):
     """A view, a map, a concatenation, an index, a reduction or a scan, of values that stay near 1."""
-    steps = [_map, _transpose, _slice, _reshape, _reduce, _split_piece, _map, _scanned, _complex_or_noisy]
+    steps = [
+        _map,
+        _transpose,
+        _slice,
+        _reshape,
+        _reduce,
+        _split_piece,
+        _map,
+        _scanned,
+        _complex_or_noisy,
+    ]
     return _draw(draw, shape, steps, [_pieces, _broadcast, _indexed, _pieces, _indexed])

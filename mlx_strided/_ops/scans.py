@@ -8,7 +8,15 @@ import mlx.core as mx
 
 from .._call import Order, Stream, call
 
-__all__ = ["cummax", "cummin", "cumprod", "cumsum", "logcumsumexp"]
+__all__ = [
+    "cummax",
+    "cummin",
+    "cumprod",
+    "cumsum",
+    "cumulative_prod",
+    "cumulative_sum",
+    "logcumsumexp",
+]
 
 
 def cumsum(
@@ -87,3 +95,7 @@ def logcumsumexp(
     return call(
         mx.logcumsumexp, order, a, axis, reverse=reverse, inclusive=inclusive, stream=stream
     )
+
+
+cumulative_sum = cumsum
+cumulative_prod = cumprod

@@ -12,8 +12,6 @@ namespace {
 
 // Of any one array. An H100 moves this much in less time than its host takes to launch a kernel.
 constexpr size_t kMaxMemberBytes = size_t{1} << 20;
-// Fewer save less than the batch's own nodes cost.
-constexpr size_t kMinMembers = 4;
 // A batch runs when its last input is ready, and holds the others until then.
 constexpr size_t kMaxWaitingBytes = size_t{16} << 20;
 // MLX compares each pair of a node's users when it simplifies a trace.
@@ -81,7 +79,8 @@ std::vector<std::vector<int>> find_batches(const Graph& graph, const auto& signa
         waiting_bytes += is_pending(input) ? input.nbytes() : 0;
     }
   }
-  std::erase_if(batches, [](const std::vector<int>& batch) { return batch.size() < kMinMembers; });
+  std::erase_if(batches,
+                [](const std::vector<int>& batch) { return batch.size() < kMinBatchMembers; });
   return batches;
 }
 

@@ -7,6 +7,9 @@
 
 namespace strided {
 
+// Fewer save less than the batch's own nodes cost.
+inline constexpr size_t kMinBatchMembers = 4;
+
 // Of a graph that is not lowered yet: small reductions that a long chain of scalar ops combines, as
 // in a global norm. While they are held, each becomes a region of its own, which a batch can take.
 // Otherwise each region has a few of them, and waits for the one before.

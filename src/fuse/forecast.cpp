@@ -65,7 +65,6 @@ class Forecaster {
     return true;
   }
 
- private:
   Place place_of(const mx::array& array) const {
     if (const auto found = places_.find(array.id()); found != places_.end()) return found->second;
     if (array.status() == mx::array::unscheduled || array.size() == 0)
@@ -75,6 +74,7 @@ class Forecaster {
             Dims(array.strides().begin(), array.strides().end()), false};
   }
 
+ private:
   // Binds the region as evaluation will, and adds where its results will be.
   BoundProgram bind(const Executable& executable, const Places& inputs, Places& results) {
     const Region& region = executable.region;
@@ -119,10 +119,7 @@ class Forecaster {
   bool on_gpu_ = false;  // the node in hand
 };
 
-}  // namespace
-
-void forecast(ArrayRefs arrays,
-              const std::function<void(const mx::array&, std::span<const ForecastRegion>)>& visit) {
+Forecaster follow_all(ArrayRefs arrays, const auto& visit) {
   Walk walk;
   walk.run(arrays, {});
   Forecaster forecaster;
@@ -131,6 +128,20 @@ void forecast(ArrayRefs arrays,
     std::vector<ForecastRegion> regions;
     if (forecaster.follow(array, regions)) visit(array, regions);
   }
+  return forecaster;
+}
+
+}  // namespace
+
+void forecast(ArrayRefs arrays,
+              const std::function<void(const mx::array&, std::span<const ForecastRegion>)>& visit) {
+  follow_all(arrays, visit);
+}
+
+std::function<Dims(const mx::array&)> forecast_strides(ArrayRefs arrays) {
+  return [forecaster = follow_all(arrays, [](const auto&...) {})](const mx::array& array) {
+    return forecaster.place_of(array).strides;
+  };
 }
 
 void compile_kernels_ahead(ArrayRefs arrays) {

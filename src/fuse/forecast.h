@@ -20,6 +20,9 @@ struct ForecastRegion {
 void forecast(ArrayRefs arrays,
               const std::function<void(const mx::array&, std::span<const ForecastRegion>)>& visit);
 
+// The strides that the arrays of a pending graph will have.
+std::function<Dims(const mx::array&)> forecast_strides(ArrayRefs arrays);
+
 // Compiles, side by side, the kernels that evaluation will want if lazy inputs are row-major.
 void compile_kernels_ahead(ArrayRefs arrays);
 

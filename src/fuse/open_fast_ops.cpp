@@ -51,13 +51,13 @@ class Speller {
     mx::array factor;
   };
   [[nodiscard]] Normalized normalized() const {
-    const auto centred = [&](const mx::array& x, const mx::array& mean) {
-      return centres() ? mx::subtract(x, mean, s_) : x;
-    };
     const mx::array mean = row_mean(wide(x_));
-    const mx::array variance = row_mean(mx::square(centred(wide(x_), mean), s_));
+    const mx::array gaps = centres() ? mx::subtract(wide(x_), mean, s_) : wide(x_);
+    const mx::array variance = row_mean(mx::square(gaps, s_));
     const mx::array factor = mx::rsqrt(mx::add(variance, mx::array(op_.eps), s_), s_);
-    return {times(centred(wide(x_), mean), factor), factor};
+    // Spelt another way, or a trace would merge the two, and keep them in place of the mean.
+    const mx::array centred = centres() ? mx::add(wide(x_), mx::negative(mean, s_), s_) : wide(x_);
+    return {times(centred, factor), factor};
   }
 
   // Where there is no weight or no bias, MLX passes a scalar that changes nothing.

@@ -4,6 +4,7 @@
 #include <optional>
 #include <unordered_map>
 
+#include "fuse/batching.h"
 #include "fuse/run_order.h"
 #include "fuse/splice.h"
 
@@ -41,6 +42,15 @@ bool can_share(const Executable& executable) {
     if (std::ranges::none_of(part.loads, moves)) return false;
   }
   return true;
+}
+
+// As in a global norm. Taking in one of those reductions would keep it out of their batch.
+bool adds_up_a_batch(const mx::array& node) {
+  const auto is_total = [](const mx::array& input) {
+    const Strided* own = is_pending(input) && input.size() == 1 ? Strided::of(input) : nullptr;
+    return own != nullptr && reduces(own->region().root().kind);
+  };
+  return std::cmp_greater_equal(std::ranges::count_if(node.inputs(), is_total), kMinBatchMembers);
 }
 
 // The shape that holds one item for each of a region's rows, where `loop_shape` holds one for each
@@ -87,7 +97,7 @@ class Joiner {
       group_of_.push_back(node);
       Group& group = groups_.emplace_back(Group{.members = {node}, .results = {node}});
       const Strided* own = Strided::of(array(node));
-      if (own == nullptr || !can_share(own->executable())) continue;
+      if (own == nullptr || !can_share(own->executable()) || adds_up_a_batch(array(node))) continue;
       group.cost = own->executable().cost(stream(node));
       group.items = volume(own->executable().program().parts[0].extents);
     }

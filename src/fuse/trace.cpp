@@ -7,12 +7,14 @@
 #include <utility>
 
 #include "fuse/batching.h"
+#include "fuse/consumer_layouts.h"
 #include "fuse/early_release.h"
 #include "fuse/forecast.h"
 #include "fuse/lower.h"
 #include "fuse/means.h"
 #include "fuse/opening.h"
 #include "fuse/product_sums.h"
+#include "fuse/reciprocals.h"
 #include "fuse/recompute.h"
 #include "fuse/shared_kernels.h"
 #include "host/faults.h"
@@ -228,10 +230,12 @@ OwnedGraph replace_with_copy(std::span<mx::array* const> results, bool repeats) 
 OwnedGraph replace_with_opened_copy(std::span<mx::array* const> results) {
   OwnedGraph graph = replace_with_copy(results, true);
   bool has_opened = false;
-  for (Walk walk;; has_opened = true) {
+  Walk walk;
+  for (;; has_opened = true) {
     walk.run(graph.roots, {.stops = refs_to(graph.stops)});
     if (!open_ops(walk, CostRule(min_bytes, true))) break;
   }
+  multiply_by_exact_reciprocals(walk);
   return has_opened ? replace_with_copy(graph.roots, true) : graph;
 }
 
@@ -241,6 +245,8 @@ void lower_trace(std::span<mx::array* const> results) {
   const OwnedGraph traced = replace_with_opened_copy(results);
   Arrays kept_apart = reductions_to_batch(traced.roots, refs_to(traced.stops));
   lower_owned_graph(traced.roots, refs_to(traced.stops));
+  if (request_consumer_layouts(traced.roots, refs_to(traced.stops), CostRule(min_bytes)))
+    lower_owned_graph(traced.roots, refs_to(traced.stops));
   kept_apart.clear();
   // Repeats that no region took in are one node again.
   const OwnedGraph lowered = replace_with_copy(traced.roots, false);

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <sstream>
 
+#include "gpu/plan/shifted_sums.h"
+
 namespace strided::gpu {
 namespace {
 
@@ -70,11 +72,13 @@ std::string declarations(const Launch& launch) {
          << ", kChunk = " << access.chunk_bytes << ", kIsRagged = " << access.ragged
          << ", kCopyRank = " << access.copy_rank << ", kHeld = " << access.held
          << ", kRunsAcross = " << access.runs_across << ", kFirstPass = " << access.first_pass
-         << ", kIsIndexed = " << loop.operand(i).jumps.has_value()
+         << ", kIsIndexed = " << loop.operand(i).jumps.has_value() << ", kTwin = " << access.twin
+         << ", kIsSameInEachRow = " << access.same_in_each_row
          << ", kJumpsInRun = " << access.jumps_in_run << " }; };\n";
   }
   if (loop.stores[0].jumps) text << "#define HAS_SCATTER\n";
   if (loop.body.first_scan() != nullptr) text << "#define HAS_SCANS\n";
+  if (std::ranges::any_of(loop.body.steps, &Step::is_shifted)) text << "#define HAS_SHIFTED_SUMS\n";
   const auto all = [](int) { return true; };
   const auto is_scalar = [&](int i) { return launch.access[i].scalar; };
   write_each(text, "SCALAR", 0, loads, is_scalar);
@@ -113,7 +117,9 @@ std::vector<bool> repeated_steps(const Launch& launch) {
 void write_op(Text& text, const Body& body, int number, bool is_repeated) {
   const Step& step = body.steps[number];
   // CUDA's divide() branches, so the compiler would repeat it for each item. The bits are the same.
-  const std::string_view code = is_repeated && step.op == Op::Divide ? "a / b" : info(step.op).msl;
+  std::string_view code = is_repeated && step.op == Op::Divide ? "a / b" : info(step.op).msl;
+  if (step.op == Op::Maximum && step.takes_either_zero()) code = "highest(a, b)";
+  if (step.op == Op::Minimum && step.takes_either_zero()) code = "lowest(a, b)";
   text << "INLINE " << msl_type(step.type) << " op" << number << "(";
   for (int arg = 0; arg < info(step.op).arity; ++arg) {
     const Type type = step.accumulates() ? step.type : body.steps[step.args[arg]].type;
@@ -133,17 +139,25 @@ std::string half_bits(const Body& body, int number, Type half) {
   return widens ? value(step.args[0]) : "";
 }
 
-// A rounding together with the op that it rounds, where that needs no conversion; else empty.
+// The start of the name of a function that does an op on half types' bits and rounds; else empty.
+std::string_view half_function(Op op, Type half) {
+  if (op == Op::Multiply || op == Op::Square) return "times";
+  if (op == Op::Add || op == Op::Subtract) return op == Op::Add ? "plus" : "minus";
+  if (half != Type::BF16) return "";
+  return op == Op::Divide ? "over" : op == Op::Erf ? "erf" : op == Op::Sigmoid ? "sigmoid" : "";
+}
+
+// A rounding together with the op that it rounds, where that is quicker; else empty.
 std::string half_op(const Body& body, const Step& rounding) {
   const Step& step = body.steps[rounding.args[0]];
-  const bool multiplies = step.op == Op::Multiply || step.op == Op::Square;
-  if (step.kind != StepKind::Map || (!multiplies && step.op != Op::Add && step.op != Op::Subtract))
-    return "";
+  const std::string name(half_function(step.op, rounding.type));
+  if (step.kind != StepKind::Map || name.empty()) return "";
   const std::string a = half_bits(body, step.args[0], rounding.type);
   const std::string b = half_bits(body, step.args[step.arity() - 1], rounding.type);
   if (a.empty() || b.empty()) return "";
-  const std::string name = multiplies ? "times_" : step.op == Op::Add ? "plus_" : "minus_";
-  return name + std::string(type_name(rounding.type)) + "(" + a + ", " + b + ")";
+  const bool is_unary = step.arity() == 1 && step.op != Op::Square;
+  return name + "_" + std::string(type_name(rounding.type)) + "(" + a + (is_unary ? "" : ", " + b) +
+         ")";
 }
 
 std::string cast(const Body& body, const Step& step) {
@@ -207,8 +221,18 @@ void write_folds(Text& text, const Loop& loop) {
   };
   const Schedule when = schedule(loop);
   write("int pass_of(int f)", [&](int number, const Step& step) {
-    return step.kind == StepKind::Scan ? 0 : when.pass[number];
+    return step.kind == StepKind::Scan || step.is_shifted() ? 0 : when.pass[number];
   });
+  if (std::ranges::any_of(loop.body.steps, &Step::is_shifted)) {
+    write("int first_of(int f)", [&](int number, const Step& step) {
+      const int first = step.is_shifted() ? shifted_sum_at(loop, number).value().first : number;
+      return std::ranges::find(folds, first) - folds.begin();
+    });
+    write("int shift_of(int f)", [&](int, const Step& step) {
+      const Op term = loop.body.steps[step.args[0]].op;
+      return !step.is_shifted() ? 0 : term == Op::Exp ? 1 : term == Op::Square ? 2 : 3;
+    });
+  }
   if (loop.body.first_scan() != nullptr) {
     write("uint scanning_passes(int f)", [&](int number, const Step& step) {
       unsigned passes = 0;
@@ -287,7 +311,8 @@ std::string steps(const Launch& launch) {
     text << "  const " << msl_type(step.type) << " " << value(i) << " = "
          << expression(launch, i, fold) << ";\n";
     if (!step.accumulates()) continue;
-    text << "  terms.of[" << fold++ << "] = " << to_bits(step.type, value(step.args[0])) << ";\n";
+    const int term = step.is_shifted() ? shifted_sum_at(loop, i).value().centre : step.args[0];
+    text << "  terms.of[" << fold++ << "] = " << to_bits(step.type, value(term)) << ";\n";
   }
   for (size_t i = 0; i < loop.stores.size(); ++i) {
     text << "  element.of[" << loop.loads.size() + i
@@ -315,8 +340,11 @@ std::string skeleton_includes(const Launch& launch) {
     files.insert(files.end(),
                  {"tile_boxes", "tile_storage", is_async ? "tile_loads_async" : "tile_loads_held"});
   }
-  files.emplace_back(kSkeletonNames[static_cast<int>(launch.skeleton)]);
+  if (launch.skeleton == Skeleton::Reduce) files.emplace_back("lanes");
   if (launch.loop.body.first_scan() != nullptr) files.emplace_back("scans");
+  if (std::ranges::any_of(launch.loop.body.steps, &Step::is_shifted))
+    files.emplace_back("shifted_sums");
+  files.emplace_back(kSkeletonNames[static_cast<int>(launch.skeleton)]);
   std::string text;
   for (const std::string& file : files) text += "#include \"" + file + ".h\"\n";
   return text;
@@ -416,12 +444,10 @@ Binding bind_from_slots(const Loop& loop, const BatchLayout& layout, int buffers
 }
 
 EntryPoint entry_point(const Launch& launch, std::string name, Binding binding) {
-  // Asking for 1,024 resident threads lets a thread have 64 registers. CUDA's compiler otherwise
-  // aims for 32, and gets there by waiting for one load before it issues the next.
   static_assert(DeviceLimits{}.max_threads == 256);
   return {
       .name = std::move(name),
-      .launch_bounds = "256, 4",
+      .launch_bounds = "256, RESIDENT_GROUPS",
       .buffers = std::move(binding.parameters),
       .storage_quads = std::to_string(std::max<int64_t>(1, ceil_div(launch.threadgroup_bytes, 16))),
       .body = "  Buffers buffers = {};\n" + binding.statements +
@@ -436,7 +462,8 @@ Source write(const Launch& launch, const std::string& prefix, Binding binding,
   const std::string name = prefix + kSkeletonNames[skeleton] + main_ops(launch.loop.body);
   const bool has_functions = std::ranges::any_of(launch.loop.body.steps, is_costly);
   Text text;
-  text << (has_functions ? "#include \"functions.h\"\n" : "") << declarations(launch)
+  text << "// " << knob("SPILL", 0) << "\n"
+       << (has_functions ? "#include \"functions.h\"\n" : "") << declarations(launch)
        << "#define LOOP_RECORDS\n#define " << kSkeletonRecords[skeleton] << "_RECORDS\n"
        << "#include \"arguments.h\"\n#include \"access.h\"\n"
        << steps(launch) << skeleton_includes(launch)

@@ -11,6 +11,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <regex>
 #include <stdexcept>
 #include <tuple>
 #include <unordered_map>
@@ -19,6 +20,7 @@
 
 #include "cpu/kernel.h"
 #include "gpu/disk_cache.h"
+#include "gpu/plan/knob.h"
 #include "host/gpu.h"
 #include "mlx/device.h"
 #include "mlx/ops.h"
@@ -29,6 +31,12 @@ namespace {
 
 // An H100 holds 8 of our threadgroups on each of its 132 multiprocessors.
 constexpr int kGroupsForEachMultiprocessor = 8;
+
+// Asking for so many on a multiprocessor lets a thread have 64 registers. CUDA's compiler otherwise
+// aims for 32, and gets there by waiting for one load before it issues the next.
+constexpr int kResidentGroups = 4;
+// A kernel that spills more is quicker with twice the registers (benchmarks/steps.py, H100).
+constexpr int kMaxSpilledBytes = 64;
 
 constexpr int kStaticSharedBytes = 48 << 10;
 
@@ -125,12 +133,42 @@ int attribute(DeviceAttribute which, const mx::Stream& stream) {
   return value;
 }
 
+struct Binary {
+  std::string cubin;
+  int spilled_bytes;  // that a thread stores because it has too few registers
+};
+
+Binary run_nvrtc(const std::string& source, std::vector<const char*> options, int resident_groups) {
+  const std::string bound = "-DRESIDENT_GROUPS=" + std::to_string(resident_groups);
+  options.insert(options.end(), {bound.c_str(), "--ptxas-options=-v"});
+  void* program = nullptr;
+  check(api().create_program(&program, source.c_str(), "strided.cu", 0, nullptr, nullptr),
+        "nvrtcCreateProgram");
+  const bool compiled =
+      api().compile_program(program, static_cast<int>(options.size()), options.data()) == 0;
+  const auto read = [&](auto size_of, auto copy) {
+    size_t size = 0;
+    size_of(program, &size);
+    std::string bytes(size, '\0');
+    copy(program, bytes.data());
+    return bytes;
+  };
+  const std::string log = read(api().log_size, api().log);
+  Binary binary{compiled ? read(api().cubin_size, api().cubin) : "", 0};
+  api().destroy_program(&program);
+  if (!compiled) throw std::runtime_error(log);
+  static const auto* spills = new std::regex(R"((\d+) bytes spill stores)");
+  for (std::sregex_iterator each(log.begin(), log.end(), *spills), end; each != end; ++each)
+    binary.spilled_bytes += std::stoi((*each)[1]);
+  return binary;
+}
+
 std::string compile(const std::string& source, const mx::Stream& stream) {
   const std::string architecture = "--gpu-architecture=sm_" +
                                    std::to_string(attribute(kMajor, stream)) +
                                    std::to_string(attribute(kMinor, stream));
-  const std::array options{architecture.c_str(), "--std=c++17", "-default-device", "--fmad=false",
-                           "--minimal"};
+  const std::vector options{architecture.c_str(), "--std=c++17", "-default-device", "--fmad=false",
+                            "--minimal"};
   int major = 0;
   int minor = 0;
   check(api().version(&major, &minor), "nvrtcVersion");
@@ -139,18 +177,11 @@ std::string compile(const std::string& source, const mx::Stream& stream) {
   (key += "\n") += source;
   if (std::optional<std::string> cubin = disk_cache().read(key)) return std::move(*cubin);
 
-  void* program = nullptr;
-  check(api().create_program(&program, source.c_str(), "strided.cu", 0, nullptr, nullptr),
-        "nvrtcCreateProgram");
-  const bool compiled = api().compile_program(program, options.size(), options.data()) == 0;
-  size_t size = 0;
-  (compiled ? api().cubin_size : api().log_size)(program, &size);
-  std::string result(size, '\0');
-  (compiled ? api().cubin : api().log)(program, result.data());
-  api().destroy_program(&program);
-  if (!compiled) throw std::runtime_error(result);
-  disk_cache().write(key, result);
-  return result;
+  Binary binary = run_nvrtc(source, options, kResidentGroups);
+  if (binary.spilled_bytes > knob("SPILL", kMaxSpilledBytes))
+    binary = run_nvrtc(source, options, kResidentGroups / 2);
+  disk_cache().write(key, binary.cubin);
+  return std::move(binary.cubin);
 }
 
 // Each holds its binary, or its error.

@@ -53,6 +53,12 @@ struct Step {
   // The step in another body, where each earlier step `i` has the number `numbers[i]`.
   [[nodiscard]] Step renumbered(const std::vector<int>& numbers) const;
   [[nodiscard]] bool accumulates() const { return kind >= StepKind::Reduce; }
+  // A sum that a GPU's planner has moved into the pass before its own (gpu/plan/shifted_sums.h).
+  [[nodiscard]] bool is_shifted() const { return kind == StepKind::Reduce && args[1] != 0; }
+  // Of a Maximum or a Minimum: a tie of 0 and -0 may give either. So may an unrolled fold's Map.
+  [[nodiscard]] bool takes_either_zero() const {
+    return kind == StepKind::Reduce || (kind == StepKind::Map && args[2] != 0);
+  }
   // Of a Scan.
   [[nodiscard]] bool is_reversed() const { return args[1] != 0; }
   [[nodiscard]] bool is_exclusive() const { return args[2] != 0; }

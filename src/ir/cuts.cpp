@@ -76,11 +76,12 @@ void Repeats::add_part(const Space& space, std::vector<Visit> visits, bool joins
 }
 
 std::vector<int> Repeats::worth_storing() const {
-  std::vector<double> work;  // along the longest path to the node
+  std::vector<double> work;  // along the longest path of repeated nodes
   for (const Node& node : nodes_) {
     double below = 0;
     for (const int arg : node.args) below = std::max(below, work[arg]);
-    work.push_back(below + own_work(node));
+    const bool repeats = computed_[work.size()] > static_cast<double>(node.size());
+    work.push_back(repeats ? below + own_work(node) : 0);
   }
   std::vector<int> stored;
   std::vector<bool> reached(nodes_.size());

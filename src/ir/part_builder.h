@@ -5,12 +5,14 @@
 #include <unordered_map>
 
 #include "ir/arithmetic.h"
-#include "ir/compile.h"
 #include "ir/cuts.h"
 #include "ir/index_math.h"
+#include "ir/obstacle.h"
 #include "ir/space.h"
 
 namespace strided {
+
+enum class Edges : uint8_t { InPieces, Masked };
 
 // What holds for a region in every space.
 struct Facts {

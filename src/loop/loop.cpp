@@ -60,7 +60,7 @@ Schedule schedule(const Loop& loop) {
       per_element = per_element || result.per_element[step.args[arg]];
     }
     const bool folds = step.kind == StepKind::Reduce;
-    result.pass.push_back(pass + (folds ? 1 : 0));
+    result.pass.push_back(pass + (folds && !step.is_shifted() ? 1 : 0));
     result.per_element.push_back(per_element && !folds);
     result.passes = std::max(result.passes, result.pass.back());
   }

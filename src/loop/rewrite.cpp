@@ -90,9 +90,9 @@ std::optional<Loop> unroll_rows(const Loop& loop) {
         values.push_back(map.body.add(copy));
       } else {
         values.push_back(
-            item == 0
-                ? copy.args[0]
-                : map.body.add({StepKind::Map, step.type, step.op, {values.back(), copy.args[0]}}));
+            item == 0 ? copy.args[0]
+                      : map.body.add(
+                            {StepKind::Map, step.type, step.op, {values.back(), copy.args[0], 1}}));
       }
     }
     if (step.kind == StepKind::Reduce) {

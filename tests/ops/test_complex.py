@@ -57,7 +57,9 @@ def assert_same_parts(got, want):
     for part in (np.real, np.imag):
         mine, theirs = part(wide(got)), part(want.astype(np.complex64))
         np.testing.assert_allclose(mine, theirs, 1e-5)
-        np.testing.assert_array_equal(np.signbit(mine) | np.isnan(mine), np.signbit(theirs) | np.isnan(theirs))
+        np.testing.assert_array_equal(
+            np.signbit(mine) | np.isnan(mine), np.signbit(theirs) | np.isnan(theirs)
+        )
 
 
 @pytest.mark.parametrize("name", UNARY)
@@ -101,7 +103,10 @@ def test_a_small_array_under_fuse_does_not_overflow():
     assert_near(ms.fuse(lambda z: z / (z * 2))(z), np.array([0.5]))
 
 
-@pytest.mark.parametrize("name", "sqrt log arcsin arccos arctan arcsinh arccosh arctanh exp sin cos sinh cosh tanh".split())
+@pytest.mark.parametrize(
+    "name",
+    "sqrt log arcsin arccos arctan arcsinh arccosh arctanh exp sin cos sinh cosh tanh".split(),
+)
 def test_branch_cuts_and_signed_zeros(name):
     line = [-3, -0.5, -0.0, 0.0, 0.5, 3]
     z = mx.concatenate([grid(line, [-0.0, 0.0]), grid([-0.0, 0.0], line)])
@@ -138,7 +143,11 @@ def test_casts(dtype):
 @pytest.mark.parametrize("name", "sum mean prod max min argmax argmin var any all".split())
 def test_reductions(name, axis):
     values = wide(random((45, 70), "complex64"))
-    values = np.exp(1j * values.real) if name == "prod" else np.round(values.real) + 1j * np.maximum(values.imag, 0)
+    values = (
+        np.exp(1j * values.real)
+        if name == "prod"
+        else np.round(values.real) + 1j * np.maximum(values.imag, 0)
+    )
     z = ready(to_mlx(values, "complex64").T)
     got = getattr(ms, name)(z, axis)
     assert got.dtype == getattr(mx, name)(z, axis).dtype
@@ -166,10 +175,14 @@ def split_step(psi, potential):
 @pytest.mark.parametrize("wrap", [ms.fuse, ms.compile], ids=["fuse", "compile"])
 def test_a_chain_is_one_kernel(wrap):
     psi, potential = random((33, 64), "complex64"), random((33, 64))
-    got = wrap(lambda psi, v: mx.where(v > 0, split_step(psi, v), mx.roll(psi, 1, 1).conj()))(psi, potential)
+    got = wrap(lambda psi, v: mx.where(v > 0, split_step(psi, v), mx.roll(psi, 1, 1).conj()))(
+        psi, potential
+    )
     assert run_ours(got)["kernels"] <= 2  # the roll may be in pieces
     z, v = wide(psi), to_numpy(potential)
-    assert_close(got, np.where(v > 0, z * np.exp(-0.01j * (v + abs(z) ** 2)), np.roll(z, 1, 1).conj()))
+    assert_close(
+        got, np.where(v > 0, z * np.exp(-0.01j * (v + abs(z) ** 2)), np.roll(z, 1, 1).conj())
+    )
 
 
 @any_size
@@ -177,7 +190,12 @@ def test_gradients():
     psi, potential = random((8, 40), "complex64"), random((8, 40))
 
     def gradients(wrap):
-        return mx.grad(lambda *args: wrap(lambda a, b: mx.imag(split_step(a, b)) + mx.real(a * a))(*args).sum(), (0, 1))(psi, potential)
+        return mx.grad(
+            lambda *args: wrap(lambda a, b: mx.imag(split_step(a, b)) + mx.real(a * a))(
+                *args
+            ).sum(),
+            (0, 1),
+        )(psi, potential)
 
     got = gradients(ms.fuse)
     assert ms.explain(got).regions

@@ -197,7 +197,9 @@ def test_gradients_and_vmap(name):
     x, weights = near_one((3, 5, 40)), random((5, 40), seed=1)
 
     def batch_of_gradients(xp):
-        return mx.vmap(mx.grad(lambda x: (getattr(xp, name)(x, 1, reverse=True) * weights).sum()))(x)
+        return mx.vmap(mx.grad(lambda x: (getattr(xp, name)(x, 1, reverse=True) * weights).sum()))(
+            x
+        )
 
     got = batch_of_gradients(ms)
     assert replaced(got)

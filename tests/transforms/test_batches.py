@@ -267,7 +267,7 @@ def test_a_batch_waits_for_a_bounded_amount_of_memory():
     def peaks(x):
         results = []
         for _ in range(64):
-            x = mx.cumsum(x, 1)
+            x = mx.sort(x, 1)
             results.append(x.max(0))
         return results
 

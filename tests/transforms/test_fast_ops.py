@@ -27,7 +27,9 @@ WRAPS = pytest.mark.parametrize("wrap", [ms.fuse, ms.compile], ids=["fuse", "com
 STOCK = SimpleNamespace(
     rms_norm=lambda x, weight: mx.fast.rms_norm(x, weight, 1e-5),
     layer_norm=lambda x, weight, bias: mx.fast.layer_norm(x, weight, bias, 1e-5),
-    rope=lambda x, dims, **given: mx.fast.rope(x, dims, **{"traditional": False, "base": 1e4, "scale": 1.0, "offset": 0} | given),
+    rope=lambda x, dims, **given: mx.fast.rope(
+        x, dims, **{"traditional": False, "base": 1e4, "scale": 1.0, "offset": 0} | given
+    ),
     cross_entropy=nn.losses.cross_entropy,
 )
 SHAPE = (2, 3, 10, 48)
@@ -92,7 +94,9 @@ def test_the_gradient_of_a_compiled_function():
     compiled = ms.compile(lambda *args: fast_ops.layer_norm(*args))
     got = ms.compile(mx.grad(lambda *args: mx.sin(compiled(*args)).sum(), (0, 1, 2)))(*args)
     with mx.stream(mx.cpu):
-        assert_close(got, mx.grad(lambda *args: mx.sin(STOCK.layer_norm(*args)).sum(), (0, 1, 2))(*args))
+        assert_close(
+            got, mx.grad(lambda *args: mx.sin(STOCK.layer_norm(*args)).sum(), (0, 1, 2))(*args)
+        )
 
 
 def test_fuse_leaves_a_small_one_to_mlx():
@@ -116,10 +120,17 @@ def test_a_heads_norm_rope_and_cache_write_are_one_kernel():
         keys = ops.rms_norm(keys.reshape(1, 1, 8, 64), weight).transpose(0, 2, 1, 3)
         return mx.slice_update(cache, ops.rope(keys, 64, offset=at), at, (2,))
 
-    args = [random((1, 8, 32, 64)), random((1, 1, 512), seed=1), random((64,)), to_mlx([5], "int32")]
+    args = [
+        random((1, 8, 32, 64)),
+        random((1, 1, 512), seed=1),
+        random((64,)),
+        to_mlx([5], "int32"),
+    ]
     got = ms.compile(lambda *args: write(fast_ops, *args))(*args)
     # The other makes the angles, which all layers share.
-    writer, _ = sorted(ms.explain(got).regions, key=lambda region: "DynamicSliceUpdate" not in region.replaces)
+    writer, _ = sorted(
+        ms.explain(got).regions, key=lambda region: "DynamicSliceUpdate" not in region.replaces
+    )
     assert {"Sum", "Rsqrt", "DynamicSliceUpdate"} <= {*writer.replaces}
     run_ours(got)
     assert_close(got, write(STOCK, *args))
@@ -156,7 +167,11 @@ def norm_of_groups(x, weight, bias):
 
 @pytest.mark.parametrize("name", ["groups", "instances"])
 def test_a_norm_of_images_stores_nothing_of_their_size(name):
-    layer = nn.GroupNorm(8, 32, pytorch_compatible=True) if name == "groups" else nn.InstanceNorm(32, affine=True)
+    layer = (
+        nn.GroupNorm(8, 32, pytorch_compatible=True)
+        if name == "groups"
+        else nn.InstanceNorm(32, affine=True)
+    )
     x = random((2, 96, 96, 32), "float16")
     layer.update({"weight": random((32,), "float16"), "bias": random((32,), "float16", 1)})
     norm = (lambda x: norm_of_groups(x, layer.weight, layer.bias)) if name == "groups" else layer

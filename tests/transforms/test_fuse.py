@@ -189,11 +189,11 @@ def test_compiled_callees_are_taken_in(activation):
 
 def test_matmuls_and_unknown_nodes_are_boundaries():
     def f(a, b):
-        return mx.cumsum(mx.tanh((a * 2 + 1) @ b) * 3, 0) * 2 - 1
+        return mx.sort(mx.tanh((a * 2 + 1) @ b) * 3, 0) * 2 - 1
 
     a, b = random((5, 6)), random((6, 7))
     got = ms.fuse(f)(a, b)
-    assert stock_work(got) == ["Matmul", "CumSum"]
+    assert stock_work(got) == ["Matmul", "Sort"]
     assert len(ms.explain(got).regions) == 3
     assert_close(got, f(a, b), 1e-3)
 

@@ -24,7 +24,9 @@ KEY = ready(mx.random.key(2**40 + 7))
 
 
 @any_size
-@pytest.mark.parametrize("shape", [(), (2,), (3,), (1001,), (4, 64), (7, 9), (5, 6, 8), (33, 1, 3)], ids=str)
+@pytest.mark.parametrize(
+    "shape", [(), (2,), (3,), (1001,), (4, 64), (7, 9), (5, 6, 8), (33, 1, 3)], ids=str
+)
 def test_the_bits_are_those_of_mlx(shape):
     def draw(key):
         return mx.random.randint(0, 2**24, shape, key=key), mx.random.uniform(shape=shape, key=key)

@@ -171,7 +171,7 @@ def test_a_shared_view_or_widening_is_not_stored():
 def test_a_widening_that_mlx_reads_twice_is_stored_once():
     def f(x):
         wide = x.astype(mx.float32)
-        return mx.sort(wide), mx.cumsum(wide, 1)
+        return mx.sort(wide), mx.sort(wide, 0)
 
     x = random((64, 48), "bfloat16")
     got = ms.compile(f)(x)

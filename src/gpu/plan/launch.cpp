@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <bit>
 
+#include "loop/simplify.h"
+
 namespace strided::gpu {
 namespace {
 
@@ -71,6 +73,18 @@ void Launch::set_grid(std::array<int64_t, 2> groups, std::array<int, 2> threads)
   const double elements =
       static_cast<double>(loop.kept_size()) * static_cast<double>(loop.reduced_size());
   grid.group_work = elements * element_work(loop) / grid.size();
+}
+
+void Launch::find_twins() {
+  const auto origin = [&](int i) { return loop.loads[i].offset_bytes - base_of(i); };
+  for (int i = 0; i < std::ssize(loop.loads); ++i) {
+    const Operand& load = loop.loads[i];
+    for (int other = i - 1; other >= 0; --other) {
+      if (loop.loads[other].buffer == load.buffer && origin(other) == origin(i) &&
+          loop.loads[other].strides_bytes == load.strides_bytes)
+        access[i].twin = other;
+    }
+  }
 }
 
 args::Common Launch::common() const {
@@ -147,7 +161,8 @@ Access access_along(const Loop& loop, int operand, int axis, int run) {
   const Operand& own = loop.operand(operand);
   const int64_t size = item_bytes(own.type);
   Access access{.leader = operand,
-                .misaligned = own.buffer != kNoBuffer && own.offset_bytes % size != 0};
+                .misaligned = own.buffer != kNoBuffer && own.offset_bytes % size != 0,
+                .twin = operand};
   access.scalar =
       operand < std::ssize(loop.loads) && loop.items(own) == 1 && loop.rank() > 0 && !own.jumps;
   access.reads_ahead = operand < std::ssize(loop.loads) && fills_its_span(loop, own);
@@ -176,6 +191,21 @@ bool takes_runs(const Loop& loop, int operand, int axis, int run, const DeviceLi
     return access.ways > 0 || access.jumps_in_run;
   return access.ways > 0 && limits.adds_chunks && result.op == Op::Add &&
          !is_integer(result.type) && run * item_bytes(result.type) == kMaxAccessBytes;
+}
+
+bool is_neighbour(const Loop& loop, const Operand& load) {
+  if (load.buffer == kNoBuffer || loop.items(load) < std::max<int64_t>(loop.size(), 2))
+    return false;
+  const Span own = span_of(load, loop.extents);
+  const int64_t least_stride = load.distance(axes_by_stride(load)[0]);
+  return std::any_of(loop.loads.data(), &load, [&](const Operand& other) {
+    if (other.buffer != load.buffer || loop.items(other) < loop.size() ||
+        axes_by_stride(other) != axes_by_stride(load))
+      return false;
+    const int64_t gap = std::abs(span_of(other, loop.extents).begin - own.begin);
+    const bool interleaves = gap % least_stride != 0;
+    return !interleaves && gap <= (own.end - own.begin) / kBulkyRatio;
+  });
 }
 
 bool is_bulky(const Loop& loop, const Operand& operand) {

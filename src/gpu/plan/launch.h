@@ -9,6 +9,7 @@
 
 #include "gpu/plan/arguments.h"
 #include "gpu/plan/dispatches.h"
+#include "gpu/plan/knob.h"
 #include "loop/loop.h"
 
 namespace strided::gpu {
@@ -33,6 +34,8 @@ struct Access {
   bool misaligned = false;    // items are read byte by byte
   bool reads_ahead = false;   // the cache should also fetch the bytes around
   bool jumps_in_run = false;  // each item has its own computed offset
+  int twin = 0;               // the first operand whose offsets are the same, and are used instead
+  bool same_in_each_row = false;  // of the rows kernel
   // Tiles.
   int stage = -1;  // none: used straight in device memory
   int chunk_bytes = 1;
@@ -83,6 +86,9 @@ struct Launch {
     return bound_offsets[operand] & (access[operand].stage >= 0 ? -kSectorBytes : -1);
   }
 
+  // Lets loads that differ only in where they start, as a stencil's do, share their offsets.
+  void find_twins();
+
   // Parts of the arguments.
   [[nodiscard]] args::Common common() const;
   [[nodiscard]] args::Divisor divisor(int64_t value) const;
@@ -114,6 +120,9 @@ Access access_along(const Loop& loop, int operand, int axis, int run);
 // Whether runs of `run` items along `axis` suit an operand, though they may not be chunks. Those of
 // a gather never are, if its offsets vary. Neighbouring threads' atomic stores must be neighbours.
 bool takes_runs(const Loop& loop, int operand, int axis, int run, const DeviceLimits& limits);
+
+// Whether an earlier load has most of the same items, which are then in the cache.
+bool is_neighbour(const Loop& loop, const Operand& load);
 
 // Whether an operand is large enough, beside the others, for its order to matter.
 bool is_bulky(const Loop& loop, const Operand& operand);

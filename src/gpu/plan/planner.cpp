@@ -25,15 +25,13 @@ constexpr int64_t kMaxUnrolledStages = 4;
 // runs this short (benchmarks/sweep.py, H200).
 constexpr int64_t kMinItemBytesToFold = 8;
 constexpr int64_t kMaxRunBytesToFold = 8;
+constexpr int64_t kMaxUnrolledWindow = 16;
 // When rows are split into segments (`layouts` and benchmarks/reductions.py, H100).
 constexpr int kSplitBelowBusy = 3;  // a third of the reduce kernel's threads saturate memory
 constexpr int kBusyWaves = 4;       // so that the last wave is a small part of the time
 constexpr int kMinRoundsInSegment = 2;
 constexpr int64_t kMinInputForPartial = 64;  // so partial results stay under 2% of the input
 constexpr int64_t kMaxBroadcastBytes = int64_t{64} << 20;
-constexpr int64_t kMinBytesInTwoPassSegment = 1000;
-// A shorter row is still in the cache when its second pass starts.
-constexpr int64_t kMinRoundsToShift = 4;
 
 // Items of a row that share a sector would each stage all of it.
 bool interleaves_rows(const Loop& loop) {
@@ -44,6 +42,16 @@ bool interleaves_rows(const Loop& loop) {
     return streams(loop, load) && std::any_of(load.strides_bytes.begin() + loop.kept_rank,
                                               load.strides_bytes.end(), is_in_sector);
   });
+}
+
+// As in pooling. A map reads such rows in whole runs, and finds their shared items in the cache.
+bool has_small_windows(const Loop& loop) {
+  return loop.reduced_size() <= kMaxUnrolledWindow &&
+         std::ranges::any_of(loop.loads, [&](const Operand& load) {
+           const Span span = span_of(load, loop.extents);
+           return streams(loop, load) && axes_by_stride(load)[0] < loop.kept_rank &&
+                  span.end - span.begin < loop.bytes(load);
+         });
 }
 
 bool has_wide_items_or_short_runs(const Loop& map) {
@@ -96,7 +104,7 @@ class Planner {
 
   void add(const Loop& loop) {
     if (!loop.body.reduces()) return add_map(loop);
-    if (loop.kept_rank > 0 && loop.reduced_size() <= kMaxUnrolledRow) {
+    if (loop.kept_rank > 0 && (loop.reduced_size() <= kMaxUnrolledRow || has_small_windows(loop))) {
       const std::optional<Loop> map = unroll_rows(loop);
       if (map && (!wants_tiles(*map) || stages_cheaply(loop, *map, limits_))) {
         add_map(*map);
@@ -109,10 +117,9 @@ class Planner {
       return plan.launches.push_back(plan_reduce(loop, limits_, 1));
     if (schedule(loop).store_pass == 1 && add_apart_if_tiled(loop)) return;
     Launch whole = plan_folds(loop, 1);
-    const bool shift = whole.rounds >= kMinRoundsToShift && has_shiftable_pass(loop);
-    const int64_t wanted = shift ? segments_for_two_passes(whole) : segments_for(whole);
-    const int64_t segments = whole_rounds(whole, std::max(wanted, fewest_segments(whole)));
-    if (segments > 1) return add_split(loop, segments, shift);
+    const int64_t segments =
+        whole_rounds(whole, std::max(segments_for(whole), fewest_segments(whole)));
+    if (segments > 1) return add_split(loop, segments);
     plan.launches.push_back(std::move(whole));
   }
 
@@ -171,26 +178,13 @@ class Planner {
     plan.launches.push_back(plan_rows(loop, limits_));
   }
 
-  // A segment that two passes read must stay on chip, so it is as short as its partial results
-  // allow.
-  static int64_t segments_for_two_passes(const Launch& whole) {
-    int narrowest = sizeof(float);
-    for (const Operand& load : whole.loop.loads) {
-      if (streams(whole.loop, load)) narrowest = std::min(narrowest, item_bytes(load.type));
-    }
-    const int64_t most =
-        std::min(whole.loop.reduced_size() * narrowest, input_bytes_in_row(whole.loop)) /
-        kMinBytesInTwoPassSegment;
-    return std::min({most, whole.rounds, kMaxGroupsY});
-  }
-
   // Segments hold whole rounds, so fewer may be needed.
   static int64_t whole_rounds(const Launch& whole, int64_t segments) {
     return segments < 2 ? 1 : ceil_div(whole.rounds, ceil_div(whole.rounds, segments));
   }
 
-  void add_split(const Loop& loop, int64_t segments, bool shift) {
-    SegmentedRows split = split_rows(loop, segments, shift, plan.scratch_bytes);
+  void add_split(const Loop& loop, int64_t segments) {
+    SegmentedRows split = split_rows(loop, segments, plan.scratch_bytes);
     plan.launches.push_back(plan_folds(split.partial, segments));
     add(split.join);
     if (split.rest) add(*split.rest);

@@ -6,6 +6,7 @@
 #include <functional>
 #include <numeric>
 
+#include "gpu/plan/shifted_sums.h"
 #include "loop/simplify.h"
 
 namespace strided::gpu {
@@ -18,6 +19,7 @@ constexpr int kMaxRun = 8;
 // Each way, when operands disagree on the inner axis; and across rows that are used again, each of
 // which takes registers.
 constexpr int kShortRun = 4;
+constexpr int kMaxRowWords = 48;
 constexpr int kMixedLanes = 16;
 constexpr int kBatchesInLane = 4;  // with more, the last threadgroups leave the device idle
 constexpr int kSpreadRows = 4;
@@ -36,13 +38,15 @@ enum class Direction : uint8_t {
   AlongRows,   // as in a sum over the last axis
   AcrossRows,  // as in a sum over the first
   Both,        // some operands each way
+  Woven,       // a few items along a row and then across, as in a norm of groups of channels
 };
 
 struct LaneLayout {
   Loop loop;
   Direction direction{};
-  bool reused = false;       // a row is read again, by a later pass or for a store of each item
-  std::vector<bool> across;  // for each operand: its memory runs along a kept axis
+  bool reused = false;        // a row is read again, by a later pass or for a store of each item
+  bool is_stretched = false;  // a thread takes twice the registers, so that the row stays in them
+  std::vector<bool> across;   // for each operand: its memory runs along a kept axis
   int run = 1;
   int rows = 1;  // for each thread
   bool rows_adjoin = false;
@@ -91,6 +95,16 @@ int longest_run(const LaneLayout& layout, bool across, int most, const DeviceLim
   return 1;
 }
 
+// The registers that a thread needs for each of its rows.
+int words_for_each_row(const Loop& loop) {
+  int words = 0;
+  for (const Operand& load : loop.loads)
+    words += !loop.varies_within_row(load) && loop.items(load) > 1 ? 1 : 0;
+  for (const Step& step : loop.body.steps)
+    words += !step.accumulates() ? 0 : step.is_shifted() ? 4 : is_float_sum(step) ? 3 : 2;
+  return words;
+}
+
 // Puts the axes that bulky operands run along innermost, and finds the longest runs along them.
 void find_runs(LaneLayout& layout, const DeviceLimits& limits) {
   Loop& loop = layout.loop;
@@ -114,8 +128,10 @@ void find_runs(LaneLayout& layout, const DeviceLimits& limits) {
                      : any_across ? Direction::AcrossRows
                                   : Direction::AlongRows;
   if (any_along) layout.run = longest_run(layout, false, both ? kShortRun : kMaxRun, limits);
+  const bool is_heavy = words_for_each_row(loop) * kMaxRun > knob("ROWW", kMaxRowWords);
   if (any_across)
-    layout.rows = longest_run(layout, true, both || layout.reused ? kShortRun : kMaxRun, limits);
+    layout.rows =
+        longest_run(layout, true, both || layout.reused || is_heavy ? kShortRun : kMaxRun, limits);
   layout.rows_adjoin = layout.rows > 1;
   layout.runs = loop.reduced_size() / layout.run;
 }
@@ -126,10 +142,14 @@ int loads_in_flight(const LaneLayout& layout) {
   int bytes = 0;
   for (const Operand& load : layout.loop.loads) {
     // A held item takes a whole register.
-    if (streams(layout.loop, load))
+    if (streams(layout.loop, load) && !is_neighbour(layout.loop, load))
       bytes += items * std::max(item_bytes(load.type), reused ? 4 : 1);
   }
-  const int by_bytes = (reused ? 2 * kBytesInFlight : kBytesInFlight) / std::max(bytes, 1);
+  const bool scans_across =
+      layout.direction == Direction::AcrossRows && layout.loop.body.first_scan() != nullptr;
+  const int depth = layout.is_stretched ? 4 : reused || scans_across ? 2 : 1;
+  const int by_bytes =
+      static_cast<int>(knob("FLIGHT", kBytesInFlight) * depth) / std::max(bytes, 1);
   const int by_code = kMaxUnrolledSteps / (static_cast<int>(layout.loop.body.steps.size()) * items);
   return static_cast<int>(
       std::bit_floor<unsigned>(std::clamp(std::min(by_bytes, by_code), 1, kMaxLoadsInFlight)));
@@ -146,7 +166,8 @@ int lanes_across_rows(LaneLayout& layout, const DeviceLimits& limits, int one_ba
     shift = std::min(shift, log2_ceil(kSectorBytes / kWordBytes / layout.rows_together()));
   if (layout
           .reused) {  // enough lanes to hold the row in registers, if a line's worth stays together
-    shift = std::min(shift, std::max(log2_ceil(kSimdWidth / layout.rows_together()),
+    shift = std::min(shift, std::max(log2_ceil(kSimdWidth / layout.rows_together() /
+                                               (layout.is_stretched ? 2 : 1)),
                                      thread_bits - one_batch_bits));
     return thread_bits - shift;
   }
@@ -180,16 +201,34 @@ int lanes_within_work(const LaneLayout& layout, const DeviceLimits& limits) {
   return log2_ceil(static_cast<int64_t>(std::min<double>(lanes, limits.max_threads)));
 }
 
-LaneLayout choose_layout(const Loop& unordered, const DeviceLimits& limits) {
-  LaneLayout layout{.loop = unordered, .reused = schedule(unordered).walks() > 1};
+// A single pass over such rows is left to tiles.
+bool is_woven(const LaneLayout& layout) {
+  const Loop& loop = layout.loop;
+  if (layout.direction != Direction::AlongRows || loop.kept_rank == 0 ||
+      (!layout.reused && std::ranges::none_of(loop.body.steps, &Step::is_shifted)))
+    return false;
+  return std::ranges::any_of(loop.loads, [&](const Operand& load) {
+    const int64_t stride = std::abs(load.strides_bytes[loop.kept_rank - 1]);
+    return streams(loop, load) && stride != 0 && stride <= kMinRunBytes &&
+           loop.reduced_size() * item_bytes(load.type) > 2 * kMinRunBytes &&
+           loop.rank() > loop.kept_rank + 1;
+  });
+}
+
+LaneLayout choose_layout(const Loop& unordered, const DeviceLimits& limits,
+                         bool stretches = false) {
+  LaneLayout layout{
+      .loop = unordered, .reused = schedule(unordered).walks() > 1, .is_stretched = stretches};
   find_runs(layout, limits);
   const Loop& loop = layout.loop;
+  if (is_woven(layout)) layout.direction = Direction::Woven;
   layout.batch = loads_in_flight(layout);
 
   // Short rows cannot fill a batch, and a lone column is too narrow, so a thread takes several.
   const int64_t kept = loop.kept_size();
   const bool is_short = layout.runs <= int64_t{layout.batch} * kMaxShortBatches;
-  const bool is_narrow = layout.direction != Direction::AlongRows && !layout.reused;
+  const bool is_narrow = layout.direction != Direction::AlongRows &&
+                         layout.direction != Direction::Woven && !layout.reused;
   if (!layout.rows_adjoin && kept >= int64_t{kSpreadRows} * kSimdWidth &&
       loop.size() >= kMaxNarrowItems && (is_short || is_narrow)) {
     layout.rows = std::clamp(layout.batch / 2, 1, kSpreadRows);
@@ -203,6 +242,10 @@ LaneLayout choose_layout(const Loop& unordered, const DeviceLimits& limits) {
   int wanted_bits = log2_ceil(kMixedLanes);
   if (layout.direction == Direction::AcrossRows)
     wanted_bits = lanes_across_rows(layout, limits, one_batch_bits);
+  if (layout.direction == Direction::Woven) {
+    layout.lane_shift = log2_ceil(std::min<int64_t>(loop.extents[loop.kept_rank - 1], kSimdWidth));
+    wanted_bits = thread_bits - layout.lane_shift;
+  }
   if (layout.direction == Direction::AlongRows) wanted_bits = lanes_along_rows(layout, limits);
   layout.lane_bits =
       std::clamp(std::max({wanted_bits, spare_bits, lanes_within_work(layout, limits)}), 0,
@@ -216,6 +259,19 @@ LaneLayout choose_layout(const Loop& unordered, const DeviceLimits& limits) {
   layout.row_threads = limits.max_threads >> layout.lane_bits;
   layout.groups = ceil_div(kept, int64_t{layout.row_threads} * layout.rows);
   return layout;
+}
+
+// A row that passes share is held in registers if it can be. Else it is read as seldom as possible.
+LaneLayout layout_for_passes(const Loop& loop, const DeviceLimits& limits) {
+  LaneLayout usual = choose_layout(loop, limits);
+  if (!usual.reused || usual.one_batch || loop.size() < limits.min_items_for_own_kernel)
+    return usual;
+  if (usual.direction == Direction::AcrossRows || knob("STRETCH", 0)) {
+    if (LaneLayout stretched = choose_layout(loop, limits, true); stretched.one_batch)
+      return stretched;
+  }
+  const std::optional<Loop> shifted = knob("ONLINE", 1) ? with_shifted_sums(loop) : std::nullopt;
+  return shifted ? choose_layout(*shifted, limits) : usual;
 }
 
 // Whether a load's order leaves the reduced axes after a short run, while a row has more lanes than
@@ -305,7 +361,7 @@ bool wants_tile_folds(const Loop& unordered, const DeviceLimits& limits) {
 }
 
 Launch plan_reduce(const Loop& unordered, const DeviceLimits& limits, int64_t segments) {
-  const LaneLayout layout = choose_layout(unordered, limits);
+  const LaneLayout layout = layout_for_passes(unordered, limits);
   const Loop& loop = layout.loop;
   Launch launch(Skeleton::Reduce, loop, limits, segments);
   const Schedule when = schedule(loop);
@@ -324,6 +380,7 @@ Launch plan_reduce(const Loop& unordered, const DeviceLimits& limits, int64_t se
     access.first_pass = first[i];
     launch.access[i] = access;
   }
+  launch.find_twins();
 
   const int64_t quantum = int64_t{layout.batch} << layout.lane_bits;
   const int64_t even_segment = ceil_div(layout.runs, segments);
@@ -350,7 +407,8 @@ Launch plan_reduce(const Loop& unordered, const DeviceLimits& limits, int64_t se
     stride = -stride;
   }
   launch.set_arguments(std::move(arguments));
-  const bool takes_runs_together = scan != nullptr && layout.direction == Direction::AcrossRows;
+  const bool takes_runs_together = (scan != nullptr && layout.direction == Direction::AcrossRows) ||
+                                   layout.direction == Direction::Woven;
   launch.threadgroup_bytes = limits.max_threads * layout.rows * carrier_bytes(loop);
   launch.sizes = {{"kRun", layout.run},
                   {"kRows", layout.rows},
@@ -366,6 +424,7 @@ Launch plan_reduce(const Loop& unordered, const DeviceLimits& limits, int64_t se
                   std::to_string(loop.kept_size()) + " rows, runs of " +
                   std::to_string(layout.run) + " along and " +
                   std::to_string(layout.rows_adjoin ? layout.rows : 1) + " across";
+  if (std::ranges::any_of(loop.body.steps, &Step::is_shifted)) launch.detail += ", sums shifted";
   return launch;
 }
 

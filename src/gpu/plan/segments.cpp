@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "gpu/plan/shifted_sums.h"
 #include "loop/rewrite.h"
 #include "loop/simplify.h"
 
@@ -19,40 +20,16 @@ std::vector<int> folds_up_to(const Loop& loop, int pass) {
   return folds;
 }
 
-// first = fold(item), second = sum(term(item - centre)).
-struct Shiftable {
-  int first;
-  int second;
-  int item;
-  int centre;
-  Op term;
-};
-
-std::optional<Shiftable> find_shiftable(const Loop& loop) {
-  const std::vector<Step>& steps = loop.body.steps;
+// If it and its first are all that the first two passes fold.
+std::optional<ShiftedSum> find_shiftable(const Loop& loop) {
   const std::vector<int> folds = folds_up_to(loop, 2);
-  if (folds.size() != 2) return std::nullopt;
-  const auto is_map = [&](int step, Op op) {
-    return steps[step].kind == StepKind::Map && steps[step].op == op;
-  };
-  const Step& first = steps[folds[0]];
-  const Step& second = steps[folds[1]];
-  const Op term = first.op == Op::Maximum ? Op::Exp : Op::Square;
-  if ((first.op != Op::Maximum && first.op != Op::Add) || second.op != Op::Add ||
-      second.type != Type::F32 || !is_map(second.args[0], term)) {
-    return std::nullopt;
-  }
-  const int difference = steps[second.args[0]].args[0];
-  if (!is_map(difference, Op::Subtract)) return std::nullopt;
-  const auto [item, centre, unused] = steps[difference].args;
-  if (item != first.args[0] || schedule(loop).per_element[centre]) return std::nullopt;
-  if (term == Op::Exp && centre != folds[0]) return std::nullopt;
-  return Shiftable{folds[0], folds[1], item, centre, term};
+  const auto found = folds.size() == 2 ? shifted_sum_at(loop, folds[1]) : std::nullopt;
+  return found && found->term != Op::Subtract ? found : std::nullopt;
 }
 
 // What a segment stores: its `first` fold, its sum about a centre of its own and, for squares, its
 // count and the sum of its differences.
-std::vector<int> add_shifted_folds(Loop& partial, const Shiftable& found) {
+std::vector<int> add_shifted_folds(Loop& partial, const ShiftedSum& found) {
   Editor edit(partial);
   std::vector<int> results{found.first};
   int centre = found.first;
@@ -108,6 +85,31 @@ std::vector<Operand> store_in_scratch(Loop& loop, const std::vector<int>& result
   return {loop.stores.end() - std::ssize(results), loop.stores.end()};
 }
 
+// What the `rest` of a loop needs of its rows' values that are known after `passes`. It would
+// otherwise compute them again for each element.
+std::vector<int> row_values_for(const Loop& rest, int passes) {
+  const std::vector<Step>& steps = rest.body.steps;
+  const Schedule when = schedule(rest);
+  std::vector<bool> varies;
+  for (const Step& step : steps) {
+    varies.push_back(step.accumulates() ||
+                     (step.load() && rest.items(rest.loads[*step.load()]) > 1) ||
+                     std::any_of(step.args.begin(), step.args.begin() + step.arity(),
+                                 [&](int arg) { return varies[arg]; }));
+  }
+  const auto is_known = [&](int i) {
+    const bool widens = steps[i].kind == StepKind::Cast && is_half(steps[steps[i].args[0]].type);
+    return varies[i] && !when.per_element[i] && when.pass[i] <= passes && steps[i].arity() > 0 &&
+           !widens;
+  };
+  const std::vector<bool> needed = rest.body.needed_by(rest.body.results, is_known);
+  std::vector<int> values;
+  for (int i = 0; i < std::ssize(steps); ++i) {
+    if (needed[i] && is_known(i)) values.push_back(i);
+  }
+  return values;
+}
+
 Loop without_stores(Loop loop) {
   loop.stores.clear();
   loop.body.results.clear();
@@ -116,10 +118,8 @@ Loop without_stores(Loop loop) {
 
 }  // namespace
 
-bool has_shiftable_pass(const Loop& loop) { return find_shiftable(loop).has_value(); }
-
-SegmentedRows split_rows(const Loop& loop, int64_t segments, bool shift, int64_t& scratch_bytes) {
-  const std::optional<Shiftable> shifted = shift ? find_shiftable(loop) : std::nullopt;
+SegmentedRows split_rows(const Loop& loop, int64_t segments, int64_t& scratch_bytes) {
+  const std::optional<ShiftedSum> shifted = find_shiftable(loop);
   const int passes = shifted ? 2 : 1;
   const std::vector<int> folds = folds_up_to(loop, passes);
   const auto position = [&](int step) { return std::ranges::find(folds, step) - folds.begin(); };
@@ -139,8 +139,10 @@ SegmentedRows split_rows(const Loop& loop, int64_t segments, bool shift, int64_t
     load.strides_bytes.back() = loop.kept_size() * item_bytes(load.type);
 
   Loop join = ends_folds ? with_stores(loop, false) : without_stores(loop);
-  const std::vector<Operand> joined =
-      store_in_scratch(join, ends_here ? std::vector<int>{} : folds, 1, scratch_bytes);
+  std::vector<int> handed = row_values_for(ends_folds ? elements : loop, passes);
+  if (loop.operand_count() + partials.size() + handed.size() > kMaxOperands) handed = folds;
+  if (ends_here) handed.clear();
+  const std::vector<Operand> joined = store_in_scratch(join, handed, 1, scratch_bytes);
   std::fill(join.extents.begin() + join.kept_rank, join.extents.end(), 1);
   join.extents.back() = segments;
   SegmentedRows split{
@@ -148,7 +150,7 @@ SegmentedRows split_rows(const Loop& loop, int64_t segments, bool shift, int64_t
       rewrite(
           join, [&](int step, const std::vector<int>& renamed, Editor& edit) -> std::optional<int> {
             if (position(step) == std::ssize(folds)) return std::nullopt;
-            const bool moves = shifted && step == shifted->second;
+            const bool moves = shifted && step == shifted->sum;
             return edit.fold(loop.body.steps[step].op,
                              moves
                                  ? recentre(edit, shifted->term, partials, renamed[shifted->centre])
@@ -160,8 +162,9 @@ SegmentedRows split_rows(const Loop& loop, int64_t segments, bool shift, int64_t
   Loop& rest = split.rest.emplace(
       rewrite(ends_folds ? elements : loop,
               [&](int step, const std::vector<int>&, Editor& edit) -> std::optional<int> {
-                if (position(step) == std::ssize(folds)) return std::nullopt;
-                return edit.load(joined[position(step)]);
+                const auto found = std::ranges::find(handed, step);
+                if (found == handed.end()) return std::nullopt;
+                return edit.load(joined[found - handed.begin()]);
               }));
   if (!rest.body.reduces()) rest.kept_rank = rest.rank();
   simplify(rest);

@@ -17,11 +17,8 @@ struct SegmentedRows {
   std::optional<Loop> rest;  // the later passes, and the stores that must wait for them
 };
 
-// Whether the second pass can be folded within each segment, and corrected when they are joined.
-// That holds for sum(exp(x - max(x))) and for sum(square(x - c)), and saves reading x again.
-bool has_shiftable_pass(const Loop& loop);
-
-// Takes the first pass, and the second too if `shift`. Adds what it uses to `scratch_bytes`.
-SegmentedRows split_rows(const Loop& loop, int64_t segments, bool shift, int64_t& scratch_bytes);
+// Takes the first pass, and the second too if that is a shifted sum, which the join corrects. Adds
+// what it uses to `scratch_bytes`.
+SegmentedRows split_rows(const Loop& loop, int64_t segments, int64_t& scratch_bytes);
 
 }  // namespace strided::gpu

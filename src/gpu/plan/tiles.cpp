@@ -40,7 +40,13 @@ bool wants_tiles(const Loop& loop) {
     return can_stage(loop, load) && !follows_stores(loop, load);
   };
   if (std::ranges::any_of(loop.loads, has_own_order)) return true;
+  const auto is_near = [&](const Operand& load) { return is_neighbour(loop, load); };
+  if (loop.extents.back() >= kMinRowItems && std::ranges::any_of(loop.loads, is_near)) return false;
   const int run = rows_run(loop);
+  // Wider accesses would not repay staging, where the arithmetic takes most of the time.
+  if (run * item_bytes(loop.stores[0].type) >= kMaxAccessBytes / 2 &&
+      loop.body.work(kCostlyStepWork) >= kCostlyStepWork)
+    return false;
   const auto is_narrow = [&](const Operand& operand) {
     return !is_bulky(loop, operand) || run * item_bytes(operand.type) < kMaxAccessBytes;
   };
