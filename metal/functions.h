@@ -30,7 +30,11 @@ INLINE T power(T base, T exponent) {
   }
   return result;
 }
-INLINE f32 power(f32 base, f32 exponent) { return precise::pow(base, exponent); }
+SELDOM f32 any_power(f32 base, f32 exponent) { return precise::pow(base, exponent); }
+INLINE f32 power(f32 base, f32 exponent) {
+  const f32 square_or_cube = base * base * (exponent == 2.0f ? 1.0f : base);
+  return exponent == 2.0f || exponent == 3.0f ? square_or_cube : any_power(base, exponent);
+}
 
 // Every device agrees on the angle of (1, 0) and (-1, 0); not all do at the origin.
 INLINE f32 angle(f32 y, f32 x) {

@@ -134,7 +134,8 @@ def _scanned(draw, shape):
 
 def _complex_or_noisy(draw, shape):
     return draw(st.sampled_from([
-        "xp.abs(x + 1j)", "xp.imag(xp.exp(1j * x) / (2 + 1j * x))", "xp.real(xp.conj(x * 1j + 1) * 0.5j)",
+        "xp.abs(x + 1j)", "xp.imag(xp.exp(1j * x) / (2 + 1j * x))",
+        "xp.real(xp.conj(x * 1j + 1) * 0.5j)",
         f"x * noise(xp, {shape}, {draw(st.integers(0, 3))})",
     ]))  # fmt: skip
 
@@ -182,7 +183,7 @@ def draw_view(draw, shape):
 
 
 def draw_step(draw, shape):
-    """A view, a map, a concatenation, an index, a reduction or a scan, of values that stay near 1."""
+    """A view, a map, pieces, an index, a reduction or a scan, of values that stay near 1."""
     steps = [
         _map,
         _transpose,

@@ -12,6 +12,7 @@ import numpy as np
 import mlx_strided as ms
 
 from .. import _ext
+from . import check_families as families
 from . import machine
 
 INTEGERS = ("uint8", "uint16", "uint32", "uint64", "int8", "int16", "int32", "int64")
@@ -174,6 +175,35 @@ def _limited_cases() -> Iterator[Case]:
         yield case("reduce", gradient, shape=(3, 131, 149), is_product=True)
 
 
+def _family_cases() -> Iterator[Case]:
+    """Indexing, scans, noise, complex numbers, and what `mx.fast` does."""
+    even, odd = (512, 1024), (515, 1021)
+    for dtype in ("uint8", "bfloat16", _F32):
+        yield Case("gather", dtype, "rows", families.gather_rows, shape=even)
+        yield Case("scatter of maxima", dtype, "rows", partial(families.scatter, "maximum"))
+    for dtype in ("int32", _F32):
+        yield Case("scatter-add", dtype, "rows", partial(families.scatter, "add"), shape=(64, 256))
+    yield Case("sum of gathered columns", _F32, "reduce", families.sum_of_gathered_columns)
+    yield Case("stencil", _F32, "rows", families.stencil, shape=odd)
+    yield Case("wrapped stencil", _F32, "rows", families.wrapped_stencil, shape=(24, 24, 24))
+    yield Case("max pool", "bfloat16", "reduce", families.max_pool, shape=(97, 97, 32))
+    for dtype in ("int8", "int64", "bfloat16", _F32):
+        yield Case("cumsum", dtype, "reduce", lambda xp, x: x.cumsum(2, dtype=x.dtype))
+    for name, shape in [("reversed scan", even), ("reversed scan of long rows", (3, 20_001))]:
+        yield Case(name, _F32, "reduce", partial(families.reversed_scan, 1), shape=shape)
+    yield Case("scan of columns", _F32, "reduce", partial(families.reversed_scan, 0), shape=even)
+    yield Case("noise", _F32, "rows", families.noisy, shape=even)
+    yield Case("sums of noise", _F32, "reduce", families.sums_of_noise, shape=even)
+    yield Case("complex chain", "complex64", "rows", lambda xp, x: xp.exp(x) / xp.sqrt(x + 1))
+    yield Case("complex product", "complex64", "reduce", lambda xp, x: x[..., :9].prod(2))
+    yield Case("activations", "bfloat16", "rows", families.activations)
+    for shape in [(8, 40_000), (1024, 512)]:
+        yield Case("layer norm", _F32, "reduce", families.layer_norm, shape=shape)
+    yield Case(
+        "variance of groups", _F32, "reduce", lambda xp, x: xp.var(x, (0, 2)), shape=(2100, 32, 4)
+    )
+
+
 def _product(op: Any, xp: Any, x: Any) -> Any:
     a, b, bias = x[..., :20], x[0, :20], x[1, 0]
     if xp is mx:
@@ -246,6 +276,7 @@ def all_cases() -> list[Case]:
         *_small_cases(),
         *_large_cases(),
         *_limited_cases(),
+        *_family_cases(),
         *_product_cases(),
         *_batched_cases(),
         _eviction_case(),

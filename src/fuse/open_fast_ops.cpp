@@ -65,9 +65,11 @@ class Speller {
     return inputs_[1].ndim() == 0 ? array : times(array, wide(inputs_[1]));
   }
 
+  // As in MLX, the weight and the bias come after the rounding.
   [[nodiscard]] mx::array norm() const {
-    const mx::array result = weighted(normalized().items);
-    return centres() && inputs_[2].ndim() != 0 ? mx::add(result, wide(inputs_[2]), s_) : result;
+    mx::array result = mx::astype(normalized().items, x_.dtype(), s_);
+    if (inputs_[1].ndim() != 0) result = times(result, inputs_[1]);
+    return centres() && inputs_[2].ndim() != 0 ? mx::add(result, inputs_[2], s_) : result;
   }
 
   [[nodiscard]] Arrays norm_gradients() const {

@@ -1,4 +1,4 @@
-// What the `mx.fast` ops compute, in plain ops: in float32, and rounded once.
+// What the `mx.fast` ops compute, in plain ops: in float32, and rounded where MLX rounds.
 #pragma once
 
 #include "host/fast_ops.h"

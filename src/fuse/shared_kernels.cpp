@@ -112,15 +112,19 @@ class Joiner {
         const int maker = order_.maker_of(input);
         if (maker != RunOrder::kOutside) try_to_join(maker, node);
       }
+      const auto try_others = [&](std::uintptr_t kind) {
+        std::vector<int>& earlier = readers[kind];
+        for (const int other : std::span(earlier).last(std::min(earlier.size(), kReadersTried)))
+          try_to_join(other, node);
+        earlier.push_back(node);
+      };
+      // A scalar's kernel costs only its launch, so any other will do.
+      if (groups_[group_of_[node]].items == 1) try_others(0);
       for (const mx::array& input : array(node).inputs()) {
         // A folded constant may be a broadcast, which is no reason to join its readers.
         const size_t items =
             input.status() == mx::array::unscheduled ? input.size() : input.data_size();
-        if (std::min(items, input.size()) < array(node).size()) continue;
-        std::vector<int>& earlier = readers[input.id()];
-        for (const int other : std::span(earlier).last(std::min(earlier.size(), kReadersTried)))
-          try_to_join(other, node);
-        earlier.push_back(node);
+        if (std::min(items, input.size()) >= array(node).size()) try_others(input.id());
       }
     }
   }

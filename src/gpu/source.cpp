@@ -462,8 +462,7 @@ Source write(const Launch& launch, const std::string& prefix, Binding binding,
   const std::string name = prefix + kSkeletonNames[skeleton] + main_ops(launch.loop.body);
   const bool has_functions = std::ranges::any_of(launch.loop.body.steps, is_costly);
   Text text;
-  text << "// " << knob("SPILL", 0) << "\n"
-       << (has_functions ? "#include \"functions.h\"\n" : "") << declarations(launch)
+  text << (has_functions ? "#include \"functions.h\"\n" : "") << declarations(launch)
        << "#define LOOP_RECORDS\n#define " << kSkeletonRecords[skeleton] << "_RECORDS\n"
        << "#include \"arguments.h\"\n#include \"access.h\"\n"
        << steps(launch) << skeleton_includes(launch)

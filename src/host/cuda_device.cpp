@@ -20,7 +20,6 @@
 
 #include "cpu/kernel.h"
 #include "gpu/disk_cache.h"
-#include "gpu/plan/knob.h"
 #include "host/gpu.h"
 #include "mlx/device.h"
 #include "mlx/ops.h"
@@ -36,7 +35,7 @@ constexpr int kGroupsForEachMultiprocessor = 8;
 // aims for 32, and gets there by waiting for one load before it issues the next.
 constexpr int kResidentGroups = 4;
 // A kernel that spills more is quicker with twice the registers (benchmarks/steps.py, H100).
-constexpr int kMaxSpilledBytes = 64;
+constexpr int kMaxSpilledBytes = 128;
 
 constexpr int kStaticSharedBytes = 48 << 10;
 
@@ -178,7 +177,7 @@ std::string compile(const std::string& source, const mx::Stream& stream) {
   if (std::optional<std::string> cubin = disk_cache().read(key)) return std::move(*cubin);
 
   Binary binary = run_nvrtc(source, options, kResidentGroups);
-  if (binary.spilled_bytes > knob("SPILL", kMaxSpilledBytes))
+  if (binary.spilled_bytes > kMaxSpilledBytes)
     binary = run_nvrtc(source, options, kResidentGroups / 2);
   disk_cache().write(key, binary.cubin);
   return std::move(binary.cubin);

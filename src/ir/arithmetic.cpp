@@ -188,10 +188,21 @@ int Arithmetic::scan(Op op, bool is_reversed, bool is_exclusive, int value, Dtyp
   return to.meaning == Dtype::Bool ? is_nonzero(total) : rounded(total, to);
 }
 
+// `nn.log_softmax` subtracts a row's maximum, and then so does logsumexp. The second is 0, unless
+// the first is not finite, and then the row has a NaN anyway.
+bool Arithmetic::is_below_its_peak(int value) const {
+  const Step& step = body_.steps[value];
+  if (!folds_ || step.kind != StepKind::Map || step.op != Op::Subtract) return false;
+  const Step peak{StepKind::Reduce, step.type, Op::Maximum, {step.args[0]}};
+  return body_.steps[step.args[1]] == peak;
+}
+
 int Arithmetic::softmax(int value, int row_value, Dtype dtype) {
-  const int peak = fold(Op::Maximum, usable(row_value, dtype));
+  row_value = usable(row_value, dtype);
+  const bool is_shifted = is_below_its_peak(row_value);
   const auto weight = [&](int x) {
-    return apply(Op::Exp, apply(Op::Subtract, usable(x, dtype), peak));
+    x = usable(x, dtype);
+    return apply(Op::Exp, is_shifted ? x : apply(Op::Subtract, x, fold(Op::Maximum, row_value)));
   };
   const int total = fold(Op::Add, weight(row_value));
   // The total lies between 1 and the row's length, so its reciprocal is a normal number.
@@ -201,6 +212,8 @@ int Arithmetic::softmax(int value, int row_value, Dtype dtype) {
 
 int Arithmetic::log_sum_exp(int row_value, Dtype dtype) {
   const int value = usable(row_value, dtype);
+  if (is_below_its_peak(value))
+    return rounded(apply(Op::Log, fold(Op::Add, apply(Op::Exp, value))), dtype);
   const int peak = fold(Op::Maximum, value);
   const int total = fold(Op::Add, apply(Op::Exp, apply(Op::Subtract, value, peak)));
   const int infinity = identity(Op::Minimum, type_of(peak));

@@ -65,6 +65,7 @@ class Arithmetic {
   int zero(Type type);
   int is_nonzero(int value);
   int identity(Op op, Type type) { return body_.add_constant(type, identity_bits(op, type)); }
+  [[nodiscard]] bool is_below_its_peak(int value) const;
   int is_extreme(int value, int extreme);
 
   Pair parts(int value);

@@ -8,6 +8,9 @@ namespace strided {
 namespace {
 
 constexpr int kMaxDepth = 256;
+// From here on, a launch that stores a gathered value costs less than gathering it again.
+constexpr int64_t kManyRepeats = 64;
+constexpr int64_t kManyItems = int64_t{1} << 22;
 
 // All that was built on such a node has the wrong shape, so it cannot be put right.
 [[noreturn]] void refuse_lost_batch(const Node& node) {
@@ -172,9 +175,24 @@ PartBuilder::Value PartBuilder::broadcast(int arg, const Place& place) {
 PartBuilder::Value PartBuilder::repeated(int arg, const Place& inner, const Place& place) {
   const Value value = value_at(arg, inner);
   const bool repeats = inner.axes() != place.axes() && !space_.once_for_each_row(inner);
-  if (value && repeats && nodes_[arg].kind != NodeKind::Input && arithmetic_.costly(*value))
+  if (value && repeats && nodes_[arg].kind != NodeKind::Input &&
+      (arithmetic_.costly(*value) || gathers_often(*value, inner)))
     return stop(Obstacle::Costly, arg);
   return value;
+}
+
+// As with a table of biases, which each of many examples would look up again.
+bool PartBuilder::gathers_often(int value, const Place& place) const {
+  int64_t repeats = 1;
+  for (int axis = 0; axis < space_.rank(); ++axis)
+    repeats *= has_axis(place.axes(), axis) ? 1 : space_.extents[axis];
+  if (value < 0 || repeats < kManyRepeats || volume(space_.extents) < kManyItems) return false;
+  const std::vector<bool> needed = part.body.needed_by({value}, false);
+  for (size_t i = 0; i < needed.size(); ++i) {
+    const std::optional<int> load = part.body.steps[i].load();
+    if (needed[i] && load && !part.loads[*load].place.jumps.empty()) return true;
+  }
+  return false;
 }
 
 PartBuilder::Value PartBuilder::map(const Node& node, const Place& place) {

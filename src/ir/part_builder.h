@@ -53,6 +53,7 @@ class PartBuilder {
   Value broadcast(int arg, const Place& place);
   // The value at `inner`, for a user at `place`.
   Value repeated(int arg, const Place& inner, const Place& place);
+  [[nodiscard]] bool gathers_often(int value, const Place& place) const;
   Value map(const Node& node, const Place& place);
   Value reduction(int number, const Place& place);
 

@@ -1,4 +1,4 @@
-"""Rows that two passes share: held in registers, or summed about a centre that is yet to be found."""
+"""Rows that two passes share: held in registers, or summed about a running centre."""
 
 import mlx.core as mx
 import numpy as np

@@ -73,7 +73,7 @@ def test_every_half_value_is_rounded_once(name, dtype):
     assert_values(got, reference.evaluate(name, [to_numpy(every)], dtype, dtype))
 
 
-@pytest.mark.parametrize("name", ["add", "subtract", "multiply"])
+@pytest.mark.parametrize("name", ["add", "subtract", "multiply", "divide"])
 def test_every_bfloat16_value_in_arithmetic(name):
     """With NaNs whose payload is all ones, which rounding must not carry out of."""
     every = readable(ready(to_mlx(np.arange(2**16), "uint16").view(mx.bfloat16)))

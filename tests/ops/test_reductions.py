@@ -388,3 +388,19 @@ def test_a_spelled_out_argmax_keeps_its_own_meaning_for_nan():
     first = ms.fuse(lambda x: mx.where(x == x.max(1, keepdims=True), places, none).min(1))(x)
     assert run_ours(first)["reduce"] == 1
     assert first.tolist() == [1, 2**32 - 1]
+
+
+@any_size
+@pytest.mark.parametrize("name", ["softmax", "logsumexp"])
+def test_a_peak_is_not_sought_twice(name):
+    def f(x):
+        return getattr(mx, name)(x - x.max(-1, keepdims=True), -1)
+
+    x = to_mlx([[1, 2, 90, 3, 4], [-np.inf, 0, 1, 1, 1], [-np.inf] * 5, [np.inf, 0, 1, 2, 3]])
+    got = ms.fuse(f)(x)
+    (kernel,) = ms.explain(got).kernels
+    assert sum("reduce_maximum" in step for step in kernel.steps) == 1
+    with np.errstate(invalid="ignore"):
+        weights = np.exp(to_numpy(x) - to_numpy(x).max(-1, keepdims=True))
+    total = weights.sum(-1, keepdims=True)
+    assert_values(got, weights / total if name == "softmax" else np.log(total[:, 0]), scale=1)

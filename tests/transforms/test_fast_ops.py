@@ -80,13 +80,20 @@ def test_values_and_gradients(name, wrap):
         assert_close(got, with_gradients(STOCK, OPS[name])(*args), 2e-5)
 
 
-@pytest.mark.parametrize("name", ["rms_norm", "layer_norm", "rope"])
+@pytest.mark.parametrize("name", ["bare rms_norm", "bare layer_norm", "rope"])
 def test_a_half_type_is_rounded_once(name):
     args = operands("bfloat16")
     got = ms.compile(lambda *args: OPS[name](fast_ops, *args))(*args)
     with mx.stream(mx.cpu):
         want = OPS[name](STOCK, *(each.astype(mx.float32) for each in args))
         assert_values(got, to_numpy(want), scale=2**-6)
+
+
+def test_the_weight_comes_after_the_rounding_as_in_mlx():
+    x, weight, bias = operands("bfloat16")
+    got = ms.compile(fast_ops.layer_norm)(x, weight, bias)
+    bare = ready(ms.compile(fast_ops.layer_norm)(x, None, None))
+    assert_values(got, to_numpy(ready(bare * weight) + bias), ulps=0)
 
 
 def test_the_gradient_of_a_compiled_function():

@@ -304,3 +304,9 @@ def test_rows_move_in_vectors():
         pytest.skip("needs a GPU")
     got = ms.take(random((100, 64)), indices((500,), 100), 0)
     assert "runs of 4" in ms.explain(got).kernels[0].detail
+
+
+def test_a_table_that_many_examples_share_is_gathered_once():
+    x, table, at = random((2048, 49, 49)), random((169,)), indices((49, 49), 169)
+    report = check(ms.compile, lambda x, table, at: x + table[at], x, table, at, kernels=2)
+    assert "Gather" not in report.regions[-1].replaces

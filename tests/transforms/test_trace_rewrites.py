@@ -1,4 +1,4 @@
-"""What `compile` changes around MLX's own kernels, and in the arithmetic, without changing a value."""
+"""What `compile` changes around MLX's own kernels, and in the arithmetic, for the same values."""
 
 import mlx.core as mx
 import pytest

@@ -9,7 +9,6 @@
 
 #include "gpu/plan/arguments.h"
 #include "gpu/plan/dispatches.h"
-#include "gpu/plan/knob.h"
 #include "loop/loop.h"
 
 namespace strided::gpu {

@@ -25,6 +25,7 @@ constexpr int64_t kMaxUnrolledStages = 4;
 // runs this short (benchmarks/sweep.py, H200).
 constexpr int64_t kMinItemBytesToFold = 8;
 constexpr int64_t kMaxRunBytesToFold = 8;
+// From benchmarks/indexing.py, on an H200.
 constexpr int64_t kMaxUnrolledWindow = 16;
 // When rows are split into segments (`layouts` and benchmarks/reductions.py, H100).
 constexpr int kSplitBelowBusy = 3;  // a third of the reduce kernel's threads saturate memory

@@ -19,7 +19,7 @@ constexpr int kMaxRun = 8;
 // Each way, when operands disagree on the inner axis; and across rows that are used again, each of
 // which takes registers.
 constexpr int kShortRun = 4;
-constexpr int kMaxRowWords = 48;
+constexpr int kMaxRowWords = 48;  // of registers, for the totals and the values of a thread's rows
 constexpr int kMixedLanes = 16;
 constexpr int kBatchesInLane = 4;  // with more, the last threadgroups leave the device idle
 constexpr int kSpreadRows = 4;
@@ -38,6 +38,7 @@ enum class Direction : uint8_t {
   AlongRows,   // as in a sum over the last axis
   AcrossRows,  // as in a sum over the first
   Both,        // some operands each way
+  None,        // the items are computed, as noise is
   Woven,       // a few items along a row and then across, as in a norm of groups of channels
 };
 
@@ -127,8 +128,16 @@ void find_runs(LaneLayout& layout, const DeviceLimits& limits) {
   layout.direction = both         ? Direction::Both
                      : any_across ? Direction::AcrossRows
                                   : Direction::AlongRows;
+  if (!any_along && !any_across && loop.size() >= limits.min_items_for_own_kernel &&
+      loop.body.work(kCostlyStepWork) > kCostlyStepWork && loop.rank() > loop.kept_rank &&
+      std::ranges::none_of(loop.loads, [&](const Operand& load) {
+        return load.buffer != kNoBuffer && loop.varies_within_row(load);
+      })) {
+    layout.direction = Direction::None;
+    layout.run = longest_run(layout, false, kShortRun, limits);
+  }
   if (any_along) layout.run = longest_run(layout, false, both ? kShortRun : kMaxRun, limits);
-  const bool is_heavy = words_for_each_row(loop) * kMaxRun > knob("ROWW", kMaxRowWords);
+  const bool is_heavy = words_for_each_row(loop) * kMaxRun > kMaxRowWords;
   if (any_across)
     layout.rows =
         longest_run(layout, true, both || layout.reused || is_heavy ? kShortRun : kMaxRun, limits);
@@ -137,6 +146,7 @@ void find_runs(LaneLayout& layout, const DeviceLimits& limits) {
 }
 
 int loads_in_flight(const LaneLayout& layout) {
+  if (layout.direction == Direction::None) return 1;
   const bool reused = layout.reused;
   const int items = layout.run * layout.rows;
   int bytes = 0;
@@ -148,8 +158,7 @@ int loads_in_flight(const LaneLayout& layout) {
   const bool scans_across =
       layout.direction == Direction::AcrossRows && layout.loop.body.first_scan() != nullptr;
   const int depth = layout.is_stretched ? 4 : reused || scans_across ? 2 : 1;
-  const int by_bytes =
-      static_cast<int>(knob("FLIGHT", kBytesInFlight) * depth) / std::max(bytes, 1);
+  const int by_bytes = kBytesInFlight * depth / std::max(bytes, 1);
   const int by_code = kMaxUnrolledSteps / (static_cast<int>(layout.loop.body.steps.size()) * items);
   return static_cast<int>(
       std::bit_floor<unsigned>(std::clamp(std::min(by_bytes, by_code), 1, kMaxLoadsInFlight)));
@@ -227,8 +236,9 @@ LaneLayout choose_layout(const Loop& unordered, const DeviceLimits& limits,
   // Short rows cannot fill a batch, and a lone column is too narrow, so a thread takes several.
   const int64_t kept = loop.kept_size();
   const bool is_short = layout.runs <= int64_t{layout.batch} * kMaxShortBatches;
-  const bool is_narrow = layout.direction != Direction::AlongRows &&
-                         layout.direction != Direction::Woven && !layout.reused;
+  const bool is_narrow =
+      (layout.direction == Direction::AcrossRows || layout.direction == Direction::Both) &&
+      !layout.reused;
   if (!layout.rows_adjoin && kept >= int64_t{kSpreadRows} * kSimdWidth &&
       loop.size() >= kMaxNarrowItems && (is_short || is_narrow)) {
     layout.rows = std::clamp(layout.batch / 2, 1, kSpreadRows);
@@ -242,6 +252,8 @@ LaneLayout choose_layout(const Loop& unordered, const DeviceLimits& limits,
   int wanted_bits = log2_ceil(kMixedLanes);
   if (layout.direction == Direction::AcrossRows)
     wanted_bits = lanes_across_rows(layout, limits, one_batch_bits);
+  if (layout.direction == Direction::None)
+    wanted_bits = log2_ceil(ceil_div(limits.busy_groups * limits.max_threads, kept));
   if (layout.direction == Direction::Woven) {
     layout.lane_shift = log2_ceil(std::min<int64_t>(loop.extents[loop.kept_rank - 1], kSimdWidth));
     wanted_bits = thread_bits - layout.lane_shift;
@@ -266,11 +278,11 @@ LaneLayout layout_for_passes(const Loop& loop, const DeviceLimits& limits) {
   LaneLayout usual = choose_layout(loop, limits);
   if (!usual.reused || usual.one_batch || loop.size() < limits.min_items_for_own_kernel)
     return usual;
-  if (usual.direction == Direction::AcrossRows || knob("STRETCH", 0)) {
+  if (usual.direction == Direction::AcrossRows) {
     if (LaneLayout stretched = choose_layout(loop, limits, true); stretched.one_batch)
       return stretched;
   }
-  const std::optional<Loop> shifted = knob("ONLINE", 1) ? with_shifted_sums(loop) : std::nullopt;
+  const std::optional<Loop> shifted = with_shifted_sums(loop);
   return shifted ? choose_layout(*shifted, limits) : usual;
 }
 

@@ -12,14 +12,15 @@ constexpr int kBytesInFlight = 32;
 // Each thread loads every scalar, which must not outnumber its runs (benchmarks/sparse.py).
 constexpr int kBytesForEachScalar = 8;
 constexpr int kMaxRunsInFlight = 16;
+// With the neighbours of a stencil, which add nothing to the bytes in flight
+// (benchmarks/indexing.py).
 constexpr int kMaxHeldWords = 96;
 
 int widest_item(const Loop& loop, int axis) {
   int widest = 1;
   for (int i = 0; i < loop.operand_count(); ++i) {
     const Operand& operand = loop.operand(i);
-    if (!operand.moves_along(axis) || operand.buffer == kNoBuffer ||
-        (knob("BULKY", 1) && !is_bulky(loop, operand)))
+    if (!operand.moves_along(axis) || operand.buffer == kNoBuffer || !is_bulky(loop, operand))
       continue;
     widest = std::max(widest,
                       item_bytes(operand.type) * std::max(1, access_along(loop, i, axis, 2).ways));
@@ -36,14 +37,11 @@ int runs_in_flight(const Loop& loop, int run) {
     scalars += loop.items(load) == 1 ? 1 : 0;
     if (load.buffer == kNoBuffer || !load.moves_along(loop.rank() - 1)) continue;
     held += ceil_div(item_bytes(load.type) * run, kWordBytes);
-    if (!is_neighbour(loop, load) && (!knob("BULKY", 1) || is_bulky(loop, load)))
-      bytes += item_bytes(load.type) * run;
+    if (!is_neighbour(loop, load) && is_bulky(loop, load)) bytes += item_bytes(load.type) * run;
   }
-  const auto by_registers =
-      static_cast<int>(knob("HELD", kMaxHeldWords) / std::max<int64_t>(held, 1));
-  const int by_bytes =
-      (static_cast<int>(knob("RFLIGHT", kBytesInFlight)) + scalars * kBytesForEachScalar) /
-      std::max(bytes, item_bytes(loop.stores[0].type) * run);
+  const auto by_registers = static_cast<int>(kMaxHeldWords / std::max<int64_t>(held, 1));
+  const int by_bytes = (kBytesInFlight + scalars * kBytesForEachScalar) /
+                       std::max(bytes, item_bytes(loop.stores[0].type) * run);
   const int by_code = kMaxUnrolledSteps / (static_cast<int>(loop.body.steps.size()) * run);
   return static_cast<int>(std::bit_floor<unsigned>(
       std::clamp(std::min({by_bytes, by_code, by_registers}), 1, kMaxRunsInFlight)));
@@ -95,7 +93,7 @@ Launch plan_rows(const Loop& loop, const DeviceLimits& limits) {
   // Neighbouring rows share their items, or the rows are too short for a thread's runs.
   const auto is_near = [&](const Operand& load) { return is_neighbour(loop, load); };
   if (axis > 0 && loop.size() >= limits.min_items_for_own_kernel &&
-      (runs < in_flight / down || (knob("DOWN", 1) && std::ranges::any_of(loop.loads, is_near))))
+      (runs < in_flight / down || std::ranges::any_of(loop.loads, is_near)))
     down = in_flight;
   const int across = in_flight / down;
   // A long row is shared evenly among whole SIMD groups. Short rows are packed into a threadgroup.
