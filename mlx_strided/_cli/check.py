@@ -15,7 +15,13 @@ from . import machine
 from .check_cases import INTEGERS, Case, all_cases
 
 # Loose enough for the least exact functions that Metal allows, and far below any indexing error.
-_TOLERANCES = {mx.float16: 2e-3, mx.bfloat16: 2e-2, mx.float32: 1e-5, mx.float64: 1e-12}
+_TOLERANCES = {
+    mx.float16: 2e-3,
+    mx.bfloat16: 2e-2,
+    mx.float32: 1e-5,
+    mx.complex64: 1e-5,
+    mx.float64: 1e-12,
+}
 
 
 def _to_numpy(array: mx.array) -> Any:

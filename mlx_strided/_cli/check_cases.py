@@ -188,7 +188,7 @@ def _family_cases() -> Iterator[Case]:
     yield Case("wrapped stencil", _F32, "rows", families.wrapped_stencil, shape=(24, 24, 24))
     yield Case("max pool", "bfloat16", "reduce", families.max_pool, shape=(97, 97, 32))
     for dtype in ("int8", "int64", "bfloat16", _F32):
-        yield Case("cumsum", dtype, "reduce", lambda xp, x: x.cumsum(2, dtype=x.dtype))
+        yield Case("cumsum", dtype, "reduce", lambda xp, x: xp.cumsum(x, 2, dtype=x.dtype))
     for name, shape in [("reversed scan", even), ("reversed scan of long rows", (3, 20_001))]:
         yield Case(name, _F32, "reduce", partial(families.reversed_scan, 1), shape=shape)
     yield Case("scan of columns", _F32, "reduce", partial(families.reversed_scan, 0), shape=even)
