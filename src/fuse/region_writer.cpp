@@ -101,8 +101,7 @@ const RegionCode& RegionWriter::write(Walk& walk, std::span<const int> members, 
 
   // A view that outlives the graph would keep the whole of what MLX copies a part of.
   const Walk::Vertex& top = walk.vertices[members[0]];
-  if (has_constant_index && only_views &&
-      (top.uses > top.references || std::ranges::count(walk.root_vertices, members[0]) > 0))
+  if (has_constant_index && only_views && (top.uses > top.references || top.is_root))
     row_major = true;
   if (row_major && !ends_row_major(last)) {
     const int32_t root = last_node();

@@ -75,4 +75,16 @@ Summary summarize(const mx::array& array) {
   return summary;
 }
 
+size_t fingerprint(const mx::array& array) {
+  RegionCode words;
+  if (const Strided* own = Strided::of(array)) {
+    words = own->region().code();
+  } else if (const std::optional<Meaning> meaning = meaning_of(array)) {
+    read_params(array, meaning->kind, words);
+  }
+  words.insert(words.end(), array.shape().begin(), array.shape().end());
+  return std::hash<std::string_view>{}(
+      {reinterpret_cast<const char*>(words.data()), words.size() * sizeof(words[0])});
+}
+
 }  // namespace strided

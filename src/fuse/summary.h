@@ -29,4 +29,7 @@ struct Summary {
 // Of a pending node.
 Summary summarize(const mx::array& array);
 
+// A hash of what the node's primitive does, equal for equivalent ones.
+size_t fingerprint(const mx::array& array);
+
 }  // namespace strided

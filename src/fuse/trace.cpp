@@ -166,7 +166,8 @@ class Copier {
 
   Arrays find_or_make(const Arrays& outputs, const Arrays& inputs) {
     mx::Primitive& primitive = outputs[0].primitive();
-    std::vector<std::uintptr_t> operands;
+    // So that many slices of one array are not all compared with each other.
+    std::vector<std::uintptr_t> operands{fingerprint(outputs[0])};
     for (const mx::array& input : inputs) operands.push_back(input.id());
     const auto is_alike = [](const mx::array& a, const mx::array& b) {
       return a.shape() == b.shape() && a.dtype() == b.dtype();

@@ -44,6 +44,7 @@ inline int Walk::meet(const mx::array& array, bool is_root, const Rules& rules) 
   const int vertex = uses > 1 || is_root ? shared_.insert(array.id(), next) : next;
   if (vertex == next) vertices.push_back({&array});
   vertices[vertex].uses = uses;
+  vertices[vertex].is_root |= is_root;
   const int references = ++vertices[vertex].references;
   if (rules.fresh_only ? references == uses : vertex == next) stack_.push_back(vertex);
   return vertex;

@@ -33,7 +33,8 @@ class Walk {
     int edge_count = 0;
     int uses = 0;        // MLX's count, when the vertex was last met
     int references = 0;  // from the roots and from the vertices that were entered
-    Summary summary;     // of a vertex that was entered
+    bool is_root = false;
+    Summary summary;  // of a vertex that was entered
 
     [[nodiscard]] bool entered() const { return first_edge >= 0; }
   };
