@@ -3,6 +3,7 @@
 import gc
 import math
 import os
+import resource
 import subprocess
 import sys
 import textwrap
@@ -199,6 +200,12 @@ def active_bytes():
     gc.collect()
     mx.synchronize()
     return mx.get_active_memory()
+
+
+def peak_resident_bytes():
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
+        1 if sys.platform == "darwin" else 1024
+    )
 
 
 def extra_bytes(build):

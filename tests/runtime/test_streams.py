@@ -1,7 +1,5 @@
 """Streams and threads, briefly and as soaks."""
 
-import resource
-import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -15,6 +13,7 @@ from support import (
     assert_equal,
     counted,
     distinct,
+    peak_resident_bytes,
     random,
     ready,
     to_numpy,
@@ -22,12 +21,6 @@ from support import (
 
 import mlx_strided as ms
 from mlx_strided import _ext
-
-
-def peak_resident_bytes():
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (
-        1 if sys.platform == "darwin" else 1024
-    )
 
 
 @pytest.mark.parametrize("make", [lambda device: device, mx.new_stream, mx.new_thread_local_stream])
