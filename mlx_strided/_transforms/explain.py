@@ -3,9 +3,10 @@
 from typing import Any, Literal, NamedTuple
 
 from .. import _ext
+from .explain_text import explanation_text, node_text
 from .trees import arrays_in
 
-__all__ = ["Explanation", "Kernel", "Node", "explain"]
+__all__ = ["Boundary", "Explanation", "Kernel", "Node", "Total", "explain"]
 
 
 class Kernel(NamedTuple):
@@ -16,18 +17,40 @@ class Kernel(NamedTuple):
     steps: tuple[str, ...]
 
 
-class Node(NamedTuple):
-    """One pending node of the graph. The fields after `lowered` describe a region of ours.
+class Boundary(NamedTuple):
+    """Why a region ends at one of its inputs.
 
     Attributes:
-        name: The name of MLX's primitive, or "Strided".
+        op: The primitive that makes the input. Empty if the input is evaluated.
+        remedy: What the caller can change so that the region goes on. Empty if nothing would help.
+    """
+
+    op: str
+    reason: str
+    remedy: str
+
+    def __str__(self) -> str:
+        cause = f"{self.op}: {self.reason}" if self.op else self.reason
+        return f"{cause}. To mend: {self.remedy}" if self.remedy else cause
+
+
+class Node(NamedTuple):
+    """One pending node of the graph.
+
+    Attributes:
+        name: The name of MLX's primitive, or "Strided" or "Batch".
+        lowered: Whether it is a region of ours. Only a region has `replaces`, `kernels`,
+            `boundaries` and `causes`.
         replaces: The MLX primitives that the region stands for.
         kernels: What it launches; nothing when the result is a view of its input.
-        bytes_moved: The bytes that it reads and writes.
-        stock_bytes: The bytes that the primitives it replaces would read and write.
+        bytes_moved: The bytes that it reads and writes. A view moves none.
+        stock_bytes: Its share of the bytes that `mx.compile` would move for the graph.
         boundaries: For each input, why the region ends there.
         assumed_dense: Whether an input that is still lazy was taken to be row-major. Its real
             strides may lead to another kernel.
+        primitive: What the summary lists it under. For a region, that is its leading op.
+        stock_launches: Its share of the launches that `mx.compile` would make.
+        causes: `boundaries`, as data.
     """
 
     name: str
@@ -40,21 +63,22 @@ class Node(NamedTuple):
     stock_bytes: int = 0
     boundaries: tuple[str, ...] = ()
     assumed_dense: bool = False
+    primitive: str = ""
+    launches: int = 0
+    stock_launches: int = 0
+    causes: tuple[Boundary, ...] = ()
 
     def __str__(self) -> str:
-        result = f"{self.dtype}{list(self.shape)}"
-        if not self.lowered:
-            return f"{self.name} -> {result}, left to MLX"
-        lines = [f"{self.name} -> {result}, in place of {' '.join(self.replaces) or 'a copy'}"]
-        for kernel in self.kernels:
-            lines += [f"  {kernel.kind}: {kernel.detail}", *(f"    {s}" for s in kernel.steps)]
-        if not self.kernels:
-            lines.append("  no kernel: the result is a view")
-        lines.append(f"  moves {self.bytes_moved:,} bytes; stock MLX moves {self.stock_bytes:,}")
-        lines += [f"  input {i}: {reason}" for i, reason in enumerate(self.boundaries)]
-        if self.assumed_dense:
-            lines.append("  inputs that are still lazy are assumed row-major")
-        return "\n".join(lines)
+        return node_text(self, steps=True)
+
+
+class Total(NamedTuple):
+    """The work of all the nodes that share `primitive` and `lowered`."""
+
+    primitive: str
+    lowered: bool
+    launches: int
+    bytes_moved: int
 
 
 class Explanation(NamedTuple):
@@ -72,18 +96,56 @@ class Explanation(NamedTuple):
         """The kernels of all the regions."""
         return tuple(kernel for node in self.nodes for kernel in node.kernels)
 
-    def __repr__(self) -> str:
-        regions = len(self.regions)
-        summary = (
-            f"regions: {regions}, their kernels: {len(self.kernels)}, "
-            f"nodes left to MLX: {len(self.nodes) - regions}. Nothing was evaluated."
+    @property
+    def launches(self) -> int:
+        """Ours and MLX's together."""
+        return sum(node.launches for node in self.nodes)
+
+    @property
+    def bytes_moved(self) -> int:
+        """By our kernels and MLX's together."""
+        return sum(node.bytes_moved for node in self.nodes)
+
+    @property
+    def stock_launches(self) -> int:
+        """An estimate of the launches that `mx.compile` would make for the same graph."""
+        return sum(node.stock_launches for node in self.nodes)
+
+    @property
+    def stock_bytes(self) -> int:
+        """An estimate of the bytes that `mx.compile` would move for the same graph."""
+        return sum(node.stock_bytes for node in self.nodes)
+
+    @property
+    def summary(self) -> tuple[Total, ...]:
+        """The work by primitive, most bytes first. Views are free, so they are left out."""
+        groups: dict[tuple[str, bool], list[Node]] = {}
+        for node in self.nodes:
+            if node.launches:
+                groups.setdefault((node.primitive, node.lowered), []).append(node)
+        totals = (
+            Total(*key, sum(n.launches for n in nodes), sum(n.bytes_moved for n in nodes))
+            for key, nodes in groups.items()
         )
-        return "\n".join([*map(str, self.nodes), summary])
+        return tuple(sorted(totals, key=lambda total: (-total.bytes_moved, total.primitive)))
+
+    def text(self, *, full: bool = False) -> str:
+        """The summary, and then the details.
+
+        Args:
+            full: Whether even a large graph gets every node in running order, with its views
+                and the steps of its kernels.
+        """
+        return explanation_text(self, full)
+
+    def __repr__(self) -> str:
+        return self.text()
 
 
 def _node(row: dict[str, Any]) -> Node:
     kernels = tuple(Kernel(*kernel) for kernel in row.pop("kernels"))
-    return Node(**row, kernels=kernels)
+    causes = tuple(Boundary(*cause) for cause in row.pop("causes"))
+    return Node(**row, kernels=kernels, causes=causes, boundaries=tuple(map(str, causes)))
 
 
 def explain(*arrays: Any) -> Explanation:

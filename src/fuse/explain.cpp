@@ -1,7 +1,6 @@
 #include "fuse/explain.h"
 
 #include <algorithm>
-#include <array>
 #include <sstream>
 
 #include "fuse/batch.h"
@@ -12,36 +11,15 @@
 namespace strided {
 namespace {
 
-constexpr std::array kBoundaryTexts{
-    "a reshape mixes the axes that the kernel runs along",
-    "a reduction would be repeated, or runs along other axes",
-    "its pieces cross a reduced axis, or are too many",
-    "a costly step would be computed several times over",
-    "an update is stored into its array before anything reads that",
-    "the region is at its size limit",
-    "already evaluated",
-    "an argument of the call",
-    "held by the caller, or used by another region",
-    "not an op that mlx_strided runs",
-    "on another stream",
-};
-static_assert(kBoundaryTexts.size() == static_cast<size_t>(Boundary::OtherStream) + 1);
-
-// Stock MLX reads the operands and writes the result of each node that is not a view.
-int64_t stock_bytes(const Region& region) {
-  Dims distinct;
-  int64_t total = 0;
-  for (const Node& node : region.nodes()) {
-    const bool is_view = !writes_memory(node.kind) && node.kind != NodeKind::Input;
-    distinct.push_back(is_view ? std::min(node.bytes(), distinct[node.args[0]]) : node.bytes());
-    // A copy of what was just computed may well be free, so it is not counted.
-    const bool free_copy =
-        node.kind == NodeKind::Contiguous && writes_memory(region.nodes()[node.args[0]].kind);
-    if (!writes_memory(node.kind) || free_copy || node.kind == NodeKind::Results) continue;
-    total += node.bytes();
-    for (const int arg : node.args) total += distinct[arg];
-  }
-  return total;
+// The op that says most about a region's kernel.
+std::string_view leading_op(const Region& region) {
+  const auto weight = [](const Node& node) {
+    const bool leads = node.kind == NodeKind::RandomBits || node.kind > NodeKind::Results;
+    return std::pair(leads, leads ? node.kind : NodeKind::Input);
+  };
+  const Node& leader = *std::ranges::max_element(region.nodes(), {}, weight);
+  if (weight(leader).first) return leader.name();
+  return std::ranges::any_of(region.nodes(), is_elementwise, &Node::kind) ? "Elementwise" : "Copy";
 }
 
 bool is_same(const KernelReport& a, const KernelReport& b) {
@@ -49,25 +27,28 @@ bool is_same(const KernelReport& a, const KernelReport& b) {
 }
 
 // The regions of a batch have the same ops, so the first stands for all. Their kernels may differ.
-void describe(std::span<const ForecastRegion> regions, const mx::Stream& stream,
-              NodeReport& report) {
+void describe(const mx::array& array, std::span<const ForecastRegion> regions, NodeReport& report) {
+  const mx::Stream& stream = array.primitive().stream();
   const Strided& first = *regions[0].primitive;
   report.lowered = true;
+  report.primitive = leading_op(first.region());
   for (const Node& node : first.region().nodes()) {
     if (node.kind != NodeKind::Input && node.kind != NodeKind::Results)
       report.replaces.emplace_back(node.name());
   }
-  for (const Boundary boundary : first.boundaries())
-    report.boundaries.emplace_back(kBoundaryTexts[static_cast<int>(boundary)]);
+  const Batch* batch = Batch::of(array);
+  for (size_t i = 0; i < first.boundaries().size(); ++i) {
+    const mx::array& input = array.inputs()[batch != nullptr ? batch->members()[0].inputs[i] : i];
+    report.boundaries.push_back(describe_boundary(first.boundaries()[i], input));
+  }
 
   std::vector<std::pair<std::vector<KernelReport>, int>> alike;
   for (const auto& [own, bound, assumed_dense] : regions) {
-    report.stock_bytes += stock_bytes(own->region());
     report.assumed_dense = report.assumed_dense || assumed_dense;
     std::vector<KernelReport> kernels;
     for (const Loop& loop : bound.loops) {
       kernels.push_back({summarize_loop(own->region(), loop, stream), describe_steps(loop.body)});
-      report.bytes_moved += loop.moved_bytes();
+      report.work.bytes += loop.moved_bytes();
     }
     auto known = std::ranges::find_if(alike, [&](const auto& other) {
       return std::ranges::equal(other.first, kernels, is_same);
@@ -84,12 +65,24 @@ void describe(std::span<const ForecastRegion> regions, const mx::Stream& stream,
       report.kernels.push_back(std::move(kernel));
     }
   }
+  report.work.launches = std::ssize(report.kernels);
+}
+
+void describe_stock(const mx::array& array, const std::function<Dims(const mx::array&)>& strides_of,
+                    NodeReport& report) {
+  // Its own name lists its ops.
+  report.primitive = as_compiled(array.primitive()) != nullptr ? "Compiled" : report.name;
+  StockGraph alone(std::ref(strides_of));
+  alone.add(array);
+  report.work = alone.compiled_work({})[0];
 }
 
 }  // namespace
 
 std::vector<NodeReport> explain(ArrayRefs arrays) {
   std::vector<NodeReport> reports;
+  const std::function<Dims(const mx::array&)> strides_of = forecast_strides(arrays);
+  StockGraph stock(std::ref(strides_of));
   forecast(arrays, [&](const mx::array& array, std::span<const ForecastRegion> regions) {
     const Batch* batch = Batch::of(array);
     const auto [shape, dtype] = batch != nullptr ? batch->members()[0].results[0]
@@ -97,8 +90,12 @@ std::vector<NodeReport> explain(ArrayRefs arrays) {
     std::ostringstream dtype_name;
     dtype_name << dtype;
     reports.push_back({array.primitive().name(), {shape.begin(), shape.end()}, dtype_name.str()});
-    if (!regions.empty()) describe(regions, array.primitive().stream(), reports.back());
+    stock.add(array);
+    if (regions.empty()) return describe_stock(array, strides_of, reports.back());
+    describe(array, regions, reports.back());
   });
+  const std::vector<Work> shares = stock.compiled_work(arrays);
+  for (size_t i = 0; i < reports.size(); ++i) reports[i].stock = shares[i];
   return reports;
 }
 

@@ -5,6 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "fuse/boundary_report.h"
+#include "fuse/stock_graph.h"
 #include "fuse/walk.h"
 #include "loop/kernel_kind.h"
 
@@ -20,12 +22,13 @@ struct NodeReport {
   std::vector<int> shape;
   std::string dtype;
   bool lowered = false;
+  std::string primitive;  // what a summary lists it under
+  Work work;
+  Work stock;  // its share of what mx.compile would run
   // The rest are for lowered nodes.
   std::vector<std::string> replaces;
   std::vector<KernelReport> kernels;
-  std::vector<std::string> boundaries;
-  int64_t bytes_moved = 0;
-  int64_t stock_bytes = 0;
+  std::vector<BoundaryReport> boundaries;
   bool assumed_dense = false;  // an input comes from an MLX op, whose layout is not known yet
 };
 

@@ -24,11 +24,19 @@ struct Place {
 };
 using Places = std::vector<Place>;
 
+RegionCode code_of_view(Node view, Words operand_shape) {
+  const int32_t first = 0;
+  view.args = {&first, 1};
+  RegionCode code;
+  append(code, {NodeKind::Input, {}, view.dtype, {}, operand_shape, {&first, 1}});
+  append(code, view);
+  return code;
+}
+
 class Forecaster {
  public:
   // False if the node has been seen, through a sibling, or only hands over a batch's result.
   bool follow(const mx::array& array, std::vector<ForecastRegion>& regions) {
-    if (places_.contains(array.id())) return false;
     on_gpu_ = uses_gpu(array.primitive().stream());
     if (const Pick* pick = Pick::of(array)) {
       const auto batch = batches_.find(array.inputs()[0].id());
@@ -36,6 +44,8 @@ class Forecaster {
         places_[array.id()] = batch->second[pick->first() + array.sibling_position()];
       return false;
     }
+    if (seen_.find(array.id()) != IdMap::kAbsent) return false;
+    for (const mx::array& sibling : array.siblings()) seen_.insert(sibling.id(), 0);
     Places results;
     if (const Batch* batch = Batch::of(array)) {
       for (const Batch::Member& member : batch->members()) {
@@ -55,12 +65,15 @@ class Forecaster {
       read_params(array, meaning->kind, params);
       follow_view(array, meaning->kind, params);
     } else if (stock_name(array.primitive()) == "Depends") {
-      places_[array.id()] = place_of(array.inputs()[array.sibling_position()]);
+      for (const mx::array& output : array.outputs())
+        places_[output.id()] = place_of(array.inputs()[output.sibling_position()]);
     } else if (is_split(array)) {
-      const mx::Shape start = start_of_piece(array);
-      std::vector<int32_t> params(start.begin(), start.end());
-      params.resize(2 * start.size(), 1);
-      follow_view(array, NodeKind::Slice, params);
+      for (const mx::array& piece : array.outputs()) {
+        const mx::Shape start = start_of_piece(piece);
+        std::vector<int32_t> params(start.begin(), start.end());
+        params.resize(2 * start.size(), 1);
+        follow_view(piece, NodeKind::Slice, params);
+      }
     }
     return true;
   }
@@ -103,11 +116,9 @@ class Forecaster {
   }
 
   void follow_view(const mx::array& array, NodeKind kind, Words params) {
-    const Dtype dtype = to_dtype(array.dtype());
-    const int32_t first = 0;
-    RegionCode code;
-    append(code, {NodeKind::Input, {}, dtype, {}, shape_of(array.inputs()[0]), {&first, 1}});
-    append(code, {kind, {}, dtype, {&first, 1}, shape_of(array), params});
+    const RegionCode code =
+        code_of_view({kind, {}, to_dtype(array.dtype()), {}, shape_of(array), params},
+                     shape_of(array.inputs()[0]));
     Places results;
     bind(Executable(code), {place_of(array.inputs()[0])}, results);
     places_[array.id()] = results[0];
@@ -115,6 +126,7 @@ class Forecaster {
 
   std::unordered_map<std::uintptr_t, Place> places_;
   std::unordered_map<std::uintptr_t, Places> batches_;
+  IdMap seen_;  // the siblings of the nodes so far
   std::uintptr_t new_buffers_ = 0;
   bool on_gpu_ = false;  // the node in hand
 };
@@ -142,6 +154,14 @@ std::function<Dims(const mx::array&)> forecast_strides(ArrayRefs arrays) {
   return [forecaster = follow_all(arrays, [](const auto&...) {})](const mx::array& array) {
     return forecaster.place_of(array).strides;
   };
+}
+
+std::optional<Dims> strides_of_view(const Node& view, Words shape, const Dims& strides) {
+  const Executable executable(code_of_view(view, shape));
+  if (executable.obstacles() != nullptr) return std::nullopt;
+  const BoundProgram bound =
+      bind_cheapest(executable.region, executable.programs(), {{0, 0, strides}}, true, false);
+  return bound.loops.empty() ? std::optional(bound.results[0].layout.strides) : std::nullopt;
 }
 
 void compile_kernels_ahead(ArrayRefs arrays) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <span>
 
 #include "fuse/primitive.h"
@@ -22,6 +23,9 @@ void forecast(ArrayRefs arrays,
 
 // The strides that the arrays of a pending graph will have.
 std::function<Dims(const mx::array&)> forecast_strides(ArrayRefs arrays);
+
+// The strides of a view, a reshape or a Contiguous of such an operand. Nothing if it is a copy.
+std::optional<Dims> strides_of_view(const Node& view, Words shape, const Dims& strides);
 
 // Compiles, side by side, the kernels that evaluation will want if lazy inputs are row-major.
 void compile_kernels_ahead(ArrayRefs arrays);

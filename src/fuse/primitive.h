@@ -22,7 +22,9 @@ enum class Boundary : uint8_t {
   TooLarge,
   Evaluated,
   Argument,
-  Shared,
+  Shared,  // with another node of the graph
+  Result,
+  Held,  // by something outside the graph
   Unsupported,
   OtherStream,
 };

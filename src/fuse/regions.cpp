@@ -218,7 +218,7 @@ class Lowering {
     if (is_opaque(vertex)) {
       state.boundary = Boundary::Unsupported;
     } else if (state.references != walk_->vertices[vertex].uses) {
-      state.boundary = Boundary::Shared;
+      state.boundary = other_use_of(vertex);
     } else if (summary(vertex).stream != summary(root).stream) {
       state.boundary = Boundary::OtherStream;
     } else if (full) {
@@ -228,6 +228,13 @@ class Lowering {
       return true;
     }
     return false;
+  }
+
+  // Only the passes over a trace hold its nodes, and they do so for another region's sake.
+  [[nodiscard]] Boundary other_use_of(int vertex) const {
+    if (walk_->vertices[vertex].is_root) return Boundary::Result;
+    const bool is_shared = states_[vertex].references != walk_->vertices[vertex].references;
+    return is_shared || cost_->lowers_once() ? Boundary::Shared : Boundary::Held;
   }
 
   void take(int vertex, bool counts_inputs) {

@@ -46,6 +46,9 @@ nb::dict to_dict(const NodeReport& report) {
     const std::string_view kind = kKernelKindNames[static_cast<int>(plan.kind)];
     kernels.append(nb::make_tuple(kind, plan.detail, tuple_of(steps)));
   }
+  nb::list causes;
+  for (const auto& [op, reason, remedy] : report.boundaries)
+    causes.append(nb::make_tuple(op, reason, remedy));
   nb::dict node;
   node["name"] = report.name;
   node["shape"] = tuple_of(report.shape);
@@ -53,9 +56,12 @@ nb::dict to_dict(const NodeReport& report) {
   node["lowered"] = report.lowered;
   node["replaces"] = tuple_of(report.replaces);
   node["kernels"] = kernels;
-  node["bytes_moved"] = report.bytes_moved;
-  node["stock_bytes"] = report.stock_bytes;
-  node["boundaries"] = tuple_of(report.boundaries);
+  node["bytes_moved"] = report.work.bytes;
+  node["stock_bytes"] = report.stock.bytes;
+  node["primitive"] = report.primitive;
+  node["launches"] = report.work.launches;
+  node["stock_launches"] = report.stock.launches;
+  node["causes"] = causes;
   node["assumed_dense"] = report.assumed_dense;
   return node;
 }
