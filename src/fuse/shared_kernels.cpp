@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <optional>
 #include <unordered_map>
+#include <utility>
 
 #include "fuse/batching.h"
 #include "fuse/run_order.h"
@@ -92,7 +93,7 @@ struct Group {
 class Joiner {
  public:
   Joiner(std::span<mx::array* const> roots, ArrayRefs stops)
-      : roots_(roots), order_(roots, {.stops = stops}) {
+      : roots_(roots), order_(roots, {.stops = stops}), last_search_(order_.size()) {
     for (int node = 0; node < order_.size(); ++node) {
       group_of_.push_back(node);
       Group& group = groups_.emplace_back(Group{.members = {node}, .results = {node}});
@@ -195,20 +196,19 @@ class Joiner {
   }
 
   // Whether something between the groups needs one and is needed by the other.
-  [[nodiscard]] bool may_reach_by_others(int from, int to, int newest) const {
-    IdMap seen;
+  [[nodiscard]] bool may_reach_by_others(int from, int to, int newest) {
+    ++searches_;
     std::vector<int> pending{from};
     for (int searched = 0; !pending.empty(); ++searched) {
       const int group = pending.back();
       pending.pop_back();
       for (const int member : groups_[group].members) {
         for (const int user : order_[member].users) {
+          if (user > newest) break;
           const int next = group_of_[user];
-          if (user > newest || next == group || (next == to && group == from)) continue;
+          if (next == group || (next == to && group == from)) continue;
           if (next == to || searched == kMaxSearched) return true;
-          if (seen.find(array(next).id()) != IdMap::kAbsent) continue;
-          seen.insert(array(next).id(), next);
-          pending.push_back(next);
+          if (std::exchange(last_search_[next], searches_) != searches_) pending.push_back(next);
         }
       }
     }
@@ -262,6 +262,8 @@ class Joiner {
 
   std::span<mx::array* const> roots_;
   RunOrder order_;
+  std::vector<int> last_search_;  // that met each group
+  int searches_ = 0;
   std::vector<int> group_of_;
   std::vector<Group> groups_;
 };
