@@ -5,13 +5,18 @@ They have the form of programs.py, but no PyTorch twin.
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import mlx.core as mx
 from mlx import nn, optimizers
 from programs import Arrays, Setup, State, stateless
 from workloads import BF16, F32, Array, Ops
 
 
-def trained(model: nn.Module, optimizer: optimizers.Optimizer, loss: object, data: Arrays) -> Setup:
+def trained(
+    model: nn.Module, optimizer: optimizers.Optimizer, loss: Callable[[Arrays], Array], data: Arrays
+) -> Setup:
+    """steps.py compares weights that start at 0, so the optimizer must not magnify rounding."""
     optimizer.init(model.trainable_parameters())
 
     def step(state: State, data: Arrays) -> State:
@@ -26,7 +31,7 @@ def trained(model: nn.Module, optimizer: optimizers.Optimizer, loss: object, dat
 
 
 def train_encoder(ops: Ops, big: bool) -> Setup:
-    """`nn.TransformerEncoder` in float32, with label smoothing and Lion."""
+    """`nn.TransformerEncoder` in float32, with dropout and label smoothing."""
     batch, length, width, classes = (37, 197, 384, 1001) if big else (2, 37, 48, 101)
     model = nn.Sequential(
         nn.TransformerEncoder(3, width, 6, dropout=0.1), nn.Linear(width, classes)
@@ -41,7 +46,7 @@ def train_encoder(ops: Ops, big: bool) -> Setup:
         "x": ops.normal((batch, length, width), F32),
         "labels": ops.indices(classes, (batch, length)),
     }
-    return trained(model, optimizers.Lion(1e-5), loss, data)
+    return trained(model, optimizers.SGD(1e-3, 0.9, 1e-2, nesterov=True), loss, data)
 
 
 def train_contrastive(ops: Ops, big: bool) -> Setup:
@@ -63,9 +68,9 @@ def train_segmenter(ops: Ops, big: bool) -> Setup:
     """Instance norms, average pooling, bilinear upsampling and a Dice loss."""
     batch, side, width = (6, 250, 24) if big else (1, 30, 6)
     model = nn.Sequential(
-        nn.Conv2d(4, width, 3, padding=1), nn.InstanceNorm(width, affine=True), nn.LeakyReLU(),
-        nn.AvgPool2d(2), nn.Conv2d(width, width, 3, padding=1), nn.GroupNorm(3, width), nn.Mish(),
-        nn.Upsample(2, "linear"), nn.Linear(width, 5),
+        nn.Conv2d(4, width, 3, padding=1, bias=False), nn.InstanceNorm(width, affine=True),
+        nn.LeakyReLU(), nn.AvgPool2d(2), nn.Conv2d(width, width, 3, padding=1, bias=False),
+        nn.GroupNorm(3, width), nn.Mish(), nn.Upsample(2, "linear"), nn.Linear(width, 5),
     )  # fmt: skip
 
     def loss(data: Arrays) -> Array:
@@ -77,7 +82,7 @@ def train_segmenter(ops: Ops, big: bool) -> Setup:
         "images": ops.normal((batch, side, side, 4), F32),
         "labels": ops.indices(5, (batch, side, side)),
     }
-    return trained(model, optimizers.RMSprop(1e-5), loss, data)
+    return trained(model, optimizers.SGD(1e-2), loss, data)
 
 
 def sample_tokens(ops: Ops, big: bool) -> Setup:

@@ -75,6 +75,7 @@ def test_a_suite_has_its_cases(module, suite, kinds, scale):
 
 def test_the_programs_are_there(module):
     assert len({program.__name__ for program in module("programs").PROGRAMS}) == 16
+    assert len({program.__name__ for program in module("odd_programs").PROGRAMS}) == 10
 
 
 def test_the_scoreboard_runs_a_case(run):

@@ -61,7 +61,7 @@ def test_the_copy_of_a_view_keeps_its_inner_axis():
 
     q, k = random((2, 4, 24, 16)), random((2, 24, 64), seed=1)
     got = ms.compile(scores)(q, k)
-    assert [kernel.kind for kernel in ms.explain(got).kernels] == ["rows"]
+    assert [region.shape for region in ms.explain(got).regions] == [q.shape]
     assert stock_work(got) == ["Matmul"]
     assert_close(got, scores(q, k), 1e-3)
 
