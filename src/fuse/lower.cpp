@@ -2,6 +2,7 @@
 
 #include <memory>
 
+#include "fuse/collectives.h"
 #include "fuse/early_release.h"
 #include "fuse/means.h"
 #include "fuse/opening.h"
@@ -116,11 +117,17 @@ Arrays lower_by_rule(ArrayRefs roots, ArrayRefs arguments, int64_t since, bool r
     own_stream = stream.index;
     return !past.walked_before(array, since);
   };
+  LiveCollectives collectives(roots, {.stops = arguments, .admit = std::ref(is_ours)});
   const auto on_siblings = [&](const mx::array& array, bool /*is_root*/) {
-    if (is_ours(array)) split_siblings(array, cost);
+    if (is_ours(array)) split_siblings(array, cost, [&] { collectives.read_order(); });
+  };
+  // What `fuse` returns is evaluated later, and another rank may have found work in it.
+  const auto admit = [&](const mx::array& array) {
+    if (since != 0 && is_collective(array)) collectives.read_order();
+    return is_ours(array);
   };
   const Walk::Rules rules{
-      .stops = arguments, .admit = std::ref(is_ours), .on_siblings = std::ref(on_siblings)};
+      .stops = arguments, .admit = std::ref(admit), .on_siblings = std::ref(on_siblings)};
   // What depends on sizes waits until a shapeless trace is given them.
   const bool knows_shapes = !in_shapeless_trace();
   if (Prescan& prescan = reused_prescan;
@@ -129,12 +136,14 @@ Arrays lower_by_rule(ArrayRefs roots, ArrayRefs arguments, int64_t since, bool r
       if (since != 0 && is_ours(*array)) past.record(*array);
     }
     ++past.clock;
+    collectives.chain();
     return finish(roots, nullptr, cost, false);
   }
   Walk& walk = reused_walk;
   do {
     walk.run(roots, rules);
-  } while (knows_shapes && (widen_float16_means(walk) || open_ops(walk, cost)));
+  } while (collectives.chain_if_any(walk) ||
+           (knows_shapes && (widen_float16_means(walk) || open_ops(walk, cost))));
   if (since != 0) {
     for (const Walk::Vertex& vertex : walk.vertices) {
       if (vertex.entered() && vertex.uses > vertex.references) past.record(*vertex.array);
@@ -146,7 +155,9 @@ Arrays lower_by_rule(ArrayRefs roots, ArrayRefs arguments, int64_t since, bool r
     }
   }
   ++past.clock;
-  const bool releases = !cost.lowers_once() && holds_much_memory(walk) && !in_transform();
+  // A wait could make one result of `fuse` set off the collectives of another.
+  const bool releases = !cost.lowers_once() && holds_much_memory(walk) && !in_transform() &&
+                        (since == 0 || !collectives.any());
   Arrays results = finish(roots, &walk, cost, row_major);
   if (releases) release_early(roots, rules);
   return results;

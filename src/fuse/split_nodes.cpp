@@ -31,7 +31,8 @@ void split_divmod(const mx::array& array) {
   become(outputs[1], mx::remainder(inputs[0], inputs[1], stream));
 }
 
-void split_pieces(const mx::array& array, const CostRule& cost) {
+void split_pieces(const mx::array& array, const CostRule& cost,
+                  const std::function<void()>& before_slicing) {
   const auto pieces = static_cast<long>(array.siblings().size()) + 1;
   const mx::array& whole = array.inputs()[0];
   // A tape that lists the pieces holds `whole` too.
@@ -39,6 +40,7 @@ void split_pieces(const mx::array& array, const CostRule& cost) {
   const Summary summary = summarize(whole);
   if (summary.form == Summary::Opaque || summary.form == Summary::Lowered) return;
   if (!writes_memory(summary.meaning.kind) && !cost.is_large(summary)) return;
+  before_slicing();
   const Arrays outputs = array.outputs();
   Arrays slices;
   for (const mx::array& piece : outputs) {
@@ -83,9 +85,10 @@ bool spell_out_compiled(const mx::array& array) {
   return true;
 }
 
-void split_siblings(const mx::array& array, const CostRule& cost) {
+void split_siblings(const mx::array& array, const CostRule& cost,
+                    const std::function<void()>& before_slicing) {
   if (is_divmod(array)) split_divmod(array);
-  if (is_split(array)) split_pieces(array, cost);
+  if (is_split(array)) split_pieces(array, cost, before_slicing);
 }
 
 }  // namespace strided

@@ -1,6 +1,8 @@
 // Rewrites, in place, the nodes that hide simpler ones from lowering.
 #pragma once
 
+#include <functional>
+
 #include "fuse/cost.h"
 
 namespace strided {
@@ -10,6 +12,8 @@ bool spell_out_compiled(const mx::array& array);
 
 // Makes the outputs of a DivMod two ops, and the pieces of a Split slices, so that each can join a
 // region. A Split is left alone unless its operand could join too, and gain by it.
-void split_siblings(const mx::array& array, const CostRule& cost);
+void split_siblings(
+    const mx::array& array, const CostRule& cost,
+    const std::function<void()>& before_slicing = [] {});
 
 }  // namespace strided

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "fuse/batching.h"
+#include "fuse/collectives.h"
 #include "fuse/consumer_layouts.h"
 #include "fuse/early_release.h"
 #include "fuse/forecast.h"
@@ -35,7 +36,7 @@ constexpr int kMaxRepeated = 6;  // nodes in a row
 enum class Role : uint8_t {
   Foldable,  // small, and made only from the trace's own literals
   Constant,
-  Variable,  // it depends on an argument
+  Variable,  // it depends on an argument, or on another rank
 };
 
 struct Value {
@@ -116,7 +117,7 @@ class Copier {
   void copy(const mx::array& node, const Summary& summary) {
     if (values_.contains(node.id())) return;  // with a sibling
     Arrays inputs;
-    Role role = Role::Foldable;
+    Role role = is_collective(node) ? Role::Variable : Role::Foldable;
     for (const mx::array& input : node.inputs()) {
       const Value& value = value_of(input);
       inputs.push_back(value.array);
@@ -131,7 +132,7 @@ class Copier {
       values_.emplace(node.id(), value_of(node.inputs()[0]));
       return;
     }
-    // Any other primitive may have an effect, as a collective does.
+    // Any other primitive may have an effect, as a custom kernel may.
     const bool is_pure = summary.form != Summary::Opaque || name == "Arange";
     if (!is_pure || summary.unsafe_in_mlx || node.nbytes() > kMaxFoldedBytes ||
         !is_own_stream(node.primitive().stream()))
@@ -242,7 +243,9 @@ OwnedGraph replace_with_opened_copy(std::span<mx::array* const> results) {
 }  // namespace
 
 void lower_trace(std::span<mx::array* const> results) {
+  const CollectiveOrder collectives = order_when_compiled(results);
   const OwnedGraph traced = replace_with_opened_copy(results);
+  chain_collectives(collectives, traced.roots, {.stops = refs_to(traced.stops)});
   Arrays kept_apart = reductions_to_batch(traced.roots, refs_to(traced.stops));
   lower_owned_graph(traced.roots, refs_to(traced.stops));
   if (request_consumer_layouts(traced.roots, refs_to(traced.stops), CostRule(min_bytes)))
@@ -256,6 +259,7 @@ void lower_trace(std::span<mx::array* const> results) {
   add_within_products(lowered.roots, stops);
   batch_regions(lowered.roots, stops);
   release_early(lowered.roots, {.stops = stops});
+  if (!collectives.empty()) wait_for_collectives(lowered.roots, stops);
   compile_kernels_ahead(lowered.roots);
 }
 
