@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import update_wrapper
 from typing import ParamSpec, TypeVar
 
-import mlx.core as mx
+from mlx.core import compile as stock_compile  # by name, since `run` replaces mx.compile
 
 from .._ext import CompiledFunction
 from .fusion import attributes_to_copy
@@ -30,7 +30,7 @@ def compile(
         outputs: A tree of the arrays that `fun` updates.
         shapeless: Whether one trace serves every shape.
     """
-    stock = mx.compile(fun, inputs, outputs, shapeless)
+    stock = stock_compile(fun, inputs, outputs, shapeless)
     compiled = _Compiled(fun, stock, inputs, outputs, shapeless)
     update_wrapper(compiled, fun, attributes_to_copy(fun), updated=())
     return compiled

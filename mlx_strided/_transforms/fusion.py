@@ -66,18 +66,18 @@ def fuse(fn: Callable[..., Any] | None = None, *, order: Order = "K") -> Callabl
 fuse.__module__ = "mlx_strided"  # a pickled module names it, and must open in later releases
 
 
-def _lower_pending(trees: tuple[Any, ...]) -> list[mx.array]:
+def lower_pending(trees: tuple[Any, ...]) -> list[mx.array]:
     return lower_graph(arrays_in(trees), [], 0, False)
 
 
 def eval(*args: Any) -> None:
     """`mx.eval`, after fusing all that these arrays, or trees of arrays, still wait for."""
-    mx.eval(_lower_pending(args))
+    mx.eval(lower_pending(args))
 
 
 def async_eval(*args: Any) -> None:
     """`mx.async_eval`, after fusing all that these arrays, or trees of arrays, still wait for."""
-    mx.async_eval(_lower_pending(args))  # type: ignore[no-untyped-call]
+    mx.async_eval(lower_pending(args))  # type: ignore[no-untyped-call]
 
 
 def vjp(

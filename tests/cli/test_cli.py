@@ -32,7 +32,7 @@ def test_version_and_help(command):
     assert run_python("-m", "mlx_strided", "--version").stdout == f"mlx-strided {ms.__version__}\n"
     status, text = command("--help")
     assert status == 0
-    assert "{bench,check}" in text
+    assert "{run,bench,check}" in text
 
 
 @pytest.mark.parametrize("kernel", ["rows", "tiles"])
