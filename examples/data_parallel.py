@@ -72,8 +72,8 @@ def main() -> None:
     printed = subprocess.run(launch, input="", stdout=subprocess.PIPE, text=True, check=True).stdout
     if not printed:  # mlx.launch exits with 0 even then
         raise SystemExit("A rank failed.")
-    one, two = train(mx.compile), json.loads(printed)
-    print(f"{'one process, mx.compile':>26}{'two processes, ms.compile':>28}")
+    one, two = train(lambda step, **_: step), json.loads(printed)
+    print(f"{'one process, stock MLX':>26}{'two processes, ms.compile':>28}")
     for want, got in zip(one, two, strict=True):
         print(f"{want:26.6f}{got:28.6f}")
     if not mx.allclose(mx.array(two), mx.array(one), rtol=1e-4):

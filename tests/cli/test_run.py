@@ -145,6 +145,7 @@ def test_bad_commands(python, words, status, message):
 
 
 WAYS = """
+import os
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from mlx.core import async_eval, compile, eval
@@ -166,7 +167,8 @@ def is_ours(way):
 ways = [chain, mx.compile(chain), compile(fun=chain), partial(mx.compile, shapeless=True)(chain)]
 ways += [ms.compile(chain), *map(evaluated_by, (mx.eval, eval, async_eval, ms.eval))]
 print(*map(is_ours, ways))
-print(*ThreadPoolExecutor(1).map(is_ours, ways))
+print(*ThreadPoolExecutor(1).map(is_ours, ways), flush=True)
+os._exit(0)  # MLX can abort if a thread that has called its own compile ends with the program
 """
 
 

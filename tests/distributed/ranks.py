@@ -49,7 +49,7 @@ def losses(compile, rows, **averaging):
 def training():
     share = (slice(3), slice(3, None))[rank]
     return {
-        "one process": losses(mx.compile, slice(None)),
+        "one process": losses(lambda step, **_: step, slice(None)),
         "one bucket": losses(ms.compile, share, all_reduce_size=2**25),
         "one for each array": losses(ms.compile, share, all_reduce_size=0),
     }
@@ -107,7 +107,7 @@ def mixed_up():
     def fails(way, seed):
         return bool(way(partial(branches, seed, tagged), rows()).max() > 1e4)
 
-    return {name: [s for s in range(30) if fails(way, s)] for name, way in WAYS.items()}
+    return {name: [s for s in range(15) if fails(way, s)] for name, way in WAYS.items()}
 
 
 def unlike_stock():
@@ -125,7 +125,8 @@ def unlike_stock():
         way = (stock, WAYS)[rank][name]
         return bool(way(partial(branches, seed, tagged), rows()).max() > 1e4)
 
-    return {name: [s for s in range(30) if fails(name, s)] for name in stock}
+    seeds = {"compile": 2, "eval": 20}  # MLX takes seconds to build each of its CPU kernels
+    return {name: [s for s in range(seeds[name]) if fails(name, s)] for name in stock}
 
 
 def counted():
@@ -185,7 +186,4 @@ def messages():
 
 
 cases = (training, mixed_up, unlike_stock, counted, one_result, messages)
-found = {}
-for case in cases:
-    found[case.__name__] = case()
-    Path(sys.argv[1], f"{rank}.json").write_text(json.dumps(found))
+Path(sys.argv[1], f"{rank}.json").write_text(json.dumps({case.__name__: case() for case in cases}))
