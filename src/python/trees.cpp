@@ -156,6 +156,7 @@ nb::list arrays_in(nb::handle tree, bool into_objects) {
       found.append(next);
       continue;
     }
+    if (next.is(random_state())) next = random_keys();
     const nb::object children = children_of(next, into_objects);
     const auto number = static_cast<int>(entered.size());
     if (!children || seen.insert(reinterpret_cast<std::uintptr_t>(next.ptr()), number) != number)

@@ -112,3 +112,10 @@ def test_a_plain_object_is_not_searched():
     got = ms.fuse(lambda x: SimpleNamespace(y=x * 2))(distinct((3,)))
     assert not ms.explain(got.y).regions
     assert got.y.tolist() == [0, 2, 4]
+
+
+def test_eval_takes_the_random_state():
+    mx.random.uniform()
+    assert ms.explain(mx.random.state).nodes
+    ms.eval(mx.random.state)
+    assert not ms.explain(mx.random.state).nodes

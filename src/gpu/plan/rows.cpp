@@ -77,7 +77,7 @@ Launch plan_rows(const Loop& loop, const DeviceLimits& limits) {
     const Operand& operand = loop.operand(i);
     Access& access = launch.access[i] = access_along(loop, i, axis, run);
     // A small loop's kernel must serve other layouts too.
-    if (loop.size() < limits.min_items_for_own_kernel || i >= std::ssize(loop.loads) ||
+    if (axis < 0 || loop.size() < limits.min_items_for_own_kernel || i >= std::ssize(loop.loads) ||
         operand.jumps)
       continue;
     access.repeated = !operand.moves_along(axis);
