@@ -72,7 +72,8 @@ void check_dispatches(const Launch& launch, const DeviceLimits& limits) {
 void check_launches(const BoundProgram& bound, size_t updates, const DeviceLimits& limits,
                     const Overrides& overrides, std::optional<Ledger> ledger) {
   for (const Loop& loop : bound.loops) {
-    if (ledger && &loop + updates == bound.loops.data() + bound.loops.size()) ledger->begin_updates();
+    if (ledger && &loop + updates == bound.loops.data() + bound.loops.size())
+      ledger->begin_updates();
     Plan plan;
     try {
       plan = plan_for_gpu(loop, limits, overrides);
@@ -130,10 +131,14 @@ void check(FuzzedDataProvider& bytes) {
   check_launches(bound, updates, limits, overrides, ledger);
   const auto values = run_on_cpu(bound, drawn.buffer_bytes, overrides);
   if (programs->size() == 1) return;
-  const BoundProgram other = bind_program(region, (*programs)[&program == programs->data() ? 1 : 0], drawn.inputs, false);
-  const auto is_alike = [](const BoundResult& a, const BoundResult& b) { return a.layout == b.layout; };
+  const BoundProgram other =
+      bind_program(region, (*programs)[&program == programs->data() ? 1 : 0], drawn.inputs, false);
+  const auto is_alike = [](const BoundResult& a, const BoundResult& b) {
+    return a.layout == b.layout;
+  };
   const auto collides = [](const Loop& loop) { return loop.collides(); };
-  if (std::ranges::equal(bound.results, other.results, is_alike) && std::ranges::none_of(bound.loops, collides))
+  if (std::ranges::equal(bound.results, other.results, is_alike) &&
+      std::ranges::none_of(bound.loops, collides))
     require(run_on_cpu(other, drawn.buffer_bytes, overrides) == values, "masks and pieces agree");
 }
 

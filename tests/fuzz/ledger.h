@@ -26,8 +26,9 @@ class Ledger {
   explicit Ledger(Dims buffer_bytes) : buffer_bytes_(std::move(buffer_bytes)) {}
 
   void add_result(int buffer, int64_t start, int64_t bytes, bool is_written) {
-    require(results_.try_emplace(buffer, Result{start, std::vector<char>(bytes, is_written)}).second,
-            "each result has its own buffer");
+    require(
+        results_.try_emplace(buffer, Result{start, std::vector<char>(bytes, is_written)}).second,
+        "each result has its own buffer");
   }
 
   void new_scratch(int64_t bytes) { scratch_.assign(bytes, 0); }
@@ -49,7 +50,8 @@ class Ledger {
     if (buffer != kScratchBuffer) address -= results_.at(buffer).start;
     require(address >= 0 && address + bytes <= std::ssize(written), "a store is inside the result");
     for (int64_t i = address; i < address + bytes; ++i) {
-      require(std::exchange(written[i], 1) == 0 || (is_updating_ && buffer != kScratchBuffer), "no item is written twice");
+      require(std::exchange(written[i], 1) == 0 || (is_updating_ && buffer != kScratchBuffer),
+              "no item is written twice");
     }
   }
 

@@ -158,7 +158,8 @@ class Builder {
       case 20:
         // Lowering cuts up a longer row.
         if (const int axis = any_axis(shape); shape[axis] <= kLongestScan)
-          return add(NodeKind::Scan, type, {operand(shape)}, shape, {axis, between(0, 1), between(0, 1)}, Op::Add);
+          return add(NodeKind::Scan, type, {operand(shape)}, shape,
+                     {axis, between(0, 1), between(0, 1)}, Op::Add);
         return input(shape, type);
       case 21:
         if (type != Type::U32 || size_of(shape) >= kMaxExtent) return input(shape, type);
@@ -262,20 +263,28 @@ class Builder {
     inner[axis] = between(1, static_cast<int>(ceil_div(shape[axis] - start, step)));
     Shape params = slice_params(shape, axis, start, step);
     const int top = draw(inner, type, depth + 1);
-    if (!pads) return add(NodeKind::SliceUpdate, type, {draw(shape, type, depth + 1), top}, shape, params, update_op(type));
+    if (!pads)
+      return add(NodeKind::SliceUpdate, type, {draw(shape, type, depth + 1), top}, shape, params,
+                 update_op(type));
     params.resize(shape.size());
     return add(NodeKind::Pad, type, {top, input({}, type)}, shape, params);
   }
 
-  // The CPU's run fills inputs with noise, so most of these are out of range unless they are narrow.
+  // The CPU's run fills inputs with noise, so most of these are out of range unless they are
+  // narrow.
   int index(const Shape& shape, int depth) {
-    const Type type = bytes_.PickValueInArray({Type::I32, Type::U8, Type::I8, Type::I64, Type::U64, Type::U32});
-    if (shape.size() == 1 && one_in(4)) return add(NodeKind::Arange, Type::I32, {}, shape, {between(0, 3), 1});
-    return one_in(3) ? add(NodeKind::Cast, type, {draw(shape, any_type(), std::max(depth + 1, kMaxDepth - 1))}, shape) : input(shape, type);
+    const Type type =
+        bytes_.PickValueInArray({Type::I32, Type::U8, Type::I8, Type::I64, Type::U64, Type::U32});
+    if (shape.size() == 1 && one_in(4))
+      return add(NodeKind::Arange, Type::I32, {}, shape, {between(0, 3), 1});
+    return one_in(3) ? add(NodeKind::Cast, type,
+                           {draw(shape, any_type(), std::max(depth + 1, kMaxDepth - 1))}, shape)
+                     : input(shape, type);
   }
 
   Op update_op(Type type) {
-    return item_bytes(type) == 8 ? kAssign : bytes_.PickValueInArray({kAssign, Op::Add, Op::Maximum});
+    return item_bytes(type) == 8 ? kAssign
+                                 : bytes_.PickValueInArray({kAssign, Op::Add, Op::Maximum});
   }
 
   // The first axis is that of the indices.
@@ -284,15 +293,20 @@ class Builder {
     if (source.empty()) return input(shape, type);
     const int axis = any_axis(source);
     source[axis] += between(0, 9);
-    return add(NodeKind::Gather, type, {draw(source, type, depth + 1), index({shape[0]}, depth)}, shape, {axis});
+    return add(NodeKind::Gather, type, {draw(source, type, depth + 1), index({shape[0]}, depth)},
+               shape, {axis});
   }
 
   int along_axis(const Shape& shape, Type type, int depth) {
     const int axis = any_axis(shape);
     Shape other = shape;
     other[axis] = between(1, 5);
-    if (one_in(2)) return add(NodeKind::GatherAxis, type, {draw(other, type, depth + 1), index(shape, depth)}, shape, {axis});
-    return add(NodeKind::ScatterAxis, type, {draw(shape, type, depth + 1), index(other, depth), draw(other, type, depth + 1)}, shape, {axis}, update_op(type));
+    if (one_in(2))
+      return add(NodeKind::GatherAxis, type, {draw(other, type, depth + 1), index(shape, depth)},
+                 shape, {axis});
+    return add(NodeKind::ScatterAxis, type,
+               {draw(shape, type, depth + 1), index(other, depth), draw(other, type, depth + 1)},
+               shape, {axis}, update_op(type));
   }
 
   int scatter(const Shape& shape, Type type, int depth) {
@@ -300,7 +314,10 @@ class Builder {
     Shape updates = shape;
     updates[axis] = one_in(4) ? between(1, std::min(shape[axis], 4)) : 1;
     updates.insert(updates.begin(), between(1, 9));
-    return add(NodeKind::Scatter, type, {draw(shape, type, depth + 1), index({updates[0]}, depth), draw(updates, type, depth + 1)}, shape, {axis}, update_op(type));
+    return add(
+        NodeKind::Scatter, type,
+        {draw(shape, type, depth + 1), index({updates[0]}, depth), draw(updates, type, depth + 1)},
+        shape, {axis}, update_op(type));
   }
 
   int dynamic(const Shape& shape, Type type, int depth) {
@@ -308,10 +325,13 @@ class Builder {
     Shape other = shape;
     if (one_in(2)) {
       other[axis] += between(0, 9);
-      return add(NodeKind::DynamicSlice, type, {draw(other, type, depth + 1), index({1}, depth)}, shape, {axis});
+      return add(NodeKind::DynamicSlice, type, {draw(other, type, depth + 1), index({1}, depth)},
+                 shape, {axis});
     }
     other[axis] = between(1, shape[axis]);
-    return add(NodeKind::DynamicUpdate, type, {draw(shape, type, depth + 1), draw(other, type, depth + 1), index({1}, depth)}, shape, {axis}, one_in(2) ? kAssign : Op::Add);
+    return add(NodeKind::DynamicUpdate, type,
+               {draw(shape, type, depth + 1), draw(other, type, depth + 1), index({1}, depth)},
+               shape, {axis}, one_in(2) ? kAssign : Op::Add);
   }
 
   // The last axis runs along another. Half the time this is the gradient of such windows instead.
@@ -333,13 +353,17 @@ class Builder {
     Shape params(strides.begin(), strides.end());
     params.insert(params.end(), {params[axis], 0});
     params[axis] *= hop;
-    if (!is_gradient) return add(NodeKind::Window, type, {draw(source, type, depth + 1)}, shape, params);
+    if (!is_gradient)
+      return add(NodeKind::Window, type, {draw(source, type, depth + 1)}, shape, params);
     const Shape flat{static_cast<int32_t>(size_of(shape))};
     const auto count = static_cast<int32_t>(size_of(framed));
-    const int positions = add(NodeKind::Window, Type::I32, {add(NodeKind::Arange, Type::I32, {}, flat, {0, 1})}, framed, params);
-    const Shape args{draw(flat, type, kMaxDepth), add(NodeKind::Reshape, Type::I32, {positions}, {count}),
+    const int positions = add(NodeKind::Window, Type::I32,
+                              {add(NodeKind::Arange, Type::I32, {}, flat, {0, 1})}, framed, params);
+    const Shape args{draw(flat, type, kMaxDepth),
+                     add(NodeKind::Reshape, Type::I32, {positions}, {count}),
                      add(NodeKind::Reshape, type, {draw(framed, type, depth + 1)}, {count, 1})};
-    return add(NodeKind::Reshape, type, {add(NodeKind::Scatter, type, args, flat, {0}, Op::Add)}, shape);
+    return add(NodeKind::Reshape, type, {add(NodeKind::Scatter, type, args, flat, {0}, Op::Add)},
+               shape);
   }
 
   int roll(const Shape& shape, Type type, int depth) {
@@ -350,8 +374,9 @@ class Builder {
     Shape end = shape;
     start[axis] = between(1, shape[axis] - 1);
     end[axis] -= start[axis];
-    const Shape pieces{add(NodeKind::Slice, type, {whole}, end, slice_params(shape, axis, start[axis], 1)),
-                       add(NodeKind::Slice, type, {whole}, start, slice_params(shape, axis, 0, 1))};
+    const Shape pieces{
+        add(NodeKind::Slice, type, {whole}, end, slice_params(shape, axis, start[axis], 1)),
+        add(NodeKind::Slice, type, {whole}, start, slice_params(shape, axis, 0, 1))};
     return add(NodeKind::Concatenate, type, pieces, shape, {axis});
   }
 

@@ -115,7 +115,8 @@ class ReduceReplay {
     Index start = segment * given.runs_in_segment;
     const Index end = std::min(start + given.runs_in_segment, runs);
     do {
-      for (Index b = 0; b < batch; ++b) take_run(start + (lane + (b / together << lane_bits)) * together + b % together, end);
+      for (Index b = 0; b < batch; ++b)
+        take_run(start + (lane + (b / together << lane_bits)) * together + b % together, end);
       start += batch << lane_bits;
     } while (!one_batch && start < end);
     if (lane != 0) return;

@@ -46,14 +46,14 @@ std::vector<Buffer> result_of(const BoundProgram& bound, const Dims& buffer_byte
 
 }  // namespace
 
-std::vector<Buffer> run_on_cpu(const BoundProgram& bound, const Dims& buffer_bytes, const Overrides& overrides) {
+std::vector<Buffer> run_on_cpu(const BoundProgram& bound, const Dims& buffer_bytes,
+                               const Overrides& overrides) {
   if (std::reduce(buffer_bytes.begin(), buffer_bytes.end()) > kMaxBytes) return {};
   const auto as_given = [&](const Loop& loop, const auto& starts) {
     cpu::run(*cpu::prepare(loop, overrides), starts);
   };
   const std::vector<Buffer> results = result_of(bound, buffer_bytes, std::byte{0x00}, 1, as_given);
-  require(results ==
-              result_of(bound, buffer_bytes, std::byte{0xff}, 3, as_given),
+  require(results == result_of(bound, buffer_bytes, std::byte{0xff}, 3, as_given),
           "the CPU writes every item, with any number of threads");
   const auto as_large = [](cpu::Prefetch prefetch) {
     return [=](const Loop& loop, const auto& starts) { run_as_large(loop, prefetch, starts); };

@@ -191,7 +191,9 @@ class CaseMaker {
   void add_scan() {
     const int terms = convert(last(), any_of({Type::U32, Type::I32, Type::I64}));
     const Step* const other = body_.first_scan();
-    add({StepKind::Scan, type_of(terms), any_of({Op::Add, Op::Multiply, Op::Maximum, Op::Minimum}),
+    add({StepKind::Scan,
+         type_of(terms),
+         any_of({Op::Add, Op::Multiply, Op::Maximum, Op::Minimum}),
          {terms, other != nullptr ? other->args[1] : below(2), below(2)}});
   }
 
