@@ -1,6 +1,5 @@
 """What `run --report` prints: the sum of the graphs that a program has evaluated."""
 
-import math
 import sys
 import threading
 from collections import Counter
@@ -12,24 +11,12 @@ from .._transforms.explain import Node, explain
 
 _ROWS = 10
 _LONGEST_NAME = 48
-# These write nothing. A Reshape may copy, but only its operand's strides can tell.
-_VIEWS = frozenset(
-    {"AsStrided", "Broadcast", "BroadcastAxes", "Copy", "CustomTransforms", "Depends"}
-    | {"ExpandDims", "Flatten", "Reshape", "Slice", "Split", "Squeeze", "StopGradient"}
-    | {"Transpose", "Unflatten", "View"}
-)
+# These say little about what a region computes.
+_VIEWS = frozenset({"Broadcast", "Reshape", "Slice", "Squeeze", "StopGradient", "Transpose"})
 
 
-def _result_bytes(node: Node) -> int:
-    dtype: mx.Dtype = mx.bool_ if node.dtype == "bool" else getattr(mx, node.dtype)
-    return math.prod(node.shape) * dtype.size
-
-
-def _label(node: Node) -> str:
-    if node.lowered:
-        name = " ".join(dict.fromkeys(op for op in node.replaces if op not in _VIEWS)) or "a copy"
-    else:
-        name = node.name
+def _label(region: Node) -> str:
+    name = " ".join(dict.fromkeys(op for op in region.replaces if op not in _VIEWS)) or "a copy"
     return name if len(name) <= _LONGEST_NAME else f"{name[: _LONGEST_NAME - 3]}..."
 
 
@@ -42,7 +29,7 @@ class _Table:
         self.nodes[label] += 1
         self.bytes[label] += size
 
-    def lines(self, title: str, measure: str) -> list[str]:
+    def lines(self, title: str) -> list[str]:
         if not self.nodes:
             return [f"{title}: nothing"]
         rows = [(label, self.nodes[label], size) for label, size in self.bytes.most_common()]
@@ -51,7 +38,7 @@ class _Table:
             rows[_ROWS:] = [others]
         rows.append(("in all", self.nodes.total(), self.bytes.total()))
         return [
-            f"{title:{_LONGEST_NAME + 2}}{'nodes':>10}{measure:>14}",
+            f"{title:{_LONGEST_NAME + 2}}{'nodes':>10}{'MiB moved':>14}",
             *(f"  {name:{_LONGEST_NAME}}{n:10,}{size / 2**20:14,.1f}" for name, n, size in rows),
         ]
 
@@ -72,8 +59,8 @@ class Report:
             for node in nodes:
                 if node.lowered:
                     self._fused.add(_label(node), node.bytes_moved)
-                elif node.name not in _VIEWS:
-                    self._left.add(_label(node), _result_bytes(node))
+                elif node.launches:
+                    self._left.add(node.primitive, node.bytes_moved)
 
     def print(self) -> None:
         counters = _ext.counters()
@@ -82,7 +69,7 @@ class Report:
             lines = [
                 f"mlx-strided: {launches:,} kernels ran. "
                 f"The tables cover {self._evaluations:,} calls of mx.eval and mx.async_eval.",
-                *self._fused.lines("Fused", "MiB moved"),
-                *self._left.lines("Left to MLX, without views", "MiB written"),
+                *self._fused.lines("Fused"),
+                *self._left.lines("Left to MLX, without views"),
             ]
         print(*lines, sep="\n", file=sys.stderr)
