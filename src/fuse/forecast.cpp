@@ -120,8 +120,14 @@ class Forecaster {
         code_of_view({kind, {}, to_dtype(array.dtype()), {}, shape_of(array), params},
                      shape_of(array.inputs()[0]));
     Places results;
-    bind(Executable(code), {place_of(array.inputs()[0])}, results);
-    places_[array.id()] = results[0];
+    const Executable executable(code);
+    if (executable.obstacles() == nullptr) {
+      bind(executable, {place_of(array.inputs()[0])}, results);
+      places_[array.id()] = results[0];
+    } else if (kind == NodeKind::Window) {  // it crosses its operand's rows
+      places_[array.id()] = {
+          array.id(), array.nbytes(), 0, {params.begin(), params.end() - 1}, true};
+    }
   }
 
   std::unordered_map<std::uintptr_t, Place> places_;

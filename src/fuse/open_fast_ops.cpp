@@ -22,8 +22,7 @@ class Speller {
       case FastOp::LayerNormGradient:
         return norm_gradients();
       case FastOp::CrossEntropy:
-        return {mx::subtract(mx::logsumexp(wide(x_), -1, false, s_), mx::squeeze(picked(), -1, s_),
-                             s_)};
+        return {loss()};
       case FastOp::CrossEntropyGradient:
         return {loss_gradient()};
       case FastOp::Rope:
@@ -98,10 +97,24 @@ class Speller {
     return mx::take_along_axis(wide(x_), targets(), -1, s_);
   }
 
+  // Added to a large peak, the logarithm would be lost.
+  [[nodiscard]] mx::array loss() const {
+    const mx::array peak = mx::stop_gradient(mx::max(wide(x_), -1, true, s_), s_);
+    const mx::array total = mx::sum(mx::exp(mx::subtract(wide(x_), peak, s_), s_), -1, true, s_);
+    return mx::squeeze(mx::add(mx::log(total, s_), mx::subtract(peak, picked(), s_), s_), -1, s_);
+  }
+
+  // A negative one counts from the end.
+  [[nodiscard]] mx::array target_columns() const {
+    const mx::array given = mx::astype(targets(), mx::int32, s_);
+    return mx::where(mx::less(given, mx::array(0), s_), mx::add(given, mx::array(x_.shape(-1)), s_),
+                     given, s_);
+  }
+
   [[nodiscard]] mx::array loss_gradient() const {
     const mx::array gaps = mx::subtract(wide(x_), picked(), s_);
     const mx::array chances = mx::exp(mx::subtract(gaps, for_rows(wide(inputs_[2])), s_), s_);
-    const mx::array is_target = mx::equal(mx::arange(x_.shape(-1), s_), targets(), s_);
+    const mx::array is_target = mx::equal(mx::arange(x_.shape(-1), s_), target_columns(), s_);
     return times(mx::subtract(chances, wide(is_target), s_), for_rows(wide(inputs_[3])));
   }
 

@@ -67,6 +67,19 @@ mx::array identity_of(const Meaning& reduction, mx::Dtype dtype) {
   return mx::array(highest ? most : is_signed ? ~most : 0, dtype);
 }
 
+// MLX's gather keeps the sizes of its first call's slices, and would read past a smaller source.
+void check_slices_fit(const mx::array& gather) {
+  const Words source = shape_of(gather.inputs()[0]);
+  const Words slice = shape_of(gather).last(source.size());
+  for (size_t axis = 0; axis < source.size() && gather.size() != 0; ++axis) {
+    if (slice[axis] <= source[axis]) continue;
+    throw std::invalid_argument(
+        "[compile] in a shapeless trace, mx.take and x[i] keep their first call's slices of " +
+        std::to_string(slice[axis]) + " items, got an axis of " + std::to_string(source[axis]) +
+        ". Use ms.take.");
+  }
+}
+
 mx::array plain(const mx::array& node) {
   if (is_split(node)) return as_slice(node);
   if (node.inputs().empty() || !node.siblings().empty()) return node;
@@ -79,6 +92,7 @@ mx::array plain(const mx::array& node) {
   const Meaning* const meaning = look_up(node.primitive());
   if (meaning == nullptr) return node;
   if (meaning->kind == NodeKind::StopGradient && is_literal(operand)) return operand;
+  if (meaning->kind == NodeKind::Gather) check_slices_fit(node);
   if (reduces(meaning->kind) && operand.size() == 0)
     return mx::full(node.shape(), identity_of(*meaning, node.dtype()), stream);
   if (meaning->kind == NodeKind::Reduce && operand.shape() == node.shape())

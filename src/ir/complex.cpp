@@ -9,6 +9,7 @@ namespace strided {
 namespace {
 
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
+constexpr float kHuge = 0x1p126F;
 
 // A step, with operators that add more.
 struct Real {
@@ -77,7 +78,6 @@ Real is_greater(Complex a, Complex b) { return (a.re > b.re) | ((a.re == b.re) &
 
 // Smith's method. Halving keeps its sums finite.
 Complex operator/(Complex a, Complex b) {
-  constexpr float kHuge = 0x1p126F;
   const Real largest =
       abs(a.re)(Op::Maximum, abs(a.im))(Op::Maximum, abs(b.re)(Op::Maximum, abs(b.im)));
   const Real scale = where(largest > kHuge, largest.of(0.5F), largest.of(1));
@@ -107,8 +107,15 @@ Real abs(Complex z) {
   return where(is_infinite(z), z.re.of(kInfinity), m.larger * (m.ratio_squared + 1)(Op::Sqrt));
 }
 
+// 1, or a half where a sum of z's parts could overflow.
+Real shrinking(Complex z) {
+  return where(abs(z.re)(Op::Maximum, abs(z.im)) > kHuge, z.re.of(0.5F), z.re.of(1));
+}
+
 Complex sqrt(Complex z) {
-  const Real root = (abs(z.re) * 0.5F + abs(z * 0.5F))(Op::Sqrt);
+  const Real scale = shrinking(z);
+  const Real half = scale * scale * 0.5F;
+  const Real root = (abs(z.re) * half + abs(Complex{z.re * half, z.im * half}))(Op::Sqrt) / scale;
   const Real other = where(root == 0, root, abs(z.im) / (root * 2));
   const Real is_left = z.re < 0;
   const Complex result{where(is_left, other, root), copysign(where(is_left, root, other), z.im)};
@@ -165,29 +172,41 @@ Complex tanh(Complex z) {
                {beta * (s * s + 1)(Op::Sqrt)*s / divisor, tangent / divisor});
 }
 
+// asinh(a * b + c * d), where the products are as large as z. Past kHuge, it is a logarithm.
+Real asinh_of_products(Complex z, Real a, Real b, Real c, Real d) {
+  const Real scale = shrinking(z);
+  const Real result = (a * scale * b + c * scale * d)(Op::ArcSinh);
+  return where(scale == 1, result, result + copysign(a.of(std::numbers::ln2_v<float>), result));
+}
+
 Complex asin(Complex z) {
   const Complex a = sqrt({z.re.of(1) - z.re, -z.im});
   const Complex b = sqrt({z.re + 1, z.im});
-  return {z.re(Op::ArcTan2, a.re * b.re - a.im * b.im), (a.re * b.im - a.im * b.re)(Op::ArcSinh)};
+  const Real scale = shrinking(z);
+  return {(z.re * scale)(Op::ArcTan2, a.re * scale * b.re - a.im * scale * b.im),
+          asinh_of_products(z, a.re, b.im, -a.im, b.re)};
 }
 
 Complex acos(Complex z) {
   const Complex a = sqrt({z.re.of(1) - z.re, -z.im});
   const Complex b = sqrt({z.re + 1, z.im});
-  return {a.re(Op::ArcTan2, b.re) * 2, (b.re * a.im - b.im * a.re)(Op::ArcSinh)};
+  return {a.re(Op::ArcTan2, b.re) * 2, asinh_of_products(z, b.re, a.im, -b.im, a.re)};
 }
 
 Complex acosh(Complex z) {
   const Complex a = sqrt({z.re - 1, z.im});
   const Complex b = sqrt({z.re + 1, z.im});
-  return {(a.re * b.re + a.im * b.im)(Op::ArcSinh), a.im(Op::ArcTan2, b.re) * 2};
+  return {asinh_of_products(z, a.re, b.re, a.im, b.im), a.im(Op::ArcTan2, b.re) * 2};
 }
 
 Complex atanh(Complex z) {
   constexpr float kTooLargeToSquare = 0x1p60F;
   const Real x = abs(z.re);
   const Real gap = x.of(1) - x;
-  const Real size = (x * 4 / (gap * gap + z.im * z.im))(Op::Log1p) * 0.25F;
+  const Real is_near_pole = (gap == 0) & (abs(z.im) < 1 / kTooLargeToSquare);
+  const Real size =
+      where(is_near_pole, (x.of(std::numbers::ln2_v<float>) - abs(z.im)(Op::Log)) * 0.5F,
+            (x * 4 / (gap * gap + z.im * z.im))(Op::Log1p) * 0.25F);
   const Complex near{copysign(size, z.re),
                      (z.im * 2)(Op::ArcTan2, gap * (x + 1) - z.im * z.im) * 0.5F};
   const Complex far{x.of(0) * copysign(x.of(1), z.re),

@@ -217,7 +217,7 @@ atexit.register(print, "last words", file=sys.stderr)
     assert re.match(r"last words\nmlx-strided: [1-9] kernels ran. The tables cover 3 calls", err)
     fused, left = err.split("Left to MLX")
     assert re.search(r"Exp Sum.* 3 ", fused)
-    assert re.search(r"Sort +3 +3\.0\n", left)
+    assert re.search(r"Sort +3 +6\.0\n", left)
     assert "Transpose" not in left
 
 

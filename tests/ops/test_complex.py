@@ -98,6 +98,19 @@ def test_nothing_overflows_early(powers):
         assert_near(getattr(ms, name)(a), UNARY[name](wide(a)))
 
 
+@pytest.mark.parametrize(
+    "name", ["sqrt", "log", "arcsin", "arccos", "arctan", "arcsinh", "arccosh", "arctanh"]
+)
+def test_the_largest_values_and_those_near_a_pole(name):
+    poles = [1 + 1e-30j, -1 - 1e-20j, 1e-30 + 1j]
+    z = ready(
+        mx.concatenate([grid([-3e38, 1, 2.5e38], [-3.4e38, 2, 3e38]), to_mlx(poles, "complex64")])
+    )
+    got = getattr(ms, name)(z)
+    assert run_ours(got)["kernels"] == 1
+    assert_near(got, UNARY[name](wide(z)))
+
+
 def test_a_small_array_under_fuse_does_not_overflow():
     z = to_mlx([3e30 + 4e30j], "complex64")
     assert_near(ms.fuse(lambda z: z / (z * 2))(z), np.array([0.5]))

@@ -4,8 +4,10 @@ from types import SimpleNamespace
 
 import fast_ops
 import mlx.core as mx
+import numpy as np
 import pytest
 from mlx import nn
+from scipy import special
 from support import (
     MIB,
     any_size,
@@ -188,3 +190,12 @@ def test_a_norm_of_images_stores_nothing_of_their_size(name):
     assert extra_bytes(lambda: f(x)) < x.nbytes / 4
     with mx.stream(mx.cpu):
         assert_close(got, to_numpy(nn.silu(layer(x.astype(mx.float32)))), 3e-3)
+
+
+@pytest.mark.parametrize("offset", [0, 1e5, 1e7])
+@pytest.mark.parametrize("target", [2, -1])
+def test_a_loss_of_large_logits_and_a_negative_target(target, offset):
+    f = ms.compile(mx.value_and_grad(lambda x, t: fast_ops.cross_entropy(x, t).sum()))
+    got = f(to_mlx([[1.0 + offset, 2 + offset, 3 + offset]]), to_mlx([target], "int32"))
+    chances = special.softmax([1.0, 2, 3])
+    assert_close(got, [-np.log(chances[2]), (chances - [0, 0, 1])[None]], 1e-6)

@@ -310,3 +310,24 @@ def test_a_table_that_many_examples_share_is_gathered_once():
     x, table, at = random((2048, 49, 49)), random((169,)), indices((49, 49), 169)
     report = check(ms.compile, lambda x, table, at: x + table[at], x, table, at, kernels=2)
     assert "Gather" not in report.regions[-1].replaces
+
+
+@WRAPS
+@pytest.mark.parametrize(("shape", "strides"), [((8,), (9,)), ((8, 8), (1, 1)), ((5, 12), (10, 1))])
+def test_windows_that_cross_rows(wrap, shape, strides):
+    def f(x):
+        return mx.as_strided(x, shape, strides) + 1
+
+    x = random((8, 8))
+    got = wrap(f)(x)
+    assert ms.explain(got).regions
+    assert_close(got, f(x))
+
+
+def test_a_shapeless_gather_is_refused_a_smaller_source():
+    f = ms.compile(lambda x: mx.take(x, mx.array([0, -1]), 0) * 2, shapeless=True)
+    assert f(mx.ones((4, 8))).shape == f(mx.ones((3, 8))).shape == (2, 8)
+    with pytest.raises(ValueError, match="slices of 8 items, got an axis of 5"):
+        f(mx.ones((3, 5)))
+    ours = ms.compile(lambda x: ms.take(x, mx.array([0, -1]), 0) * 2, shapeless=True)
+    assert [ours(mx.ones((3, width))).shape for width in (8, 5)] == [(2, 8), (2, 5)]
