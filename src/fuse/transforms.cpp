@@ -132,7 +132,8 @@ std::pair<Arrays, std::vector<int>> vmap_of(const std::function<mx::array(const 
     for (const int position : inputs_in(batched, node)) {
       std::tie(args[position], arg_axes[position]) = batched.at(args[position].id());
     }
-    if (stock_name(node.primitive()) == "SliceUpdate") batch_update(args, arg_axes, stream);
+    if (stock_name(node.primitive()).starts_with("SliceUpdate"))
+      batch_update(args, arg_axes, stream);
     const bool all_unbatched = std::ranges::max(arg_axes) < 0;
     const std::optional<Op> op = map_op(node);
     const bool is_window = stock_name(node.primitive()) == "AsStrided" && !all_unbatched;
