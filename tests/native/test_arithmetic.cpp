@@ -63,9 +63,7 @@ std::array<std::vector<Bits>, 2> operand_pairs(std::mt19937_64& random, Type typ
   return pairs;
 }
 
-bool is_approximate(Op op) {
-  return info(op).has(kCostly) && op != Op::Sqrt && op != Op::Divide && !info(op).has(kDivides);
-}
+bool is_approximate(Op op) { return info(op).has(kApproximate); }
 
 Case map_case(Op op, Type type, const std::array<std::vector<Bits>, 2>& pairs) {
   std::vector<Type> types(std::min(info(op).arity, 2), type);

@@ -66,8 +66,10 @@ void check_pieces_of_unlike_alignment(int64_t lines, int64_t lead) {
   std::vector<uint8_t> source(kRows * lines * kWidth + 1);
   std::iota(source.begin(), source.end(), 0);
   test.buffers = {to_buffer(source), Buffer(2 * kRows * spacing)};
-  const cpu::Traits traits{
-      .walks = 1, .uncached = true, .streams = cpu::microkernels().moves.can_stream};
+  const cpu::Traits traits{.schedule = {.store_pass = 1},
+                           .walks = 1,
+                           .uncached = true,
+                           .streams = cpu::microkernels().moves.can_stream};
   // Lines go along the outer axis, so only the planes of a tile join into runs.
   const cpu::CpuTiling tiling{KernelKind::Rows, test.loop.extents, {2}, 0, {1}};
   const auto plan = cpu::build_plan(test.loop, traits, tiling, test.loop.extents);
