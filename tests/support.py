@@ -218,6 +218,13 @@ def extra_bytes(build):
     return mx.get_peak_memory() - before - sum(result.nbytes for result in results)
 
 
+def path_with_package():
+    """A PYTHONPATH with this copy of the package, and whatever MLX is found through."""
+    return os.pathsep.join(
+        filter(None, [str(Path(ms.__file__).parents[1]), os.environ.get("PYTHONPATH")])
+    )
+
+
 def run_python(*arguments, timeout=120, **environment):
     """Runs a fresh interpreter, which imports the same copy of the package as this one."""
     return subprocess.run(

@@ -183,6 +183,8 @@ def _family_cases() -> Iterator[Case]:
         yield Case("scatter of maxima", dtype, "rows", partial(families.scatter, "maximum"))
     for dtype in ("int32", _F32):
         yield Case("scatter-add", dtype, "rows", partial(families.scatter, "add"), shape=(64, 256))
+    yield Case("assignment to columns", "int16", "rows", families.assign_to_columns)
+    yield Case("scatter-add to columns", _F32, "rows", families.add_to_columns, shape=(64, 256))
     yield Case("sum of gathered columns", _F32, "reduce", families.sum_of_gathered_columns)
     yield Case("stencil", _F32, "rows", families.stencil, shape=odd)
     yield Case("wrapped stencil", _F32, "rows", families.wrapped_stencil, shape=(24, 24, 24))
@@ -192,11 +194,13 @@ def _family_cases() -> Iterator[Case]:
     for name, shape in [("reversed scan", even), ("reversed scan of long rows", (3, 20_001))]:
         yield Case(name, _F32, "reduce", partial(families.reversed_scan, 1), shape=shape)
     yield Case("scan of columns", _F32, "reduce", partial(families.reversed_scan, 0), shape=even)
+    yield Case("sum of a scan", _F32, "reduce", lambda xp, x: xp.cumsum(x, 2).sum(2))
     yield Case("noise", _F32, "rows", families.noisy, shape=even)
     yield Case("sums of noise", _F32, "reduce", families.sums_of_noise, shape=even)
     yield Case("complex chain", "complex64", "rows", lambda xp, x: xp.exp(x) / xp.sqrt(x + 1))
     yield Case("complex product", "complex64", "reduce", lambda xp, x: x[..., :9].prod(2))
     yield Case("activations", "bfloat16", "rows", families.activations)
+    yield Case("softmax of long columns", _F32, "reduce", _softmax, shape=(1, 5003, 64))
     for shape in [(8, 40_000), (1024, 512)]:
         yield Case("layer norm", _F32, "reduce", families.layer_norm, shape=shape)
     yield Case(

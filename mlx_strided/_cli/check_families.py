@@ -30,6 +30,21 @@ def scatter(op: str, xp: Any, x: Any) -> Any:
     return result
 
 
+def assign_to_columns(xp: Any, x: Any) -> Any:
+    result = x + 1
+    result[..., xp.arange(40) * 3] = x[..., :40]
+    return result
+
+
+def add_to_columns(xp: Any, x: Any) -> Any:
+    at = _indices(xp, x.shape[1])
+    if xp is mx:
+        return x.at[:, at].add(x[::-1])
+    result = x.copy()
+    np.add.at(result, (slice(None), at), x[::-1])
+    return result
+
+
 def stencil(xp: Any, u: Any) -> Any:
     return u[:-2, 1:-1] + u[2:, 1:-1] + u[1:-1, :-2] + u[1:-1, 2:]
 

@@ -11,7 +11,7 @@ PROGRAM = """
     import os, mlx.core as mx, mlx_strided as ms
     x = mx.ones((64, 64))
     mx.eval(x)
-    results = ms.compile(lambda x: ((x + 1).sum(), mx.sort(x * 3)[:2].max(0) - 1))(x)
+    results = ms.compile(lambda x: ((mx.sort(x) + 1).sum(), mx.sort(x * 3)[:2].max(0) - 1))(x)
     folder = os.environ["MLX_STRIDED_CACHE_DIR"]
     print(len(os.listdir(folder)) if os.path.isdir(folder) else 0, end=" ")
     print(results[0].item(), results[1][0].item())

@@ -7,11 +7,9 @@ import signal
 import subprocess
 import sys
 import zipapp
-from pathlib import Path
 
 import pytest
-
-import mlx_strided as ms
+from support import path_with_package
 
 RUN = ["-m", "mlx_strided", "run"]
 
@@ -45,7 +43,7 @@ ENDINGS = {
 @pytest.fixture
 def start(tmp_path):
     def start(*arguments, **environment):
-        path = str(Path(ms.__file__).parents[1])
+        path = path_with_package()
         return subprocess.Popen(
             [sys.executable, *arguments],
             cwd=tmp_path,

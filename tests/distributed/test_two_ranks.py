@@ -10,8 +10,10 @@ import sysconfig
 from pathlib import Path
 
 import pytest
+from support import path_with_package
 
-import mlx_strided as ms
+LAUNCHER = Path(sysconfig.get_path("scripts"), "mlx.launch")
+pytestmark = pytest.mark.skipif(not LAUNCHER.exists(), reason="needs MLX's mlx.launch script")
 
 
 def two_free_ports():
@@ -29,11 +31,11 @@ def two_free_ports():
 @pytest.fixture(scope="module")
 def ranks(tmp_path_factory):
     folder = tmp_path_factory.mktemp("ranks")
-    launch = [Path(sysconfig.get_path("scripts"), "mlx.launch"), "--backend", "ring", "-n", "2"]
+    launch = [LAUNCHER, "--backend", "ring", "-n", "2"]
     launch += ["--starting-port", str(two_free_ports()), "--"]
     with subprocess.Popen(
         [*launch, sys.executable, Path(__file__).with_name("ranks.py"), folder],
-        env=os.environ | {"PYTHONPATH": str(Path(ms.__file__).parents[1])},
+        env=os.environ | {"PYTHONPATH": path_with_package()},
         stdin=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,

@@ -92,7 +92,7 @@ def test_without_an_address_space(file, space):
         ("tile_loads_held.h", r"&& has_parts", "&& false", WRONG),
         ("tile_storage.h", r"has_head && in_head < head", "false", WRONG),
         ("tile_storage.h", r"has_tail && in_tail < bytes", "false", WRONG),
-        ("reduce.h", r"lane\.end_run - 1", "~Index(0)", STRAY),
+        ("lanes.h", r"lane\.end_run - 1", "~Index(0)", STRAY),
         ("reduce.h", r"if \(inside\)", "", WRONG),
     ],
 )

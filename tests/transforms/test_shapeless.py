@@ -230,10 +230,10 @@ OPS_THAT_READ_SHAPES = {
 def test_ops_whose_nodes_depend_on_shapes(shapeless, name):
     op = OPS_THAT_READ_SHAPES[name]
     compiled = shapeless(op)
-    for shape in [(1, 6), (6, 1), (2, 3), (3, 2), (80, 90)]:
+    for shape in [(1, 6), (6, 1), (2, 3), (3, 2), (512, 520)]:
         x = random(shape)
         got = compiled(x)
-        if shape == (80, 90) and name not in ("reshape", "isnan"):  # a view, and a constant
+        if shape == (512, 520) and name not in ("reshape", "isnan"):  # a view, and a constant
             assert ms.explain(got).regions
         assert_close(got, op(x), 0)
 
