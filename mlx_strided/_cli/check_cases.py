@@ -145,6 +145,7 @@ def _large_cases() -> Iterator[Case]:
     yield fold("max of short rows", _F32, (2**16 + 1, 17), lambda xp, x: x.max(1))
     yield fold("softmax", "float16", even, _softmax)
     yield fold("softmax of long rows", _F32, (2, 2**18), _softmax)
+    yield fold("softmax of a sum", _F32, (2, 2**18), lambda xp, x: _softmax(xp, x + x[:, ::-1]))
     yield fold("variance", _F32, even, lambda xp, x: xp.var(x))
     yield fold("sum in two orders", _F32, square, lambda xp, x: _two_orders(xp, x).sum(1))
     yield fold("argmax in two orders", "int16", square, lambda xp, x: _two_orders(xp, x).argmax(1))
@@ -184,6 +185,8 @@ def _family_cases() -> Iterator[Case]:
     for dtype in ("int32", _F32):
         yield Case("scatter-add", dtype, "rows", partial(families.scatter, "add"), shape=(64, 256))
     yield Case("assignment to columns", "int16", "rows", families.assign_to_columns)
+    yield Case("assignment to rows", _F32, "rows", families.assign_to_rows, shape=(64, 256))
+    yield Case("put along rows", _F32, "rows", families.put_along_rows, shape=(64, 256))
     yield Case("scatter-add to columns", _F32, "rows", families.add_to_columns, shape=(64, 256))
     yield Case("sum of gathered columns", _F32, "reduce", families.sum_of_gathered_columns)
     yield Case("stencil", _F32, "rows", families.stencil, shape=odd)

@@ -36,6 +36,21 @@ def assign_to_columns(xp: Any, x: Any) -> Any:
     return result
 
 
+def assign_to_rows(xp: Any, x: Any) -> Any:
+    result = x + 1
+    result[xp.arange(20) * 3] = x[:20] * 2
+    return result
+
+
+def put_along_rows(xp: Any, x: Any) -> Any:
+    at = (xp.arange(x.shape[1]) * 37 + xp.arange(len(x))[:, None]) % x.shape[1]
+    if xp is mx:
+        return mx.put_along_axis(x + 1, at, x * 2, 1)
+    result = x + 1
+    np.put_along_axis(result, at, x * 2, 1)
+    return result
+
+
 def add_to_columns(xp: Any, x: Any) -> Any:
     at = _indices(xp, x.shape[1])
     if xp is mx:

@@ -23,6 +23,7 @@ CASES_OF = {
     "tiles.h": ["tiles"],
     "tile_folds.h": ["tile_folds"],
     "reduce.h": ["reduce_twice", "reduce"],
+    "lanes.h": ["reduce_twice", "reduce"],
 }
 
 
