@@ -56,7 +56,7 @@ def add_to_columns(xp: Any, x: Any) -> Any:
     if xp is mx:
         return x.at[:, at].add(x[::-1])
     result = x.copy()
-    np.add.at(result, (slice(None), at), x[::-1])
+    np.add.at(result.T, at, x[::-1].T)
     return result
 
 
