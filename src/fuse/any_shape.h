@@ -10,6 +10,7 @@
 
 #include "fuse/kernel_sequence.h"
 #include "fuse/lru_cache.h"
+#include "fuse/primitive.h"
 #include "fuse/resolve.h"
 #include "fuse/walk.h"
 
@@ -28,9 +29,7 @@ class AnyShape final : public Resolvable {
       : Resolvable(stream), dtype_(dtype), tape_(std::move(tape)), nodes_(nodes) {}
 
   // Null if the primitive is another.
-  static AnyShape* of(mx::Primitive& primitive) {
-    return &typeid(primitive) == &typeid(AnyShape) ? static_cast<AnyShape*>(&primitive) : nullptr;
-  }
+  static AnyShape* of(mx::Primitive& primitive) { return own_primitive<AnyShape>(primitive); }
 
   static mx::array node(Recipe recipe, Arrays inputs, const mx::Stream& stream);
 

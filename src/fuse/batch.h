@@ -10,13 +10,6 @@
 
 namespace strided {
 
-// Null if the array's primitive is another.
-template <typename Own>
-const Own* own_primitive(const mx::array& array) {
-  const mx::Primitive& primitive = array.primitive();
-  return &typeid(primitive) == &typeid(Own) ? static_cast<const Own*>(&primitive) : nullptr;
-}
-
 class Batch final : public mx::Primitive {
  public:
   struct Result {
@@ -35,7 +28,7 @@ class Batch final : public mx::Primitive {
   // What replaces each output of each node, in order. The nodes are Strided ones on one stream.
   static Arrays replace(const Arrays& nodes);
 
-  static const Batch* of(const mx::array& array) { return own_primitive<Batch>(array); }
+  static const Batch* of(const mx::array& array) { return own_primitive<Batch>(array.primitive()); }
 
   [[nodiscard]] const std::vector<Member>& members() const { return members_; }
 
@@ -54,7 +47,7 @@ class Pick final : public mx::Primitive {
   Pick(const mx::Stream& stream, size_t first, std::vector<mx::Shape> shapes)
       : Primitive(stream), first_(first), shapes_(std::move(shapes)) {}
 
-  static const Pick* of(const mx::array& array) { return own_primitive<Pick>(array); }
+  static const Pick* of(const mx::array& array) { return own_primitive<Pick>(array.primitive()); }
 
   // The number of its first output among all the results of the batch.
   [[nodiscard]] size_t first() const { return first_; }

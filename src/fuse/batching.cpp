@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <map>
-#include <unordered_map>
 
 #include "fuse/batch.h"
 #include "fuse/independent_sets.h"
@@ -173,7 +172,7 @@ void batch_regions(std::span<mx::array* const> roots, ArrayRefs stops) {
     return may_join_a_batch(array, root_ids) ? signature_of(Strided::of(array)->region())
                                              : Signature{};
   };
-  std::unordered_map<std::uintptr_t, mx::array> replacements;
+  Replacements replacements;
   Arrays users = graph.nodes;
   for (const std::vector<int>& batch : find_batches(graph, signature)) {
     Arrays members;
@@ -185,15 +184,7 @@ void batch_regions(std::span<mx::array* const> roots, ArrayRefs stops) {
     }
     users.push_back(picks[0].inputs()[0]);
   }
-  if (replacements.empty()) return;
-  const auto redirect = [&](mx::array& slot) {
-    const auto found = replacements.find(slot.id());
-    if (found != replacements.end()) slot = found->second;
-  };
-  for (const mx::array& user : users) {
-    for (mx::array& output : user.outputs()) std::ranges::for_each(output.inputs(), redirect);
-  }
-  for (mx::array* root : roots) redirect(*root);
+  if (!replacements.empty()) redirect(replacements, users, roots);
 }
 
 }  // namespace strided

@@ -12,6 +12,12 @@
 
 namespace strided {
 
+// Null if the primitive is another.
+template <typename Own>
+Own* own_primitive(mx::Primitive& primitive) {
+  return &typeid(primitive) == &typeid(Own) ? static_cast<Own*>(&primitive) : nullptr;
+}
+
 // Why an input was not taken into the region. The first six are Obstacle::Reason's.
 enum class Boundary : uint8_t {
   Reshape,
@@ -37,9 +43,7 @@ class Strided final : public mx::Primitive {
 
   // Null if the array's primitive is another.
   static const Strided* of(const mx::array& array) {
-    const mx::Primitive& primitive = array.primitive();
-    return &typeid(primitive) == &typeid(Strided) ? static_cast<const Strided*>(&primitive)
-                                                  : nullptr;
+    return own_primitive<Strided>(array.primitive());
   }
 
   // A result for each op. The operands share their shape and dtype.

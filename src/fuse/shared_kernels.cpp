@@ -131,7 +131,7 @@ class Joiner {
   }
 
   void rewrite() {
-    std::unordered_map<std::uintptr_t, mx::array> replacements;
+    Replacements replacements;
     Arrays nodes;
     for (const Group& group : groups_) {
       if (group.members.size() == 1) nodes.push_back(array(group.members[0]));
@@ -148,14 +148,7 @@ class Joiner {
         replacements.emplace(array(group.results[i]).id(), results[i]);
       nodes.push_back(results[0]);
     }
-    const auto redirect = [&](mx::array& slot) {
-      const auto found = replacements.find(slot.id());
-      if (found != replacements.end()) slot = found->second;
-    };
-    for (const mx::array& node : nodes) {
-      for (mx::array& output : node.outputs()) std::ranges::for_each(output.inputs(), redirect);
-    }
-    for (mx::array* root : roots_) redirect(*root);
+    redirect(replacements, nodes, roots_);
   }
 
  private:

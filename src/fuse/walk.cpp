@@ -98,4 +98,16 @@ void Walk::sort(std::span<const int> heights) {
   }
 }
 
+void redirect(const Replacements& replacements, std::span<const mx::array> users,
+              std::span<mx::array* const> roots) {
+  const auto replace = [&](mx::array& slot) {
+    const auto found = replacements.find(slot.id());
+    if (found != replacements.end()) slot = found->second;
+  };
+  for (const mx::array& user : users) {
+    for (mx::array& output : user.outputs()) std::ranges::for_each(output.inputs(), replace);
+  }
+  for (mx::array* root : roots) replace(*root);
+}
+
 }  // namespace strided

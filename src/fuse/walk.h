@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <functional>
 #include <span>
+#include <unordered_map>
 #include <vector>
 
 #include "fuse/summary.h"
@@ -76,5 +77,12 @@ class Walk {
   std::vector<int> stack_;
   std::vector<int> waiting_;
 };
+
+// By the id of the array that each replaces.
+using Replacements = std::unordered_map<std::uintptr_t, mx::array>;
+
+// Points the users' inputs, and the roots, at their replacements.
+void redirect(const Replacements& replacements, std::span<const mx::array> users,
+              std::span<mx::array* const> roots);
 
 }  // namespace strided

@@ -113,6 +113,10 @@ struct Body {
   // Appends a step, unless an equal one is there, and returns its number.
   int add(const Step& step) { return find_or_add(steps, step); }
   int add_map(Op op, int a, int b = 0, int c = 0);
+  // A Cast or a Bitcast, unless the value has the type already.
+  int convert(StepKind kind, int value, Type type) {
+    return steps[value].type == type ? value : add({kind, type, {}, {value}});
+  }
   int add_constant(Type type, uint64_t bits);
   // The same, unless an equal one is there. For numbers of our own formulas.
   int shared_constant(Type type, uint64_t bits);

@@ -279,10 +279,6 @@ Complex apply(Op op, Complex a, Complex b) {
 
 Complex in(Body& body, Pair pair) { return {{&body, pair[0]}, {&body, pair[1]}}; }
 
-int convert(Body& body, StepKind kind, int value, Type type) {
-  return body.steps[value].type == type ? value : body.add({kind, type, {}, {value}});
-}
-
 }  // namespace
 
 Pair complex_map(Body& body, Op op, Pair a, Pair b) {
@@ -302,15 +298,15 @@ int complex_compare(Body& body, Op op, Pair first, Pair second) {
 
 Pair unpack(Body& body, int bits, Type type) {
   const auto lower_half = [&](int value) {
-    return convert(body, StepKind::Bitcast, convert(body, StepKind::Cast, value, Type::U32), type);
+    return body.convert(StepKind::Bitcast, body.convert(StepKind::Cast, value, Type::U32), type);
   };
   return {lower_half(bits), lower_half(body.add_map(Op::UpperHalf, bits))};
 }
 
 int pack(Body& body, Pair halves) {
   const auto widened = [&](int half) {
-    return convert(body, StepKind::Cast, convert(body, StepKind::Bitcast, half, Type::U32),
-                   Type::U64);
+    return body.convert(StepKind::Cast, body.convert(StepKind::Bitcast, half, Type::U32),
+                        Type::U64);
   };
   const int lower = widened(halves[0]);
   return body.add_map(Op::JoinHalves, lower, widened(halves[1]));

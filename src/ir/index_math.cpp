@@ -14,9 +14,7 @@ int IndexMath::constant(Type type, int64_t value) {
 
 int IndexMath::constant(int64_t value) { return constant(Type::I32, value); }
 
-int IndexMath::convert(int value, Type type) {
-  return body_.steps[value].type == type ? value : body_.add({StepKind::Cast, type, {}, {value}});
-}
+int IndexMath::convert(int value, Type type) { return body_.convert(StepKind::Cast, value, type); }
 
 int IndexMath::plus(int value, int64_t addend) {
   return addend == 0 ? value : body_.add_map(Op::Add, value, constant(addend));

@@ -23,9 +23,7 @@ class Editor {
     return loop_.body.add({StepKind::Reduce, total, op, {value}});
   }
   // `kind` is Cast or Bitcast.
-  int convert(StepKind kind, int value, Type type) {
-    return type_of(value) == type ? value : loop_.body.add({kind, type, {}, {value}});
-  }
+  int convert(StepKind kind, int value, Type type) { return loop_.body.convert(kind, value, type); }
   [[nodiscard]] Type type_of(int value) const { return loop_.body.steps[value].type; }
 
  private:
