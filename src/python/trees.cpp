@@ -75,15 +75,16 @@ nb::handle blank() {
   return object;
 }
 
-nb::handle random_state() {
-  static nb::handle state;
-  if (!state)
-    state = nb::object(nb::module_::import_("mlx.core").attr("random").attr("state")).release();
-  return state;
+// By its type: a look at `mx.random.state` would give this thread a key, and MLX can abort if a
+// thread that has one ends as Python exits.
+bool is_random_state(nb::handle object) {
+  static nb::handle type;
+  if (!type) type = nb::getattr(nb::module_::import_("mlx.core.random"), "_RandomState").release();
+  return object.type().is(type);
 }
 
 // MLX lets Python iterate over the list that holds this thread's key, but not assign to it.
-nb::object random_keys() { return nb::iter(random_state()).attr("__reduce__")()[1][0]; }
+nb::object random_keys(nb::handle state) { return nb::iter(state).attr("__reduce__")()[1][0]; }
 
 nb::object next_of(std::span<mx::array>& arrays) {
   if (arrays.empty()) {
@@ -114,8 +115,8 @@ nb::object written(nb::handle tree, std::span<mx::array>& arrays) {
     return tuple_like(tree, items);
   } else if (as_array(tree) != nullptr) {
     return next_of(arrays);
-  } else if (tree.is(random_state())) {
-    written(random_keys(), arrays);
+  } else if (is_random_state(tree)) {
+    written(random_keys(tree), arrays);
   }
   return {};
 }
@@ -156,7 +157,7 @@ nb::list arrays_in(nb::handle tree, bool into_objects) {
       found.append(next);
       continue;
     }
-    if (next.is(random_state())) next = random_keys();
+    if (is_random_state(next)) next = random_keys(next);
     const nb::object children = children_of(next, into_objects);
     const auto number = static_cast<int>(entered.size());
     if (!children || seen.insert(reinterpret_cast<std::uintptr_t>(next.ptr()), number) != number)
@@ -215,7 +216,7 @@ void read_state(nb::handle tree, Arrays& arrays) {
     for (const auto [name, value] : nb::borrow<nb::dict>(tree)) read_state(value, arrays);
   } else if (const mx::array* const array = as_array(tree)) {
     arrays.push_back(*array);
-  } else if (tree.is(random_state())) {
+  } else if (is_random_state(tree)) {
     for (const nb::handle key : tree) read_state(key, arrays);
   }
 }

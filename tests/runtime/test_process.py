@@ -92,6 +92,21 @@ def test_exit_with_work_in_flight():
     assert run(source, MLX_STRIDED_NUM_THREADS="4") == "leaving"
 
 
+@pytest.mark.parametrize("transform", ["fuse", "compile"])
+def test_a_thread_that_draws_nothing_gets_no_random_key(transform):
+    # A look at mx.random.state makes one, and MLX can abort if its thread ends as Python exits.
+    source = f"""
+        looks, look = [], mx.random.__getattr__
+        mx.random.__getattr__ = lambda name: (looks.append(name), look(name))[1]
+        step = ms.{transform}(lambda x: {{"sum": mx.exp(x).sum(), "name": "step"}})
+        thread = threading.Thread(target=lambda: print(step(mx.zeros(4))["sum"].item()))
+        thread.start()
+        thread.join()
+        print(looks.count("state"), len(mx.random.state), looks.count("state"))
+    """
+    assert run(source).split() == ["4.0", "0", "1", "1"]
+
+
 def test_ctrl_c_leaves_the_package_usable():
     source = """
         signal.signal(signal.SIGINT, signal.default_int_handler)
