@@ -3,6 +3,7 @@
 
 #include <cstdlib>
 
+#include "mlx/scheduler.h"
 #include "mlx/utils.h"
 #include "mlx/version.h"
 
@@ -31,6 +32,22 @@ inline bool allows_tf32() {
   return mlx::core::env::enable_tf32();
 #endif
 }
+
+// Until it is done, it counts towards how far MLX runs ahead of its streams.
+#if MLX_VERSION_NUMERIC < 33000
+class ActiveTask {
+ public:
+  explicit ActiveTask(mlx::core::Stream stream) : stream_(stream) {
+    mlx::core::scheduler::notify_new_task(stream_);
+  }
+  void done() const { mlx::core::scheduler::notify_task_completion(stream_); }
+
+ private:
+  mlx::core::Stream stream_;
+};
+#else
+using mlx::core::scheduler::ActiveTask;
+#endif
 
 using MathMode = decltype(CompileOptions::math_mode);
 

@@ -1,9 +1,13 @@
 #include "host/streams.h"
 
+#include <algorithm>
+#include <list>
+#include <memory>
 #include <stdexcept>
 #include <unordered_map>
 
 #include "host/gpu.h"
+#include "host/releases.h"
 #include "mlx/backend/cpu/encoder.h"
 
 namespace strided {
@@ -39,10 +43,9 @@ void run_on_stream(const mx::Stream& stream, std::function<void()> task, size_t 
   constexpr int kTasksInLargeOne = 3;
   mx::cpu::get_command_encoder(stream).dispatch(std::move(task));
   if (held_bytes < kMinCountedBytes) return;
-  for (int i = 0; i < kTasksInLargeOne; ++i) mx::scheduler::notify_new_task(stream);
-  mx::scheduler::enqueue(stream, [stream] {
-    for (int i = 0; i < kTasksInLargeOne; ++i) mx::scheduler::notify_task_completion(stream);
-  });
+  const auto counted = std::make_shared<std::list<ActiveTask>>();
+  for (int i = 0; i < kTasksInLargeOne; ++i) counted->emplace_back(stream);
+  mx::scheduler::enqueue(stream, [counted] { std::ranges::for_each(*counted, &ActiveTask::done); });
 }
 
 }  // namespace strided
