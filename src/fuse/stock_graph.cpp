@@ -5,6 +5,7 @@
 #include "fuse/batch.h"
 #include "fuse/forecast.h"
 #include "host/internals.h"
+#include "host/releases.h"
 
 namespace strided {
 namespace {
@@ -68,7 +69,12 @@ int StockGraph::value_of(const mx::array& array) {
 }
 
 void StockGraph::add_step(Step step) {
-  for (const int operand : step.operands) ++values_[operand].uses;
+  for (const int operand : step.operands) {
+    Value& value = values_[operand];
+    if (value.uses++ == 0) value.first_user = static_cast<int>(steps_.size());
+    for (size_t made = step.result; made < values_.size(); ++made)
+      values_[made].level = std::max(values_[made].level, value.level + 1);
+  }
   step.node = nodes_;
   steps_.push_back(std::move(step));
 }
@@ -187,19 +193,70 @@ void StockGraph::add_opaque(const mx::array& node, std::vector<int> operands) {
 // Takes in each elementwise op all of whose uses are in the chain.
 void StockGraph::extend(Chain& chain, Step& step, int depth) {
   step.is_fused = true;
-  const Value& result = values_[step.result];
-  if (result.is_root || &step == &chain.last) chain.written_bytes += result.bytes();
+  if (values_[step.result].is_root || &step == chain.last) chain.writes.push_back(step.result);
   for (const int operand : step.operands) {
     const Value& value = values_[operand];
     if (++chain.reads[operand] < value.uses || value.maker == kNone) continue;
     Step& maker = steps_[value.maker];
     if (maker.depth == 0 || depth + maker.depth > kMaxDepth || maker.stream != step.stream ||
         chain.reads.size() > kMaxArrays ||
-        (value.is_root && value.shape != values_[chain.last.result].shape))
+        (value.is_root && value.shape != values_[chain.last->result].shape))
       continue;
     chain.reads.erase(operand);
     extend(chain, maker, depth + maker.depth);
   }
+}
+
+// Through other kernels. A search of the graph would take quadratic time.
+bool StockGraph::may_need(const Chain& chain, const Value& value) const {
+  return value.uses > 0 && std::ranges::any_of(chain.reads, [&](const auto& read) {
+           const Value& operand = values_[read.first];
+           return operand.level > value.level && operand.maker >= value.first_user;
+         });
+}
+
+// Moves the chain into a later one of its shape, if that is all its users, or is its sibling.
+bool StockGraph::merge(const Chain& chain, Chain& later) const {
+  const Value& result = values_[chain.last->result];
+  const Value& other = values_[later.last->result];
+  if (result.shape != other.shape || chain.last->stream != later.last->stream) return false;
+  Chain both = later;
+  both.writes.insert(both.writes.end(), chain.writes.begin(), chain.writes.end());
+  for (const auto& [value, reads] : chain.reads) both.reads[value] += reads;
+  if (const auto read = both.reads.extract(chain.last->result)) {
+    if (read.mapped() < result.uses || later.writes.size() < 2) return false;
+    if (!result.is_root) std::erase(both.writes, chain.last->result);
+  } else if (result.is_root != other.is_root || may_need(later, result)) {
+    return false;
+  }
+  if (both.reads.size() + both.writes.size() >= kMaxArrays) return false;
+  later = std::move(both);
+  return true;
+}
+
+std::vector<StockGraph::Chain> StockGraph::find_chains() {
+  std::vector<Chain> chains;
+  std::unordered_map<int, size_t> nearest_readers;  // of each value that is not a scalar
+  for (auto step = steps_.rbegin(); step != steps_.rend(); ++step) {
+    if (step->is_fused || step->depth == 0 || step->alone.launches == 0) continue;
+    Chain chain{&*step};
+    extend(chain, *step, step->depth);
+    size_t number = chains.size();
+    const auto merges_at = [&](int value) {
+      const auto reader = nearest_readers.find(value);
+      if (reader == nearest_readers.end() || !merge(chain, chains[reader->second])) return false;
+      number = reader->second;
+      return true;
+    };
+    if (!kCompilesSiblings ||
+        !(merges_at(step->result) ||
+          std::ranges::any_of(chain.reads, merges_at, &std::pair<const int, int>::first)))
+      chains.push_back(chain);
+    for (const auto& [value, reads] : chain.reads) {
+      if (values_[value].bytes() > values_[value].item_bytes) nearest_readers[value] = number;
+    }
+  }
+  return chains;
 }
 
 std::vector<Work> StockGraph::compiled_work(ArrayRefs roots) {
@@ -208,17 +265,16 @@ std::vector<Work> StockGraph::compiled_work(ArrayRefs roots) {
     values_[value].is_root = true;
   }
   std::vector<Work> shares(nodes_);
-  for (auto step = steps_.rbegin(); step != steps_.rend(); ++step) {
-    if (step->is_fused) continue;
-    Work work = step->alone;
-    if (step->depth > 0 && work.launches > 0) {
-      Chain chain{*step};
-      extend(chain, *step, step->depth);
-      work.bytes = chain.written_bytes;
-      for (const auto& [value, reads] : chain.reads) work.bytes += values_[value].bytes();
-    }
-    shares[step->node].launches += work.launches;
-    shares[step->node].bytes += work.bytes;
+  for (const Chain& chain : find_chains()) {
+    Work& share = shares[chain.last->node];
+    ++share.launches;
+    for (const auto& [value, reads] : chain.reads) share.bytes += values_[value].bytes();
+    for (const int value : chain.writes) share.bytes += values_[value].bytes();
+  }
+  for (const Step& step : steps_) {
+    if (step.is_fused) continue;
+    shares[step.node].launches += step.alone.launches;
+    shares[step.node].bytes += step.alone.bytes;
   }
   return shares;
 }

@@ -42,6 +42,8 @@ class StockGraph {
     int64_t item_bytes = 0;
     int maker = kNone;
     int uses = 0;
+    int first_user = kNone;
+    int level = 0;  // steps on the longest way to it
     bool is_root = false;
 
     [[nodiscard]] int64_t bytes() const;  // a broadcast item counts once
@@ -59,9 +61,9 @@ class StockGraph {
 
   // The steps of one kernel, while they are found.
   struct Chain {
-    const Step& last;
-    std::unordered_map<int, int> reads;  // of each value that no step of the chain makes
-    int64_t written_bytes = 0;
+    const Step* last;
+    std::map<int, int> reads;  // of each value that no step of the chain makes
+    std::vector<int> writes;
   };
 
   int value_of(const mx::array& array);
@@ -72,6 +74,9 @@ class StockGraph {
   std::vector<int> add_region(const Region& region, const std::vector<int>& inputs, int stream);
   [[nodiscard]] Work work_of(const Node& op, const Value& result) const;
   void extend(Chain& chain, Step& step, int depth);
+  [[nodiscard]] bool may_need(const Chain& chain, const Value& value) const;
+  bool merge(const Chain& chain, Chain& later) const;
+  std::vector<Chain> find_chains();
 
   std::function<Dims(const mx::array&)> strides_of_;
   std::vector<Value> values_;

@@ -24,6 +24,9 @@ using mlx::core::fast::CompileOptions;
 // Before this, vmap writes an update that has no batch axis into the first example alone.
 inline constexpr bool kBatchesUpdates = MLX_VERSION_NUMERIC >= 32005;
 
+// From this on, `mx.compile` gives one kernel to chains that read the same array.
+inline constexpr bool kCompilesSiblings = MLX_VERSION_NUMERIC >= 33000;
+
 inline bool allows_tf32() {
 #if MLX_VERSION_NUMERIC < 32005  // it does not export the function that reads this
   const char* const setting = std::getenv("MLX_ENABLE_TF32");

@@ -55,6 +55,12 @@ def assigned(x, at):
     return x
 
 
+def cross_entropy(x, at):
+    """Spelt out, since the graph of nn.losses differs between MLX's releases."""
+    x = x - mx.stop_gradient(x.max(-1, keepdims=True))
+    return (mx.logsumexp(x, -1) - mx.take_along_axis(x, at[:, None], -1).squeeze(-1)).sum()
+
+
 # Each is of a 12 by 40 array, and 12 indices under 12.
 ONE_KERNEL = {
     "causal mask": lambda x, at: mx.where(mx.arange(12)[:, None] >= mx.arange(40), x, 0),
@@ -81,9 +87,7 @@ ONE_KERNEL = {
     "frames": lambda x, at: mx.as_strided(x, (12, 4, 16), (40, 8, 1)) * x[0, :16],
     "frames of a map": lambda x, at: mx.as_strided(x * x, (5, 9, 3), (80, 4, 40), 2).max(-1),
     "padded sum": lambda x, at: mx.pad(x, 2, constant_values=1).sum(-1),
-    "loss gradient": lambda x, at: mx.grad(
-        lambda x: nn.losses.cross_entropy(x, at, reduction="sum")
-    )(x),
+    "loss gradient": mx.grad(cross_entropy),
     "picked gradient": lambda x, at: mx.grad(lambda x: x[mx.arange(12), at].sum())(x) + x,
 }
 
@@ -97,6 +101,7 @@ def test_one_kernel(wrap, name):
 
 
 OTHERS = {
+    "gradient of nn's loss": mx.grad(lambda x, at: nn.losses.cross_entropy(x, at, reduction="sum")),
     "index from a reduction": lambda x, at: mx.take_along_axis(x * 2, x.argmax(-1, True), -1),
     "reduction as a source": lambda x, at: x.sum(-1)[at],
     "flat source": lambda x, at: x.T.reshape(-1)[at * 30],
