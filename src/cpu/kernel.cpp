@@ -1,9 +1,11 @@
 #include "cpu/kernel.h"
 
 #include <atomic>
+#include <list>
 #include <optional>
 #include <stdexcept>
 
+#include "cpu/plan/interior.h"
 #include "cpu/run/autotune.h"
 
 namespace strided::cpu {
@@ -14,13 +16,30 @@ constexpr int64_t kTuningRun = 2;
 
 Sizes machine_sizes() { return {.caches = machine_caches()}; }
 
-}  // namespace
-
-struct Kernel {
-  Kernel(Loop given, const Overrides& overrides) {
-    first.plan = first_plan(given, overrides, machine_sizes());
+// One loop, and the way to run it.
+struct Piece {
+  Piece(const Loop& given, const Overrides& overrides) {
+    Loop own = adapted(given);
+    if (kFirstOperandBase + own.operand_count() > kMaxBases ||
+        std::ssize(own.body.steps) > kMaxAdaptedSteps) {
+      throw std::logic_error(
+          "[mlx_strided] a loop must be within kMaxOperands and kMaxSteps, got " +
+          std::to_string(own.operand_count()) + " and " + std::to_string(own.body.steps.size()) +
+          ".");
+    }
+    first.plan = first_plan(own, overrides, machine_sizes());
     first.prefetch = first.plan->prefetch;
-    if (!overrides.map_kind && is_worth_tuning(given)) loop = std::move(given);
+    if (!overrides.map_kind && is_worth_tuning(own)) loop = std::move(own);
+  }
+
+  void run(std::span<std::byte* const> buffers) const noexcept {
+    if (loop && ++runs == kTuningRun) {
+      tuned = run_and_tune(*loop, first, machine_sizes(), buffers);
+      way = &tuned;
+      return;
+    }
+    const Way& best = *way;
+    run_plan(*best.plan, best.prefetch, buffers);
   }
 
   std::optional<Loop> loop;  // if it is tuned
@@ -31,19 +50,21 @@ struct Kernel {
   mutable std::atomic<int64_t> runs = 0;
 };
 
+}  // namespace
+
+struct Kernel {
+  std::list<Piece> pieces;
+};
+
 std::shared_ptr<const Kernel> prepare(const Loop& given, const Overrides& overrides) {
-  Loop loop = adapted(given);
-  if (kFirstOperandBase + loop.operand_count() > kMaxBases ||
-      std::ssize(loop.body.steps) > kMaxAdaptedSteps) {
-    throw std::logic_error("[mlx_strided] a loop must be within kMaxOperands and kMaxSteps, got " +
-                           std::to_string(loop.operand_count()) + " and " +
-                           std::to_string(loop.body.steps.size()) + ".");
-  }
-  return std::make_shared<Kernel>(std::move(loop), overrides);
+  auto kernel = std::make_shared<Kernel>();
+  for (const Loop& loop : with_edges_apart(given)) kernel->pieces.emplace_back(loop, overrides);
+  return kernel;
 }
 
 PlanSummary summarize(const Kernel& kernel) {
-  const Plan& plan = *kernel.first.plan;
+  const Piece& piece = kernel.pieces.front();
+  const Plan& plan = *piece.first.plan;
   const CpuTiling& tiling = plan.tiling;
   std::string tile;
   for (const int64_t side : tiling.tile) tile += (tile.empty() ? "" : "x") + std::to_string(side);
@@ -53,22 +74,18 @@ PlanSummary summarize(const Kernel& kernel) {
   const bool folds = !plan.passes[0].totals.empty();
   if (folds) {
     detail += tiling.folds_columns ? ", lanes along rows" : ", lanes across rows";
+    if (plan.parts > 1) detail += ", in " + std::to_string(plan.parts) + " parts each";
     if (plan.segments > 1) detail += ", " + std::to_string(plan.segments) + " segments";
   }
   if (plan.prefetch != Prefetch::None) detail += ", prefetching";
   if (plan.streams) detail += ", streaming";
-  if (kernel.loop) detail += ", autotuned";
+  if (piece.loop) detail += ", autotuned";
+  if (kernel.pieces.size() > 1) detail += ", edges apart";
   return {tiling.kind == KernelKind::Reduce && !folds ? KernelKind::Rows : tiling.kind, detail};
 }
 
 void run(const Kernel& kernel, std::span<std::byte* const> buffers) noexcept {
-  if (kernel.loop && ++kernel.runs == kTuningRun) {
-    kernel.tuned = run_and_tune(*kernel.loop, kernel.first, machine_sizes(), buffers);
-    kernel.way = &kernel.tuned;
-    return;
-  }
-  const Way& way = *kernel.way;
-  run_plan(*way.plan, way.prefetch, buffers);
+  for (const Piece& piece : kernel.pieces) piece.run(buffers);
 }
 
 }  // namespace strided::cpu

@@ -1,10 +1,12 @@
-"""The paths that the CPU takes only for arrays larger than its caches."""
+"""The paths that the CPU takes only for large arrays."""
 
 from concurrent.futures import ThreadPoolExecutor
 
 import mlx.core as mx
 import numpy as np
 import pytest
+from mlx import nn
+from numpy.lib.stride_tricks import sliding_window_view
 from support import assert_equal, cpu_only, run_ours
 
 import mlx_strided as ms
@@ -143,3 +145,63 @@ def test_a_map_in_cache_leaves_tiles_for_many_threads(name, items, tiles):
     got = getattr(ms, name)(x)
     assert f" {tiles} tiles " in ms.explain(got).kernels[0].detail
     np.testing.assert_allclose(got, getattr(np, name)(values), rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("runs", "groups", "parts"), [(40, 32, 2), (999, 7, 3), (4001, 50, 10), (130, 1000, 23)]
+)
+def test_rows_of_short_runs_are_folded_in_parts(runs, groups, parts):
+    values = np.random.default_rng(parts).integers(-9, 9, (2, runs, groups, parts)).astype("f4")
+    x, axes = mx.array(values), (1, 3)
+    gain = values[0, 0]
+
+    def centred(x, gain):
+        return (x - x.max(axes, keepdims=True)) * gain + x.sum(axes, keepdims=True)
+
+    for got, want in [
+        (ms.sum(x, axes), values.sum(axes)),
+        (ms.min(x.astype(mx.int8), axes), values.min(axes).astype(np.int8)),
+        (ms.fuse(centred)(x, mx.array(gain)), centred(values, gain)),
+    ]:
+        (kernel,) = ms.explain(got).kernels
+        assert f"in {parts} parts each" in kernel.detail
+        assert_equal(got, want)
+
+
+@pytest.mark.parametrize("channels", [3, 40, 256])
+@pytest.mark.parametrize("window", [(3, 1, 1), (3, 2, 1), (5, 2, 2)], ids=str)
+def test_a_padded_pool_gathers_only_at_its_edges(channels, window):
+    shape = (OPERAND_BYTES // (4 * 45 * 45 * channels) + 1, 45, 45, channels)
+    x = mx.array(np.random.default_rng(channels).integers(-99, 99, shape, np.int8).astype("f4"))
+    pool = nn.MaxPool2d(*window)
+    assert "edges apart" in ms.explain(ms.fuse(pool)(x)).kernels[0].detail
+    check(pool, [x], np.array(pool(x)))
+
+
+def check_random_windows(rng):
+    """Returns whether the edges ran apart."""
+    rank = rng.integers(1, 4)
+    dtype = rng.choice(["int8", "int32", "float32", "int64"])
+    x, values = permuted(rng, rng.integers(1, [3000, 90, 24][rank - 1], rank) + 5, dtype)
+    steps = tuple(slice(None, None, int(step)) for step in rng.choice([1, 1, -1], rank))
+    pads = rng.integers(0, 5, (rank, 2)).tolist()
+    window, hops = rng.integers(1, 5, rank), rng.integers(1, 4, rank)
+    padded = np.pad(values[steps], pads, constant_values=7)
+    views = sliding_window_view(padded, window)[tuple(slice(None, None, hop) for hop in hops)]
+    strides = np.cumprod([1, *padded.shape[:0:-1]])[::-1]
+    layout = views.shape, np.concatenate([strides * hops, strides]).tolist()
+    axes = tuple(range(rank, 2 * rank))
+    fold = rng.choice(
+        [lambda w: w.max(axes), lambda w: w + w, lambda w: (w == w.min(axes, keepdims=True)) * w]
+    )
+    got = ms.fuse(lambda x: fold(mx.as_strided(mx.pad(x[steps], pads, "constant", 7), *layout)))(x)
+    kernels = ms.explain(got).kernels
+    with np.errstate(over="ignore"):
+        assert_equal(got, fold(views))
+    return any("edges apart" in kernel.detail for kernel in kernels)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_random_windows_of_padded_views(seed, any_size):
+    rng = np.random.default_rng(seed)
+    assert sum(check_random_windows(rng) for _ in range(25)) >= 5

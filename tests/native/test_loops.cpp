@@ -106,7 +106,7 @@ void test_random_loops(const Options& options) {
     for (const int64_t length : {9, 11, 15}) check_short_rows(Type::U8, length, direction);
     for (const int64_t length : {5, 7}) check_short_rows(Type::U16, length, direction);
   }
-  std::set<std::string> unseen{"rows,", "tiles,", "along", "across", "segments"};
+  std::set<std::string> unseen{"rows,", "tiles,", "along", "across", "segments", "parts each"};
   for (int i = 0; i < 10 * options.effort; ++i) {
     const uint64_t seed = options.seed * 1000000 + i;
     std::mt19937_64 random(seed);

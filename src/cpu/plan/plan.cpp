@@ -124,6 +124,9 @@ class PlanBuilder {
         places_[i] = placement_.row_buffer(bytes_of(i));
     }
     plan_.totals_bytes = scratch_.size() - plan_.totals_offset;
+    if (!traits_.is_parted) return;
+    plan_.parts = loop_.extents[loop_.kept_rank - 1];
+    plan_.parts_offset = scratch_.reserve((plan_.rows.width + plan_.parts) * item_bytes(Type::F64));
   }
 
   // The steps that a pass folds, or stores for each element.

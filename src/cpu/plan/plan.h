@@ -54,6 +54,10 @@ struct Plan {
   int64_t partials_offset = 0;
   int64_t totals_offset = 0;  // all Totals lie in this range
   int64_t totals_bytes = 0;
+
+  // So many neighbouring totals are the parts of one row's (parted_rows.h).
+  int64_t parts = 1;
+  int64_t parts_offset = 0;  // of a copy of them, in scratch
 };
 
 // What holds for a loop however it is tiled.
@@ -65,6 +69,7 @@ struct Traits {
   bool streams;
   bool fetches;  // until timing shows otherwise
   int64_t core_cache_bytes;
+  bool is_parted = false;  // the loop comes from with_parted_rows
 };
 
 // Null if it does not fit in scratch. `extents` are the loop's or, for a plan that is quick to

@@ -5,6 +5,7 @@
 
 #include "cpu/plan/estimate.h"
 #include "cpu/plan/indexed_rows.h"
+#include "cpu/plan/parted_rows.h"
 #include "loop/rewrite.h"
 #include "loop/simplify.h"
 
@@ -13,8 +14,6 @@ namespace {
 
 // Bytes that can be moved in the time of one step on one item (Zen 3, AVX2).
 constexpr int64_t kCostlyStepBytes = 16;
-// A float32 total of so few terms is within 1e-6 of the sum of their magnitudes.
-constexpr int64_t kMaxNarrowTerms = 16;
 // Of all the operands of a small tile, and of each run (layouts and blocks benchmarks, Emerald
 // Rapids).
 constexpr int64_t kSmallTileBytes = 12 << 10;
@@ -160,6 +159,14 @@ bool tiles_affect_values(const Body& body) {
   });
 }
 
+std::unique_ptr<const Plan> build_parted(const Loop& parted, Traits traits) {
+  traits.schedule = schedule(parted);
+  TilingRequest request = request_for(traits);
+  request.folds_columns = false;
+  request.is_parted = traits.is_parted = true;
+  return build_usual(parted, traits, request);
+}
+
 Loop with_adapted_folds(const Loop& loop, const Sizes& large) {
   if (loop.reduced_size() > kMaxNarrowTerms) return widen_totals(loop);
   const bool unrolls = loop.body.reduces() && loop.moved_bytes() >= large.uncached &&
@@ -188,6 +195,8 @@ Loop adapted(const Loop& loop, const Sizes& large) {
 std::unique_ptr<const Plan> first_plan(const Loop& loop, const Overrides& overrides,
                                        const Sizes& large) {
   const Traits traits = traits_of(loop, large);
+  if (const std::optional<Loop> parted = with_parted_rows(loop))
+    return build_parted(*parted, traits);
   TilingRequest request = request_for(traits);
   request.map_kind = overrides.map_kind;
   auto usual = build_usual(loop, traits, request);

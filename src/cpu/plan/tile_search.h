@@ -25,6 +25,8 @@ class TileSearch {
   TileSearch(const Loop& loop, int64_t max_items, int64_t max_kept)
       : loop_(loop), tile_(loop.rank(), 1), max_items_(max_items), max_kept_(max_kept) {}
 
+  void take_whole(int axis) { tile_[axis] = loop_.extents[axis]; }
+
   // Grows axes [first, last), innermost first, until they hold `items`.
   void fill(int first, int last, int64_t items) {
     for (int axis = last - 1; axis >= first; --axis) {

@@ -235,6 +235,7 @@ CpuTiling choose_tiling(const Loop& loop, const TilingRequest& request) {
                                    : std::numeric_limits<int64_t>::max();
   for (;; max_items /= 2) {
     TileSearch search(loop, max_items, max_kept);
+    if (request.is_parted) search.take_whole(loop.kept_rank - 1);
     if (reduces && folds_columns) {
       search.fill(loop.kept_rank, rank, std::max(kMinRaggedWidth, whole_row));
     } else if (folds_long_lines) {

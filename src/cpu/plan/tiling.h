@@ -48,7 +48,8 @@ struct TilingRequest {
   std::optional<bool> folds_columns;  // by default, lanes follow the largest operand
   bool searches_runs = false;         // slower to plan, and for loops of one pass
   int64_t max_items = INT64_MAX;
-  int squeeze = 0;  // each step up halves the tile
+  int squeeze = 0;         // each step up halves the tile
+  bool is_parted = false;  // so a tile holds all of the last kept axis
 };
 
 // The result depends on neither the thread count nor any address, so neither do sums.

@@ -16,4 +16,7 @@ inline constexpr int kMaxRaggedAxes = 4;
 
 constexpr int64_t round_up(int64_t value, int64_t unit) { return (value + unit - 1) / unit * unit; }
 
+// A float32 total of so few terms is within 1e-6 of the sum of their magnitudes.
+inline constexpr int64_t kMaxNarrowTerms = 16;
+
 }  // namespace strided::cpu

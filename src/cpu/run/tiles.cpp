@@ -175,12 +175,35 @@ class Worker {
         run_blocks(pass.element_steps, plan_.grid.shapes()[workspace_.tile->shape], workspace_);
         run_transfers(pass.stores, workspace_);
       }
+      if (plan_.parts > 1) {
+        for (const Totals& totals : pass.totals) join_parts(totals);
+      }
       if (phase_.segments == 1) continue;
       for (const Totals& totals : pass.totals)
         copy(phase_.partial(kept, segment, totals), workspace_.scratch(totals.offset), totals);
     }
     if (phase_.last_pass + 1 == std::ssize(plan_.passes) && segment == 0)
       run_transfers(plan_.row_stores, workspace_);
+  }
+
+  // Gives each part the total of its row.
+  void join_parts(const Totals& totals) {
+    std::byte* const joined = workspace_.scratch(totals.offset);
+    std::byte* const parts = workspace_.scratch(plan_.parts_offset);
+    const int64_t item = totals.item_bytes;
+    copy(parts, joined, totals);
+    for (int64_t part = 1; part < plan_.parts; ++part) {
+      update(plan_, totals.join, view_of(joined, totals), view_of(joined, totals),
+             view_of(parts + part * item, totals));
+    }
+    const int64_t width = plan_.grid.shapes()[0].width;
+    for (int64_t line = 0; line < plan_.rows.width; line += round_up(width, kChunkItems)) {
+      for (int64_t column = 0; column < width; column += plan_.parts) {
+        std::byte* const first = joined + (line + column) * item;
+        for (int64_t part = 1; part < plan_.parts; ++part)
+          std::memcpy(first + part * item, first, item);
+      }
+    }
   }
 
   void copy(std::byte* to, const std::byte* from, const Totals& totals) const {

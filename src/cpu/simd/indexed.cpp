@@ -9,8 +9,8 @@
 namespace strided::cpu::STRIDED_ISA {
 namespace {
 
-// The processor follows a longer row by itself.
-constexpr int64_t kMaxPrefetchedBytes = 512;
+// The processor follows a longer row by itself (benchmarks/indexing.py, Zen 5).
+constexpr int64_t kMaxPrefetchedBytes = 4096;
 
 // Where the items of one chunk are in an operand.
 template <typename T, typename Offset>
@@ -46,7 +46,7 @@ STRIDED_INLINE void for_each_items(const View* views, const Args& args, int64_t 
   const View& operand = views[args.in[1]];
   const int64_t stride = operand.chunk_bytes / kChunkItems;
   const bool jump = offsets.chunk_bytes != 0;
-  for (int64_t line = 1; !jump && stride > 0 && line < lines; ++line) {
+  for (int64_t line = 0; !jump && stride > 0 && line < lines; ++line) {
     const std::byte* row =
         operand.data +
         (line * operand.line_bytes + load<Offset>(offsets.data + line * offsets.line_bytes, 0));
@@ -110,25 +110,25 @@ struct Join {
 
 template <typename Format, typename Arithmetic>
 struct JoinHalves {
+  static constexpr int64_t kPairBytes =
+      kVectorBytes;  // of the items that make two vectors of floats
+
+  static STRIDED_INLINE void join_pair(std::byte* old, In fresh) {
+    Format::write(old, 0, Arithmetic::apply(Format::read(old, 0), Format::read(fresh, 0)),
+                  Arithmetic::apply(Format::read(old, 1), Format::read(fresh, 1)));
+  }
+
   static STRIDED_INLINE void join(std::byte* old, In fresh, int64_t count) {
-    constexpr int64_t kPairBytes = kVectorBytes;  // of the items that make two vectors of floats
-    for (int64_t done = 0; done < 2 * count; done += kPairBytes) {
-      const int64_t bytes = std::min(kPairBytes, 2 * count - done);
-      std::array<std::byte, kPairBytes> a{};
-      std::array<std::byte, kPairBytes> b{};
-      std::memcpy(a.data(), old + done, bytes);
-      std::memcpy(b.data(), fresh + done, bytes);
-      const auto joined = [&](int half) STRIDED_INLINE_LAMBDA {
-        std::array<float, kVectorBytes / sizeof(float)> items{};
-        const Singles before = Format::read(a.data(), half);
-        const Singles other = Format::read(b.data(), half);
-        for (size_t i = 0; i < items.size(); ++i)
-          items[i] = Arithmetic::apply(float{before[i]}, float{other[i]});
-        return std::bit_cast<Singles>(items);
-      };
-      Format::write(a.data(), 0, joined(0), joined(1));
-      std::memcpy(old + done, a.data(), bytes);
-    }
+    int64_t left = count * Format::kItemBytes;
+    for (; left >= kPairBytes; left -= kPairBytes, old += kPairBytes, fresh += kPairBytes)
+      join_pair(old, fresh);
+    if (left == 0) return;
+    std::array<std::byte, kPairBytes> a{};
+    std::array<std::byte, kPairBytes> b{};
+    std::memcpy(a.data(), old, left);
+    std::memcpy(b.data(), fresh, left);
+    join_pair(a.data(), b.data());
+    std::memcpy(old, a.data(), left);
   }
 };
 

@@ -1,5 +1,6 @@
 // The microkernels of scans.
 #include <algorithm>
+#include <utility>
 
 #include "cpu/simd/arithmetic.h"
 #include "cpu/simd/chunks.h"
@@ -9,8 +10,68 @@ namespace {
 
 // Each step waits for the one before. So runs are scanned by themselves, and then moved along.
 template <typename Arithmetic, typename T, typename Total, bool kExclusive>
-void scan_columns(const View* views, const Args& args, int64_t lines, int64_t width) {
+STRIDED_INLINE Total scan_runs(const Chunks& at, int64_t count, Total total) {
   constexpr int kRun = std::is_same_v<Arithmetic, ops::LogAddExp> ? 1 : 4;
+  const auto scan_run = [&]<int kCount>(int64_t first) STRIDED_INLINE_LAMBDA {
+    const Total start = total;
+    Total own{};
+    for (int i = 0; i < kCount; ++i) {
+      const auto term = static_cast<Total>(load<T>(at.a, first + i));
+      own = i == 0 ? term : Arithmetic::apply(own, term);
+      const Total before = std::exchange(total, Arithmetic::apply(start, own));
+      store(at.out, first + i, static_cast<T>(kExclusive ? before : total));
+    }
+  };
+  int64_t done = 0;
+  for (; done + kRun <= count; done += kRun) scan_run.template operator()<kRun>(done);
+  for (; done < count; ++done) scan_run.template operator()<1>(done);
+  return total;
+}
+
+// Each lane joins the one before it, then the one two before, and so on.
+template <typename Arithmetic, size_t kBy, typename Lanes, size_t... kLane>
+STRIDED_INLINE Lanes scan_lanes(Lanes items, std::index_sequence<kLane...> each) {
+  constexpr size_t kLanes = sizeof...(kLane);
+  if constexpr (kBy < kLanes) {
+    const Lanes earlier = __builtin_shufflevector(items, items, ((kLane - kBy) % kLanes)...);
+    const Lanes joined = Arithmetic::apply(earlier, items);
+    return scan_lanes<Arithmetic, 2 * kBy>(
+        __builtin_shufflevector(items, joined, (kLane < kBy ? kLane : kLanes + kLane)...), each);
+  } else {
+    return items;
+  }
+}
+
+// As scan_runs, with a vector for a run.
+template <typename Arithmetic, typename T, typename Total, bool kExclusive, size_t... kLane>
+STRIDED_INLINE Total scan_vectors(const Chunks& at, int64_t count, Total total,
+                                  std::index_sequence<kLane...> each) {
+  constexpr int64_t kLanes = sizeof...(kLane);
+  using Items = Vector<T, kLanes * sizeof(T)>;
+  using Totals = Vector<Total, kVectorBytes>;
+  Totals start{(static_cast<void>(kLane), total)...};
+  Totals after = start;
+  for (int64_t i = 0; i * kLanes < count; ++i) {
+    const Totals own =
+        scan_lanes<Arithmetic, 1>(__builtin_convertvector(load<Items>(at.a, i), Totals), each);
+    after = Arithmetic::apply(start, own);
+    const Totals before = __builtin_shufflevector(start, after, (kLanes - 1 + kLane)...);
+    store(at.out, i, __builtin_convertvector(kExclusive ? before : after, Items));
+    start =
+        Arithmetic::apply(start, __builtin_shufflevector(own, own, (kLanes - 1 + 0 * kLane)...));
+  }
+  return count % kLanes == 0 ? start[0] : after[count % kLanes - 1];
+}
+
+// A product of a vector of floats could leave even float64's range.
+template <typename Arithmetic, typename T>
+constexpr bool kScansVectors =
+    !std::is_same_v<Arithmetic, ops::LogAddExp> &&
+    !std::is_same_v<Arithmetic, ops::ComplexMultiply> &&
+    (!std::is_same_v<Arithmetic, ops::Multiply> || std::is_integral_v<T>);
+
+template <typename Arithmetic, typename T, typename Total, bool kExclusive>
+void scan_columns(const View* views, const Args& args, int64_t lines, int64_t width) {
   const View& totals = views[args.in[1]];
   Cursors cursors(views, args, width);
   for (int64_t line = 0; line < lines; ++line, cursors.end_line()) {
@@ -18,20 +79,13 @@ void scan_columns(const View* views, const Args& args, int64_t lines, int64_t wi
     auto total = load<Total>(kept, 0);
     for (int64_t left = width; left > 0; left -= kChunkItems) {
       const Chunks at = cursors.next();
-      const auto scan_run = [&]<int kCount>(int64_t first) STRIDED_INLINE_LAMBDA {
-        const Total start = total;
-        Total own{};
-        for (int i = 0; i < kCount; ++i) {
-          const auto term = static_cast<Total>(load<T>(at.a, first + i));
-          own = i == 0 ? term : Arithmetic::apply(own, term);
-          const Total before = std::exchange(total, Arithmetic::apply(start, own));
-          store(at.out, first + i, static_cast<T>(kExclusive ? before : total));
-        }
-      };
       const int64_t count = std::min(left, kChunkItems);
-      int64_t done = 0;
-      for (; done + kRun <= count; done += kRun) scan_run.template operator()<kRun>(done);
-      for (; done < count; ++done) scan_run.template operator()<1>(done);
+      if constexpr (kScansVectors<Arithmetic, T>) {
+        total = scan_vectors<Arithmetic, T, Total, kExclusive>(
+            at, count, total, std::make_index_sequence<kVectorBytes / sizeof(Total)>());
+      } else {
+        total = scan_runs<Arithmetic, T, Total, kExclusive>(at, count, total);
+      }
       cursors.finish<sizeof(T)>(at);
     }
     store(kept, 0, total);
