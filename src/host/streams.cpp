@@ -36,15 +36,20 @@ bool is_own_stream(const mx::Stream& stream) {
   return entry->second;
 }
 
-// MLX allocates up to 50 nodes ahead of the stream. Ours hold more memory than the views and small
-// ops that most of MLX's are, so a large one counts as a part of that allowance by itself.
-void run_on_stream(const mx::Stream& stream, std::function<void()> task, size_t held_bytes) {
-  constexpr size_t kMinCountedBytes = size_t{32} << 10;
-  constexpr int kTasksInLargeOne = 3;
+// MLX allocates for up to 10 tasks ahead of the stream, each of 5 nodes. One of ours stands for
+// many of those, or holds more memory than the views and small ops that most are. Unless it counts
+// for more, MLX holds more at once than it would without us.
+void run_on_stream(const mx::Stream& stream, std::function<void()> task, TaskSize size) {
+  constexpr size_t kLargeBytes = size_t{32} << 10;
+  constexpr size_t kNodesInTask = 5;
+  constexpr size_t kMostTasks = 3;
   mx::cpu::get_command_encoder(stream).dispatch(std::move(task));
-  if (held_bytes < kMinCountedBytes) return;
+  const size_t tasks = size.result_bytes >= kLargeBytes
+                           ? kMostTasks
+                           : std::min(size.nodes / kNodesInTask, kMostTasks);
+  if (tasks == 0) return;
   const auto counted = std::make_shared<std::list<ActiveTask>>();
-  for (int i = 0; i < kTasksInLargeOne; ++i) counted->emplace_back(stream);
+  while (counted->size() < tasks) counted->emplace_back(stream);
   mx::scheduler::enqueue(stream, [counted] { std::ranges::for_each(*counted, &ActiveTask::done); });
 }
 

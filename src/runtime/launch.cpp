@@ -32,14 +32,14 @@ void launch(Call call, const mx::Stream& stream) {
   std::vector<std::byte*> buffers;
   buffers.reserve(call.inputs.size() + call.outputs.size());
   call.add_addresses(buffers, stream);
+  const size_t nodes = call.plan->nodes;
   size_t bytes = 0;
   for (const mx::array& output : call.outputs) bytes += output.nbytes();
-  run_on_stream(
-      stream,
-      [plan = std::move(call.plan), buffers = std::move(buffers)] {
-        for (const auto& kernel : plan->cpu_kernels) cpu::run(*kernel, buffers);
-      },
-      bytes);
+  run_on_stream(stream,
+                [plan = std::move(call.plan), buffers = std::move(buffers)] {
+                  for (const auto& kernel : plan->cpu_kernels) cpu::run(*kernel, buffers);
+                },
+                {bytes, nodes});
 }
 
 }  // namespace strided

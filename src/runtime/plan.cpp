@@ -75,7 +75,8 @@ void PlanKey::write(const Region& region, std::span<const mx::array> arrays, siz
 }
 
 RegionPlan::RegionPlan(const Region& region, const Programs& programs, const PlanKey& key,
-                       const mx::Stream& stream) {
+                       const mx::Stream& stream)
+    : nodes(region.nodes().size()) {
   const BoundProgram bound =
       bind_cheapest(region, programs, key.inputs, key.result_may_alias, uses_gpu(stream));
   needs_whole_words = replaces_words(region, stream);

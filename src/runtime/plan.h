@@ -41,6 +41,7 @@ struct RegionPlan {
   };
   std::vector<Result> results;
   bool needs_whole_words = false;  // in a result's buffer
+  size_t nodes;                    // of MLX, that it stands for
   std::vector<KernelKind> kinds;
   std::vector<std::shared_ptr<const cpu::Kernel>> cpu_kernels;
   std::vector<gpu::Kernel> gpu_kernels;
