@@ -1,5 +1,6 @@
 """The paths that the CPU takes only for large arrays."""
 
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import mlx.core as mx
@@ -205,3 +206,14 @@ def check_random_windows(rng):
 def test_random_windows_of_padded_views(seed, any_size):
     rng = np.random.default_rng(seed)
     assert sum(check_random_windows(rng) for _ in range(25)) >= 5
+
+
+@pytest.mark.parametrize("dtype", [mx.float16, mx.float32], ids=str)
+def test_a_tile_of_long_rows_uses_whole_cache_lines_of_a_transposed_operand(dtype):
+    values = np.random.default_rng(0).integers(-99, 99, (2**17, 64), np.int8)
+    x = mx.array(values).astype(dtype)
+    mx.eval(x)
+    got = ms.fuse(lambda x: x.T - x.T.max(-1, keepdims=True), order="C")(x)
+    rows = re.search(r"tiles of (\d+)x", ms.explain(got).kernels[0].detail)[1]
+    assert int(rows) * dtype.size >= 64
+    assert_equal(got, values.T - values.T.max(-1, keepdims=True).astype(np.float32))

@@ -74,6 +74,16 @@ bool loads_have_long_lines(const Loop& loop, const std::vector<Traversal>& acces
          });
 }
 
+// The rows that share a cache line of a large operand. A tile with fewer would read it again.
+int64_t rows_in_a_line(const Loop& loop, const std::vector<Traversal>& accesses) {
+  int64_t rows = 1;
+  for (const Traversal& access : accesses) {
+    if (access.reuse == 1 && access.axes[0] < loop.kept_rank)
+      rows = std::max(rows, kLineBytes / access.operand->distance(access.axes[0]));
+  }
+  return rows;
+}
+
 int64_t total_bytes(const Body& body) {
   int64_t bytes = 0;
   for (const Step& step : body.steps) bytes += step.accumulates() ? item_bytes(step.type) : 0;
@@ -237,6 +247,7 @@ CpuTiling choose_tiling(const Loop& loop, const TilingRequest& request) {
     TileSearch search(loop, max_items, max_kept);
     if (request.is_parted) search.take_whole(loop.kept_rank - 1);
     if (reduces && folds_columns) {
+      search.fill(0, loop.kept_rank, rows_in_a_line(loop, accesses));
       search.fill(loop.kept_rank, rank, std::max(kMinRaggedWidth, whole_row));
     } else if (folds_long_lines) {
       const int halvings = loop.extents[loop.kept_rank - 1] * item < kMinFollowedLineBytes ? 1 : 0;
