@@ -99,14 +99,39 @@ void check_short_rows(Type type, int64_t length, int64_t direction) {
   require_same(test, run_case(test, 0), interpret(test));
 }
 
+// A group norm's layout, which random loops seldom have. It stores the totals and the items less
+// them.
+void check_parted_rows(int64_t groups, int64_t runs, int64_t parts, Op fold) {
+  constexpr int64_t kImages = 2;
+  const int64_t pixel = groups * parts * 4;
+  const Dims items{runs * pixel, parts * 4, pixel, 4};
+  Case test{.loop = {.extents = {kImages, groups, runs, parts}, .kept_rank = 2}};
+  test.loop.loads.push_back({0, Type::U32, 0, items});
+  test.loop.stores = {{1, Type::U32, 0, items}, {2, Type::U32, 0, {groups * 4, 4, 0, 0}}};
+  Body& body = test.loop.body;
+  const int item = body.add({StepKind::Load, Type::U32, {}, {0}});
+  const int total = body.add({StepKind::Reduce, Type::U32, fold, {item}});
+  body.results = {body.add({StepKind::Map, Type::U32, Op::Subtract, {item, total}}), total};
+  std::vector<uint32_t> source(test.loop.size());
+  std::ranges::generate(source, std::mt19937());
+  test.buffers = {to_buffer(source), Buffer(source.size() * 4), Buffer(kImages * groups * 4)};
+  simplify(test.loop);
+  require(plan_of(test).find("parts each") != std::string::npos,
+          "short runs must be folded apart" + describe(test));
+  require_same(test, run_case(test, 0), interpret(test));
+}
+
 }  // namespace
 
 void test_random_loops(const Options& options) {
+  check_parted_rows(8, 33, 2, Op::Add);
+  check_parted_rows(7, 1001, 3, Op::Maximum);
+  check_parted_rows(33, 97, 17, Op::Add);
   for (const int64_t direction : {1, -1}) {
     for (const int64_t length : {9, 11, 15}) check_short_rows(Type::U8, length, direction);
     for (const int64_t length : {5, 7}) check_short_rows(Type::U16, length, direction);
   }
-  std::set<std::string> unseen{"rows,", "tiles,", "along", "across", "segments", "parts each"};
+  std::set<std::string> unseen{"rows,", "tiles,", "along", "across", "segments"};
   for (int i = 0; i < 10 * options.effort; ++i) {
     const uint64_t seed = options.seed * 1000000 + i;
     std::mt19937_64 random(seed);
