@@ -16,12 +16,13 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from doc_tables import device_label, mean_and_worst, print_table
 from measure_program import READY, is_ours, measure_mlx, measure_torch
 
-from mlx_strided._cli import machine
+from mlx_strided._cli import chart, machine
 
 MOST_CHILDREN = 12  # that one GPU's memory holds
 CORES_FOR_CHILD = 2
@@ -67,6 +68,7 @@ class Outcome(NamedTuple):
     gain: float
     memory_ratio: float
     first_seconds: float
+    stock_seconds: float
     seconds: dict[str, float]  # for each way
     gain_over_torch: float | None
     wrong: str | None
@@ -103,6 +105,7 @@ def compare(name: str, with_mlx: dict[str, Any], torch_seconds: dict[str, float]
         gain=seconds[stock] / seconds[ours],
         memory_ratio=peak_bytes[ours] / peak_bytes[stock],
         first_seconds=with_mlx["first_seconds"][ours],
+        stock_seconds=seconds[stock],
         seconds=seconds | torch_seconds,
         gain_over_torch=min(torch_seconds.values()) / seconds[ours] if torch_seconds else None,
         wrong=with_mlx.get("wrong"),
@@ -126,10 +129,22 @@ def print_kernels(kernels: list[tuple[str, float, int]]) -> None:
         print(f"    {milliseconds:7.2f} ms {launches:5} {name}", flush=True)
 
 
-def print_summary(outcomes: list[Outcome]) -> None:
+def ways_of(outcomes: list[Outcome]) -> list[str]:
     # The outcome with the most ways gives their order, since a way may fail on some programs.
     fullest_first = sorted(outcomes, key=lambda outcome: -len(outcome.seconds))
-    ways = dict.fromkeys(way for outcome in fullest_first for way in outcome.seconds)
+    return list(dict.fromkeys(way for outcome in fullest_first for way in outcome.seconds))
+
+
+def plot(path: Path, outcomes: list[Outcome]) -> None:
+    speeds = {
+        way: [o.stock_seconds / o.seconds.get(way, math.nan) for o in outcomes]
+        for way in ways_of(outcomes)
+    }
+    chart.draw(path, [o.name for o in outcomes], speeds, "stock MLX's quicker way")
+
+
+def print_summary(outcomes: list[Outcome]) -> None:
+    ways = ways_of(outcomes)
     rows = [
         [
             f"`{o.name}`" + (" (WRONG)" if o.wrong else ""),
@@ -152,6 +167,7 @@ def make_parser() -> argparse.ArgumentParser:
     add("--only", metavar="NAME,...", help="run these programs")
     add("--torch", action="store_true", help="time PyTorch and torch.compile too")
     add("--profile", action="store_true", help="on CUDA, list the kernels of our step")
+    add("--plot", type=Path, metavar="FILE", help="draw a chart (needs matplotlib)")
     add("--need", type=float, default=0, help="fail under this geometric-mean gain")
     add("--worst", type=float, default=0, help="fail if any gain is under this")
     add("--child", choices=["mlx", "torch"], help="measure one program here, and print JSON")
@@ -163,6 +179,8 @@ def main() -> None:
     options = parser.parse_args()
     if options.profile and not machine.on_gpu():
         parser.error("--profile needs a CUDA device")
+    if options.plot and (problem := chart.why_not(options.plot)):
+        parser.error(f"--plot needs {problem}")
     programs = {p.__name__: p for p in importlib.import_module(options.suite).PROGRAMS}
     wanted = options.only.split(",") if options.only else list(programs)
     if unknown := [name for name in wanted if name not in programs]:
@@ -186,6 +204,8 @@ def main() -> None:
                 print_kernels(kernels)
     if outcomes:
         print_summary(outcomes)
+        if options.plot:
+            plot(options.plot, outcomes)
     if len(outcomes) < len(names) or any(outcome.wrong for outcome in outcomes):
         raise SystemExit("a program failed, or gave a wrong result")
     gains = [outcome.gain for outcome in outcomes]

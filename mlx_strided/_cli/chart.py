@@ -7,6 +7,7 @@ from pathlib import Path
 from . import machine
 
 _MARKERS = "os^D"  # so that the series differ without colour too
+_MOST_ON_LINEAR_AXIS = 4  # times the baseline; one larger gain would crowd the rest together
 
 
 def why_not(path: Path) -> str | None:
@@ -22,19 +23,25 @@ def why_not(path: Path) -> str | None:
     return None
 
 
-def draw(path: Path, cases: list[str], shares: dict[str, list[float]]) -> None:
-    """For each case, one dot for each label of `shares`: its share of a dense copy's speed."""
+def draw(
+    path: Path, cases: list[str], speeds: dict[str, list[float]], baseline: str = "a dense copy"
+) -> None:
+    """For each case, one dot for each label of `speeds`, which are multiples of the baseline's."""
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(8, 1.5 + 0.25 * len(cases)), layout="constrained")
     axes, rows = figure.subplots(), range(len(cases))
-    for (label, values), marker in zip(shares.items(), itertools.cycle(_MARKERS)):
+    for (label, values), marker in zip(speeds.items(), itertools.cycle(_MARKERS)):
         axes.plot(values, rows, marker, label=label, alpha=0.8)
     axes.axvline(1, color="gray", linewidth=1)
     axes.grid(alpha=0.3)
     axes.set_yticks(rows, cases)
-    axes.set_xlim(left=0)
+    if any(speed > _MOST_ON_LINEAR_AXIS for values in speeds.values() for speed in values):
+        axes.set_xscale("log", base=2)
+        axes.xaxis.set_major_formatter("{x:g}")
+    else:
+        axes.set_xlim(left=0)
     axes.invert_yaxis()
-    axes.set(xlabel="share of the speed of a dense copy", title=machine.describe()["device"])
-    figure.legend(loc="outside lower center", ncols=len(shares))
+    axes.set(xlabel=f"speed, over that of {baseline}", title=machine.describe()["device"])
+    figure.legend(loc="outside lower center", ncols=len(speeds))
     figure.savefig(path)

@@ -104,6 +104,13 @@ def test_steps_runs_a_program(run):
     assert "\n| `steady` | " in done.stdout
 
 
+def test_steps_draws_a_chart(run, tmp_path):
+    pytest.importorskip("matplotlib")
+    done = run(f"steps.py --suite small --only steady --plot {tmp_path / 'steps.svg'}")
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "ms.compile" in (tmp_path / "steps.svg").read_text()
+
+
 def test_steps_fails_on_a_wrong_result(run):
     done = run("steps.py --suite small --only unsteady")
     assert done.returncode == 1
