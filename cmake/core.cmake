@@ -2,11 +2,18 @@
 # strided_gpu. MLX's headers are not on their path. The native tests and the fuzzer use them too.
 cmake_path(GET CMAKE_CURRENT_LIST_DIR PARENT_PATH root)
 
+# Most of a file's compile time is its headers, so files are compiled a dozen at a time. The private
+# names of a folder's files must therefore differ.
+function(batch_sources target)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 12)
+endfunction()
+
 # Defines strided_<folder>. The other arguments are the targets that it may use.
 function(add_folder folder)
   set(path "${root}/src/${folder}")
   file(GLOB sources CONFIGURE_DEPENDS "${path}/*.cpp" "${path}/plan/*.cpp" "${path}/run/*.cpp")
   add_library(strided_${folder} STATIC ${sources})
+  batch_sources(strided_${folder})
   target_include_directories(strided_${folder} PUBLIC "${root}/src")
   target_link_libraries(strided_${folder} PUBLIC ${ARGN})
 endfunction()

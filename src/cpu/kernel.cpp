@@ -16,6 +16,8 @@ constexpr int64_t kTuningRun = 2;
 
 Sizes machine_sizes() { return {.caches = machine_caches()}; }
 
+}  // namespace
+
 // One loop, and the way to run it.
 struct Piece {
   Piece(const Loop& given, const Overrides& overrides) {
@@ -49,8 +51,6 @@ struct Piece {
   mutable std::atomic<const Way*> way = &first;
   mutable std::atomic<int64_t> runs = 0;
 };
-
-}  // namespace
 
 struct Kernel {
   std::list<Piece> pieces;

@@ -14,7 +14,7 @@ constexpr size_t kMaxMemberBytes = size_t{1} << 20;
 // A batch runs when its last input is ready, and holds the others until then.
 constexpr size_t kMaxWaitingBytes = size_t{16} << 20;
 // MLX compares each pair of a node's users when it simplifies a trace.
-constexpr size_t kMaxResults = 512;
+constexpr size_t kMaxBatchResults = 512;
 // A result this many times smaller than an input adds little to the peak memory if it comes early.
 constexpr size_t kMinShrinkage = 16;
 // Fewer fit in one or two regions, together with the ops that combine them.
@@ -68,7 +68,7 @@ std::vector<std::vector<int>> find_batches(const Graph& graph, const auto& signa
     size_t waiting_bytes = 0;
     batches.emplace_back();
     for (const int node : set) {
-      if (results >= kMaxResults || waiting_bytes >= kMaxWaitingBytes) {
+      if (results >= kMaxBatchResults || waiting_bytes >= kMaxWaitingBytes) {
         batches.emplace_back();
         results = waiting_bytes = 0;
       }

@@ -23,14 +23,14 @@ bool is(const mx::array& array, NodeKind kind, Op op) {
 }
 
 // Those that keepdims, broadcasting and vmap put between two nodes.
-bool is_view(const mx::array& array) {
+bool is_rearrangement(const mx::array& array) {
   return is(array, NodeKind::Squeeze, {}) || is(array, NodeKind::Reshape, {}) ||
          is(array, NodeKind::Broadcast, {}) || is(array, NodeKind::Transpose, {});
 }
 
 const mx::array& below_views(const mx::array& top) {
   const mx::array* array = &top;
-  while (is_view(*array)) array = array->inputs().data();
+  while (is_rearrangement(*array)) array = array->inputs().data();
   return *array;
 }
 
@@ -39,7 +39,7 @@ const mx::array& operand(const mx::array& array, int i) { return below_views(arr
 // The views of `top`, of another array.
 mx::array viewed_like(const mx::array& top, mx::array array) {
   std::vector<const mx::array*> views;
-  for (const mx::array* view = &top; is_view(*view); view = view->inputs().data())
+  for (const mx::array* view = &top; is_rearrangement(*view); view = view->inputs().data())
     views.push_back(view);
   for (auto view = views.rbegin(); view != views.rend(); ++view)
     array = remake(**view, {array}, (*view)->primitive().stream());

@@ -51,7 +51,7 @@ void squeeze_if_peak(const mx::array& node) {
   if (squeezed.shape() == node.shape()) node.primitive_ptr() = squeezed.primitive_ptr();
 }
 
-struct Group {
+struct RootedGroup {
   std::vector<int> members;  // the root first
   int nodes = 0;
 };
@@ -84,7 +84,7 @@ class Grouping {
   [[nodiscard]] bool is_grouped(int vertex) const { return states_[vertex].group != kNoGroup; }
 
   // A node with the value of the group's root.
-  [[nodiscard]] mx::array node_for(const Group& group, bool row_major) const {
+  [[nodiscard]] mx::array node_for(const RootedGroup& group, bool row_major) const {
     const mx::array& root = array(group.members[0]);
     const mx::Stream stream = root.primitive().stream();
     Arrays inputs;
@@ -104,7 +104,7 @@ class Grouping {
             std::move(operands)};
   }
 
-  std::vector<Group> groups;
+  std::vector<RootedGroup> groups;
 
  private:
   struct State {
@@ -126,7 +126,7 @@ class Grouping {
   [[nodiscard]] bool can_join(int vertex, int nodes) const {
     const State& state = states_[vertex];
     if (state.uses != walk_.vertices[vertex].uses) return false;
-    const Group& group = groups[state.users_group];
+    const RootedGroup& group = groups[state.users_group];
     return group.nodes + nodes <= kMaxGroupNodes &&
            array(group.members[0]).primitive().stream() == array(vertex).primitive().stream();
   }
@@ -141,7 +141,7 @@ class Grouping {
     }
   }
 
-  [[nodiscard]] std::vector<Read> reads_of(const Group& group) const {
+  [[nodiscard]] std::vector<Read> reads_of(const RootedGroup& group) const {
     std::vector<Read> reads;
     IdMap numbers;
     for (const int member : group.members) {
@@ -196,7 +196,7 @@ void lower_for_any_shape(Walk& walk, bool row_major) {
   }
   // Nothing is rewritten until all is read, since the walk points into the nodes.
   std::vector<std::pair<mx::array, mx::array>> rewrites;
-  for (const Group& group : grouping.groups) {
+  for (const RootedGroup& group : grouping.groups) {
     const mx::array& root = grouping.array(group.members[0]);
     const bool copies = row_major_roots.contains(group.members[0]);
     if (copies || group.members.size() > 1 || AnyShape::of(root.primitive()) == nullptr)

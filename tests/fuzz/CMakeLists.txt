@@ -18,8 +18,6 @@ include(../../cmake/core.cmake)
 foreach(folder IN ITEMS ir loop cpu gpu)
   target_compile_options(strided_${folder} PRIVATE ${sanitizers} -fsanitize=fuzzer-no-link
                                                    -fno-sanitize-coverage=trace-cmp,stack-depth)
-  target_precompile_headers(strided_${folder} PRIVATE <algorithm> <numeric> <optional> <span>
-                                                      <string> <vector>)
 endforeach()
 foreach(name IN LISTS STRIDED_INSTRUCTION_SETS)
   target_compile_options(strided_${name} PRIVATE -fsanitize=address

@@ -17,7 +17,6 @@ def run(*command, **options):
 
 
 def build(source, folder, *options, **process_options):
-    precompile = f"-DCMAKE_PROJECT_INCLUDE={ROOT / 'tests/precompile.cmake'}"
-    settings = ["-G", "Ninja", "-DCMAKE_CXX_COMPILER_LAUNCHER=ccache", precompile, *options]
+    settings = ["-G", "Ninja", "-DCMAKE_CXX_COMPILER_LAUNCHER=ccache", *options]
     run("cmake", "-S", source, "-B", folder, *settings, **process_options)
     run("cmake", "--build", folder, "--parallel", "2", **process_options)

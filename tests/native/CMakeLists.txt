@@ -15,5 +15,6 @@ set_target_properties(strided_gpu PROPERTIES EXCLUDE_FROM_ALL ON)
 
 file(GLOB tests CONFIGURE_DEPENDS *.cpp)
 add_executable(native_tests ${tests} ../../src/gpu/disk_cache.cpp)
+batch_sources(native_tests)
 target_compile_options(native_tests PRIVATE -ffp-contract=off)
 target_link_libraries(native_tests PRIVATE strided_cpu)

@@ -8,7 +8,7 @@ namespace {
 
 // What a thread loads before it uses any of it. With less, an H100 waits on latency; with more,
 // registers limit its threads (`layouts` and `blocks`).
-constexpr int kBytesInFlight = 32;
+constexpr int kMapBytesInFlight = 32;
 // Each thread loads every scalar, which must not outnumber its runs (benchmarks/sparse.py).
 constexpr int kBytesForEachScalar = 8;
 constexpr int kMaxRunsInFlight = 16;
@@ -40,7 +40,7 @@ int runs_in_flight(const Loop& loop, int run) {
     if (!is_neighbour(loop, load) && is_bulky(loop, load)) bytes += item_bytes(load.type) * run;
   }
   const auto by_registers = static_cast<int>(kMaxHeldWords / std::max<int64_t>(held, 1));
-  const int by_bytes = (kBytesInFlight + scalars * kBytesForEachScalar) /
+  const int by_bytes = (kMapBytesInFlight + scalars * kBytesForEachScalar) /
                        std::max(bytes, item_bytes(loop.stores[0].type) * run);
   const int by_code = kMaxUnrolledSteps / (static_cast<int>(loop.body.steps.size()) * run);
   return static_cast<int>(std::bit_floor<unsigned>(

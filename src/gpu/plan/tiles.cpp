@@ -13,7 +13,7 @@ namespace {
 // A load that follows the stores for this long needs no tile. Runs that start inside a sector
 // waste part of it at both ends, so they must be longer.
 constexpr int64_t kMinAlignedRunBytes = 128;
-constexpr int64_t kMinRunBytes = 512;
+constexpr int64_t kMinRaggedRunBytes = 512;
 // Shorter rows leave the rows kernel's threads too far apart, unless each takes a whole access.
 constexpr int64_t kMinRowItems = 32;
 constexpr size_t kMaxStages = 8;
@@ -22,7 +22,7 @@ bool follows_stores(const Loop& loop, const Operand& load) {
   const Order order = axes_by_stride(load);
   const int64_t item = item_bytes(load.type);
   const bool aligned = is_aligned(load, kSectorBytes, {order.data(), 1});
-  const int64_t enough = aligned ? kMinAlignedRunBytes : kMinRunBytes;
+  const int64_t enough = aligned ? kMinAlignedRunBytes : kMinRaggedRunBytes;
   int64_t items = 1;
   auto next = order.begin();
   for (int axis = loop.rank() - 1; axis >= 0 && items * item < enough; --axis) {
