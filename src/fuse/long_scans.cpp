@@ -28,7 +28,8 @@ int axis_of(const mx::array& scan) { return std::get<1>(as<mx::Scan>(scan).state
 
 bool has_long_rows(const mx::array& scan) {
   const int length = scan.shape(axis_of(scan));
-  if (scan.size() == 0) return false;
+  // float64 keeps the order of its terms.
+  if (scan.size() == 0 || scan.dtype() == mx::float64) return false;
   const size_t rows = scan.size() / length;
   if (!uses_gpu(scan.primitive().stream()))
     return rows < kBusyRowsOnCpu && length >= kMinLengthOnCpu;

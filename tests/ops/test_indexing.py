@@ -232,3 +232,13 @@ def test_gradients_and_batches(op):
     assert_close(*gradients)
     assert_close(mx.vmap(ours)(xs), mx.stack([stock(x) for x in xs]))
     assert_close(mx.jvp(ours, [xs[0]], [xs[1]])[1][0], stock(xs[1]))
+
+
+@any_size
+@pytest.mark.parametrize("name", ["maximum", "minimum"])
+def test_a_nan_wins_a_scatter_in_any_order(name):
+    base, updates = to_mlx([np.nan, 0, 0, 0]), to_mlx([1, np.nan, 1, 1, np.nan])
+    at = mx.array([0, 1, 1, 2, 2])
+    got = ms.fuse(lambda: getattr(base.at[at], name)(updates * 2))()
+    run_ours(got)
+    assert_equal(got, np.array([np.nan, np.nan, np.nan, 0]))

@@ -11,6 +11,7 @@ from support import (
     assert_close,
     assert_equal,
     assert_values,
+    cpu_only,
     name_of,
     random,
     ready,
@@ -122,6 +123,21 @@ def test_a_sum_does_not_drift(shape, dtype):
     x = to_mlx(np.full(shape, 0.1 if shape[1] > 1 else 0.01), dtype)
     got = ms.cumsum(x, axis)
     assert_values(got, np.cumsum(to_numpy(x), axis), ulps=32 if dtype == "float32" else 0.51)
+
+
+@cpu_only
+@pytest.mark.parametrize(("reverse", "inclusive"), WAYS, ids=WAY_NAMES)
+@pytest.mark.parametrize("length", [4096, 2**20 + 8])
+def test_float64_is_scanned_in_order(length, reverse, inclusive):
+    draws = np.random.default_rng(0).random(length)
+    for name, values in [
+        ("cumsum", draws * (draws < 0.5)),
+        ("cumsum", np.resize([-1e308, 1e308, 1e308, -1e308], length)),
+        ("cumprod", np.resize([2.0**-999, 2.0**999, 2.0**999, 2.0**-999], length)),
+    ]:
+        got = getattr(ms, name)(to_mlx(values, "float64"), reverse=reverse, inclusive=inclusive)
+        assert run_ours(got)["kernels"] == 1
+        assert_equal(got, scanned(name, values, 0, reverse, inclusive))
 
 
 def test_special_values():

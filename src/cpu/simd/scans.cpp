@@ -8,10 +8,17 @@
 namespace strided::cpu::STRIDED_ISA {
 namespace {
 
+// float64 has no wider total to hide another order, in which a total could overflow or step back.
+template <typename Arithmetic, typename T>
+constexpr bool kKeepsOrder =
+    std::is_same_v<Arithmetic, ops::LogAddExp> ||
+    (std::is_same_v<T, double> &&
+     (std::is_same_v<Arithmetic, ops::Add> || std::is_same_v<Arithmetic, ops::Multiply>));
+
 // Each step waits for the one before. So runs are scanned by themselves, and then moved along.
 template <typename Arithmetic, typename T, typename Total, bool kExclusive>
 STRIDED_INLINE Total scan_runs(const Chunks& at, int64_t count, Total total) {
-  constexpr int kRun = std::is_same_v<Arithmetic, ops::LogAddExp> ? 1 : 4;
+  constexpr int kRun = kKeepsOrder<Arithmetic, T> ? 1 : 4;
   const auto scan_run = [&]<int kCount>(int64_t first) STRIDED_INLINE_LAMBDA {
     const Total start = total;
     Total own{};
@@ -66,8 +73,7 @@ STRIDED_INLINE Total scan_vectors(const Chunks& at, int64_t count, Total total,
 // A product of a vector of floats could leave even float64's range.
 template <typename Arithmetic, typename T>
 constexpr bool kScansVectors =
-    !std::is_same_v<Arithmetic, ops::LogAddExp> &&
-    !std::is_same_v<Arithmetic, ops::ComplexMultiply> &&
+    !kKeepsOrder<Arithmetic, T> && !std::is_same_v<Arithmetic, ops::ComplexMultiply> &&
     (!std::is_same_v<Arithmetic, ops::Multiply> || std::is_integral_v<T>);
 
 template <typename Arithmetic, typename T, typename Total, bool kExclusive>
