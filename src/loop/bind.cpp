@@ -97,10 +97,10 @@ void follow_loads(std::vector<int>& order, const Program& program, const std::ve
     const auto& moves = program.parts[i].stores[0].moves;  // no later store is larger
     for (const Operand& load : loops[i].loads) {
       const auto agrees = [&](const Operand& other) {
-        return std::ranges::equal(load.strides_bytes, other.strides_bytes,
-                                  [&](int64_t a, int64_t b) {
-                                    return a * item_bytes(other.type) == b * item_bytes(load.type);
-                                  });
+        return std::ranges::equal(
+            load.strides_bytes, other.strides_bytes, [&](int64_t a, int64_t b) {
+              return __int128{a} * item_bytes(other.type) == __int128{b} * item_bytes(load.type);
+            });
       };
       const std::pair<int64_t, int64_t> weight(loops[i].items(load),
                                                std::ranges::count_if(loops[i].loads, agrees));

@@ -109,8 +109,11 @@ Loop bind_loads(const Part& part, const std::vector<Layout>& inputs, const Layou
     const int unit_bytes = load.input == kCoordinate ? 1 : item_bytes(load.type);
     loop.loads.push_back(bind_in_units(load.place, layout_of(load), load.type, unit_bytes));
   }
-  if (!part.has_jumps() && std::ranges::count(part.loads, kCoordinate, &Load::input) == 0)
-    return loop;
+  if (!part.has_jumps() && std::ranges::count(part.loads, kCoordinate, &Load::input) == 0) {
+    // A step that folds to a constant leaves its operands unused.
+    const std::vector<bool> needed = loop.body.needed_by(loop.body.results, true);
+    return std::ranges::count(needed, false) == 0 ? loop : rewrite(loop);
+  }
 
   Loop indexed{.extents = part.extents, .body = {.constants = part.body.constants}};
   JumpBinder binder(indexed);

@@ -234,3 +234,12 @@ def test_shapeless(compile_):
     for shape in [(3, 5), (2, 1), (1, 2**15 if ON_GPU else 2**20), (0, 4)]:
         x = random(shape, "int32")
         assert_equal(f(x), np.cumsum(to_numpy(x) * 2, 1, np.int32))
+
+
+@any_size
+def test_a_scan_that_no_result_needs_is_dropped():
+    x = random((4, 157))
+    got = ms.fuse(lambda: mx.imag(mx.cumsum(x, 0).astype(mx.complex64)) + x)()
+    (kernel,) = ms.explain(got).kernels
+    assert not any("scan" in step for step in kernel.steps)
+    assert_equal(got, to_numpy(x))
