@@ -200,7 +200,7 @@ HUGE = 2**23  # a square of this side takes 256 TiB
 TOO_LARGE = {
     "several results": lambda column, row: (column + row, (column + row) * 2),
     "scan": lambda column, row: mx.cumsum((column + row)[..., None] * mx.arange(8), 2),
-    "gather": lambda column, row: row[column.squeeze().astype(mx.int32) - 1],
+    "gather": lambda column, row: mx.concatenate([row, -row])[column.squeeze().astype(mx.int32)],
     "scatter": lambda column, row: (column + row).at[mx.array([0, 0])].add(1),
     "random": lambda column, row: mx.random.normal(column.shape, key=mx.random.key(0)) + row,
     "opened norm": lambda column, row: fast_ops.rms_norm(column + row, row[0]),
