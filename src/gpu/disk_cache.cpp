@@ -23,7 +23,11 @@ std::string contents(std::string_view key, std::string_view binary) {
   return hash_of(binary) + "\n" + std::string(key) + '\0' + std::string(binary);
 }
 
+constexpr int kSparesInLimit = 16;
+
 void prune(const DiskCache& cache) {
+  const uintmax_t spare = cache.max_bytes / kSparesInLimit;
+  cache.spare_bytes = static_cast<int64_t>(spare);
   std::vector<std::tuple<fs::file_time_type, uintmax_t, fs::path>> files;
   std::error_code error;
   for (fs::directory_iterator file(cache.folder, error); !error && file != fs::end(file);
@@ -37,7 +41,7 @@ void prune(const DiskCache& cache) {
   uintmax_t total = 0;
   for (const auto& [time, bytes, path] : files) {
     total += bytes;
-    if (total > cache.max_bytes) fs::remove(path, error);
+    if (total > cache.max_bytes - spare) fs::remove(path, error);
   }
 }
 
@@ -65,9 +69,10 @@ void DiskCache::write(std::string_view key, std::string_view binary) const {
   // A rename is atomic, so no other process reads half a file.
   const fs::path draft =
       folder / ("draft-" + std::to_string(std::random_device{}())).append(kEnding);
-  std::ofstream(draft, std::ios::binary) << contents(key, binary);
+  const std::string text = contents(key, binary);
+  std::ofstream(draft, std::ios::binary) << text;
   fs::rename(draft, folder / hash_of(key).append(kEnding), error);
-  prune(*this);
+  if ((spare_bytes -= std::ssize(text)) < 0) prune(*this);
 }
 
 DiskCache& disk_cache() {

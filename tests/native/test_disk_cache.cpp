@@ -47,6 +47,16 @@ void check_limit(const DiskCache& cache) {
   require(fs::exists(cache.folder / "notes.txt"), "other files stay");
 }
 
+void check_small_writes(const DiskCache& cache) {
+  for (int key = 0; key < 300; ++key) {
+    cache.write(std::to_string(key), kBinary);
+    uintmax_t bytes = 0;
+    for (const fs::directory_entry& file : fs::directory_iterator(cache.folder))
+      bytes += file.file_size();
+    require(bytes <= cache.max_bytes, "the limit holds between two listings");
+  }
+}
+
 void check_writers(const DiskCache& cache) {
   const std::string binary(50'000, 'x');
   const auto write_and_read = [&] {
@@ -66,6 +76,7 @@ void test_disk_cache(const Options& /*options*/) {
   const fs::path folder = fs::temp_directory_path() / ("strided-" + std::to_string(getpid()));
   check_damage({folder / "damage"});
   check_limit({folder / "limit", 3000});
+  check_small_writes({folder / "small", 3000});
   check_writers({folder / "writers"});
   fs::remove_all(folder);
 }
