@@ -57,8 +57,8 @@ Tape as_regions(const Arrays& inputs, mx::array root) {
   return {inputs, Tape(inputs, {root}).replay(inputs, make)};
 }
 
-// A kernel writes only into an array that has one handle. So a value's last reader borrows the
-// handle itself.
+// A kernel writes only into an array that has one handle. So a value's only reader borrows the
+// handle itself. One of several may not: CUDA runs a kernel beside others that read what it writes.
 class Arguments {
  public:
   Arguments() = default;
@@ -68,8 +68,8 @@ class Arguments {
     for (const auto& [position, owner] : loans_) *owner = std::move(arrays[position]);
   }
 
-  void add(mx::array& value, bool is_last_read) {
-    if (!is_last_read) return arrays.push_back(value);
+  void add(mx::array& value, bool is_only_read) {
+    if (!is_only_read) return arrays.push_back(value);
     loans_.emplace_back(arrays.size(), &value);
     arrays.push_back(std::move(value));
   }
@@ -110,11 +110,10 @@ void KernelSequence::run(const Arrays& inputs, mx::array& output, const mx::Stre
                                   : own[number - inputs.size()];
   };
   if (tape_.steps().empty()) return output.copy_shared_buffer(value(tape_.outputs()[0]));
-  std::vector<int> reads_left = reads_;
   try {
     for (const Tape::Step& step : tape_.steps()) {
       Arguments args;
-      for (const int operand : step.operands) args.add(value(operand), --reads_left[operand] == 0);
+      for (const int operand : step.operands) args.add(value(operand), reads_[operand] == 1);
       const bool is_last = &step == &tape_.steps().back();
       mx::array result = is_last ? output : mx::array(step.shapes[0], step.dtypes[0], nullptr, {});
       static_cast<const Strided&>(*step.primitive)

@@ -350,6 +350,18 @@ def test_a_node_of_several_kernels_frees_what_is_between_them():
     assert active_bytes() == before
 
 
+def test_a_node_does_not_write_into_what_another_of_its_kernels_reads():
+    def f(y):
+        return y / y.sum(0) - y.max(1, keepdims=True)
+
+    compiled, x = mx.compile(ms.fuse(f), shapeless=True), random((200, 300))
+    mx.eval(compiled(x))
+    got = compiled(ms.exp(x))
+    counts = run_ours(got)
+    assert (counts["kernels"] > 2, counts["donations"]) == (True, 0)
+    assert_close(got, f(mx.exp(x)))
+
+
 def test_a_node_writes_into_an_input_that_nothing_else_holds():
     compiled, x = mx.compile(lambda x: ms.exp(ms.sin(x)), shapeless=True), random((256, 256))
     assert run_ours(compiled(x))["donations"] == 1
