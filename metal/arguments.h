@@ -186,6 +186,8 @@ RECORD(ProductArguments)
   FIELD(Index, rows)
   FIELD(Index, columns)
   FIELD(Index, inner)
+  FIELD(Index, shares)  // of the inner axis. Each is one matrix, and the last may be shorter
+  FIELD(Index, share_length)
   FIELD(Index, tiles_per_group)
   FIELD(Index, splits)
   FIELD(Index, first_column)        // earlier launches took those before it

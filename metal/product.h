@@ -189,17 +189,17 @@ INLINE void multiply_step(thread Sums& sums, const threadgroup uint4* a, const t
 }
 
 INLINE void multiply_tile(thread Sums& sums, constant Arguments& args, const device uchar* a,
-                          const device uchar* b, uint first_row, uint first_column, uint id,
-                          threadgroup uint4* stages) {
+                          const device uchar* b, uint first_row, uint first_column, uint inner,
+                          uint id, threadgroup uint4* stages) {
   Feed<kA, kTileRows> rows;
   Feed<kB, kTileColumns> columns;
   rows.aim(args, a, id, first_row, uint(args.rows));
   columns.aim(args, b, id, first_column, uint(args.columns));
-  rows.load(args, id, uint(args.inner));
-  columns.load(args, id, uint(args.inner));
+  rows.load(args, id, inner);
+  columns.load(args, id, inner);
   if (kStages == 2) threadgroup_barrier(mem_flags::mem_threadgroup);  // the last tile is read
   uint turn = 0;
-  ROLLED for (int left = int(args.inner) - kStep; left > -kStep; left -= kStep) {
+  ROLLED for (int left = int(inner) - kStep; left > -kStep; left -= kStep) {
     if (kStages == 1) threadgroup_barrier(mem_flags::mem_threadgroup);  // the last step is read
     threadgroup uint4* stage = stages + turn;
     rows.stage(stage, id);

@@ -2,7 +2,7 @@
 // second kernel joins them.
 
 // A minimum is the maximum of the negated items. `extra` is the position of `value`, or the bits of
-// the sum of exp(item - shift_for(value)).
+// the sum of the items' weights beside it: exp(item - shift_for(value)), or 1 for each tie.
 struct Partial {
   float value;
   uint extra;
@@ -10,13 +10,17 @@ struct Partial {
 
 INLINE float lowest() { return as_type<float>(0xff800000u); }
 INLINE float neutral() { return kSums ? 0.0f : lowest(); }
-INLINE float shift_for(float largest) { return isfinite(largest) ? largest : 0.0f; }
-INLINE float exp_of(float x) { return precise::exp2(x * 1.44269504f); }
+INLINE float shift_for(float largest) {
+  return !kWeighsByExp || isfinite(largest) ? largest : 0.0f;
+}
+INLINE float weight_of(float x, float target) {
+  return kWeighsByExp ? precise::exp2((x - target) * 1.44269504f) : x == target ? 1.0f : 0.0f;
+}
 INLINE bool beats(float x, float best) { return !(x <= best) && best == best; }
 INLINE Partial no_items(uint position) { return Partial{neutral(), kLocates ? position : 0u}; }
 
 INLINE float sum_at(Partial partial, float shift) {
-  return as_type<float>(partial.extra) * exp_of(partial.value - shift);
+  return as_type<float>(partial.extra) * weight_of(partial.value, shift);
 }
 
 INLINE Partial join(Partial a, Partial b) {
@@ -26,7 +30,6 @@ INLINE Partial join(Partial a, Partial b) {
     return Partial{first ? a.value : b.value, first ? a.extra : b.extra};
   }
   const float largest = maximum(a.value, b.value);
-  if (!kSumsExps) return Partial{largest, 0u};
   const float shift = shift_for(largest);
   return Partial{largest, as_type<uint>(sum_at(a, shift) + sum_at(b, shift))};
 }
@@ -49,20 +52,21 @@ INLINE Partial fold_row(Partial before, thread const float* items, uint first_co
       after.value += items[c];
     } else if (kLocates) {
       if (beats(items[c], after.value)) after = Partial{items[c], lane_column(first_column, c)};
-    } else if (kSumsExps) {  // the sum keeps a NaN
+    } else if (kWeighsByExp) {  // the sum keeps a NaN
       after.value = items[c] > after.value ? items[c] : after.value;
     } else {
       after.value = maximum(items[c], after.value);
     }
   }
-  if (!kSumsExps) return after;
+  if (kSums || kLocates) return after;
   const float shift = shift_for(after.value);
   float sum = sum_at(before, shift);
-  UNROLL for (int c = 0; c < kLaneColumns; ++c) sum += exp_of(items[c] - shift);
+  UNROLL for (int c = 0; c < kLaneColumns; ++c) sum += weight_of(items[c], shift);
   return Partial{after.value, as_type<uint>(sum)};
 }
 
 // One SIMD group for each row. The partial results are operand kA, with `columns` in a row.
+// Together they cover `inner` items.
 INLINE void join_partials(constant Arguments& args, const device uchar* partials, device uchar* out,
                           long group, uint id) {
   const long row = group * (kThreads / 32) + id / 32;
@@ -74,12 +78,29 @@ INLINE void join_partials(constant Arguments& args, const device uchar* partials
   total = join_lanes(total, 32);
   if (row >= args.rows || id % 32 != 0) return;
   const uint value = as_type<uint>(kNegates ? -total.value : total.value);
-  if (kSumsExps) {  // the peak, and the rest of the logsumexp
+  if (kSums || kLocates) {
+    ((device uint*)out)[row] = kLocates ? total.extra : value;
+  } else if (kWeighsByExp) {  // the peak, and the rest of the logsumexp
     const float rest = precise::log(as_type<float>(total.extra));
     ((device uint2*)out)[row] = uint2{value, fabs(rest) == -lowest() ? 0u : as_type<uint>(rest)};
-  } else {
-    ((device uint*)out)[row] = kLocates ? total.extra : value;
+  } else {  // the items past a row's end tie with the lowest value
+    const uint ties = total.value == lowest() ? as_type<uint>(float(args.inner)) : total.extra;
+    ((device uint2*)out)[row] = uint2{value, ties};
   }
+}
+
+// One thread for each item. A row of operand kA has that row of each share, one after another.
+INLINE void add_shares(constant Arguments& args, const device uchar* shares,
+                       const device uchar* bias, device uchar* out, long item, long matrix) {
+  if (item >= args.rows * args.columns) return;
+  const uint columns = uint(args.columns), row = uint(item) / columns,
+             column = uint(item) % columns;
+  shares += batch_offset<kA>(args, matrix);
+  bias += batch_offset<kBias>(args, matrix);
+  float sum = Operand<kBias>::kIsGiven ? load_item<kBias>(args, bias, row, column) : 0.0f;
+  for (uint share = 0; share < uint(args.shares); ++share)
+    sum += load_item<kA>(args, shares, row, share * columns + column);
+  store_item(out + batch_offset<kOut>(args, matrix) + item_offset<kOut>(args, row, column), sum);
 }
 
 struct Terms {
@@ -92,8 +113,18 @@ INLINE float finished(constant Arguments& args, Terms terms, float x, uint row, 
   if (Operand<kBias>::kIsGiven) x += load_item<kBias>(args, terms.bias, row, column);
   if (!Operand<kTarget>::kIsGiven) return kNegates ? -x : x;
   const float target = load_item<kTarget>(args, terms.target, row, column);
-  const float weight = kWeighsByExp ? exp_of(x - target) : x == target ? 1.0f : 0.0f;
-  return weight * load_item<kScale>(args, terms.scale, row, column);
+  return weight_of(x, target) * load_item<kScale>(args, terms.scale, row, column);
+}
+
+INLINE void store_sums(constant Arguments& args, device uchar* out, thread const Sums& sums,
+                       uint first_row, uint first_column) {
+  UNROLL for (int r = 0; r < kLaneRows; ++r) {
+    UNROLL for (int c = 0; c < kLaneColumns; ++c) {
+      const uint row = first_row + 8 * r, column = lane_column(first_column, c);
+      if (row < uint(args.rows) && column < uint(args.columns))
+        store_item(out + item_offset<kOut>(args, row, column), sums.of[r][c]);
+    }
+  }
 }
 
 // Neighbouring groups take the same columns, so that they find `b` in the cache.
@@ -110,6 +141,8 @@ INLINE void run_tiles(constant Arguments& args, const device uchar* a, const dev
   terms.target += batch_offset<kTarget>(args, matrix);
   terms.scale += batch_offset<kScale>(args, matrix);
   out += batch_offset<kOut>(args, matrix);
+  const uint taken = uint(matrix % args.shares * args.share_length);
+  const uint inner = min(uint(args.share_length), uint(args.inner) - taken);
 
   const uint first_row = tile_row + id / 32 / kWarpsAcross * kWarpRows + id % 32 / 4;
   const uint across = id / 32 % kWarpsAcross;
@@ -121,7 +154,7 @@ INLINE void run_tiles(constant Arguments& args, const device uchar* a, const dev
 
   ROLLED for (uint tile_column = begin; tile_column < end; tile_column += kTileColumns) {
     Sums sums = {};
-    multiply_tile(sums, args, a, b, tile_row, tile_column, id, stages);
+    multiply_tile(sums, args, a, b, tile_row, tile_column, inner, id, stages);
     UNROLL for (int r = 0; r < kLaneRows; ++r) {
       const uint row = first_row + 8 * r;
       UNROLL for (int c = 0; c < kLaneColumns; ++c) {
@@ -130,11 +163,12 @@ INLINE void run_tiles(constant Arguments& args, const device uchar* a, const dev
         if (!kFolds && (row >= rows || column >= columns)) continue;
         const float x =
             finished(args, terms, sums.of[r][c], min(row, rows - 1), min(column, columns - 1));
-        if (!kFolds) store_item(out + item_offset<kOut>(args, row, column), x);
         sums.of[r][c] = column < columns ? x : neutral();
       }
       if (kFolds) partials[r] = fold_row(partials[r], sums.of[r], tile_column + indent);
     }
+    // After all loads, each of which would otherwise wait for the store before it.
+    if (!kFolds) store_sums(args, out, sums, first_row, tile_column + indent);
   }
   if (!kFolds) return;
   UNROLL for (int r = 0; r < kLaneRows; ++r) {

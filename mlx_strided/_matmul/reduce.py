@@ -184,10 +184,13 @@ def _reduce(op: str, *operands: mx.array) -> tuple[mx.array, ...]:
         return (call(_sum, "K", *operands),)
     if a.shape[-1] == 0:  # the product is all zeros, as with one inner element that is 0
         operands = (a.sum(-1, keepdims=True), b.sum(-2, keepdims=True), *bias)
-    has_kernel = kernel.has_kernel(a.shape[-1])
-    forward = _on_this_stream(partial(kernel.forward if has_kernel else _forward, op))
     if op in _EXTREMA:
-        return forward(*map(mx.stop_gradient, operands))
+        operands = tuple(map(mx.stop_gradient, operands))
+    if kernel.has_kernel(a.shape[-1]):
+        return kernel.reduce(op, *operands)
+    forward = _on_this_stream(partial(_forward, op))
+    if op in _EXTREMA:
+        return forward(*operands)
 
     def backward(
         operands: tuple[mx.array, ...], cotangents: tuple[mx.array, ...], result: Parts
@@ -195,7 +198,7 @@ def _reduce(op: str, *operands: mx.array) -> tuple[mx.array, ...]:
         cotangent, target = cotangents[-1], result[0]
         if op == "logsumexp":
             cotangent, target = cotangent * mx.exp(-result[1]), shift_for(target)
-        return (kernel.backward if has_kernel else _backward)(op, operands, cotangent, target)
+        return _backward(op, operands, cotangent, target)
 
     reduce = mx.custom_function(forward)
     reduce.vjp(_on_this_stream(backward))

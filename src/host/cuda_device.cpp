@@ -95,6 +95,7 @@ struct Api {
       "_ZN3mlx4core2cu14CommandEncoder19add_kernel_node_rawEP9CUfunc_st4dim3S5_S5_jPPv"};
   void (*when_done)(void*, std::function<void()>) = Find{
       "_ZN3mlx4core2cu14CommandEncoder21add_completed_handlerESt8functionIFvvEE"};
+  void (*commit)(void*) = Find{"_ZN3mlx4core2cu14CommandEncoder6commitEv"};
 };
 
 const Api& api() {
@@ -389,5 +390,7 @@ void encode(const Dispatch& dispatch, const mx::Stream& stream) {
     cuda.when_done(encoder, [marker] {});  // with MLX_USE_CUDA_GRAPHS=0, no graph has the kernel
   }
 }
+
+void submit(const mx::Stream& stream) { api().commit(api().encoder(stream)); }
 
 }  // namespace strided::gpu

@@ -45,4 +45,7 @@ void keep_alive(const mx::array& array, const mx::Stream& stream);
 
 void encode(const Dispatch& dispatch, const mx::Stream& stream);
 
+// Lets the device start on what is encoded, if MLX would keep it waiting. For use inside a node.
+void submit(const mx::Stream& stream);
+
 }  // namespace strided::gpu

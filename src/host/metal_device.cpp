@@ -190,4 +190,7 @@ void encode(const Dispatch& dispatch, const mx::Stream& stream) {
   if (dispatch.pipeline.owner) keep_until_done(dispatch.pipeline, stream);
 }
 
+// MLX already commits a command buffer for every 20 to 50 million items.
+void submit(const mx::Stream& /*stream*/) {}
+
 }  // namespace strided::gpu

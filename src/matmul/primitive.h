@@ -10,12 +10,9 @@ namespace strided::matmul {
 
 namespace mx = mlx::core;
 
-// The operands are a, b, perhaps a bias and, with a weight, a target and a scale. They have one
-// rank, and no empty axis. With x = a @ b + bias, `weight` gives the items:
-//   "none": x      "exp": scale * exp(x - target)      "equal": scale * (x == target)
-// `result` is the name of a reduction, which keeps the last axis; or "items"; or "gradient", which
-// is items @ b.T in the shape and dtype of a. "logsumexp" gives the two parts of logsumexp.py.
-mx::array product_node(const std::string& result, const std::string& weight,
-                       const std::vector<mx::array>& operands);
+// A max, min, argmax, argmin or logsumexp along the last axis of a @ b + bias, which it keeps.
+// The operands are a, b and perhaps the bias. They have one rank, and no empty axis. A logsumexp
+// gives the two parts of logsumexp.py, and a max or a min is followed by the number of its ties.
+mx::array product_node(const std::string& fold, const std::vector<mx::array>& operands);
 
 }  // namespace strided::matmul

@@ -73,6 +73,7 @@ nb::dict read_counters() {
     values[nb::cast(kKernelKindNames[kind])] = counters.launches[kind].load();
   }
   values["dispatches"] = counters.dispatches.load();
+  values["submissions"] = counters.submissions.load();
   values["views"] = counters.views.load();
   values["donations"] = counters.donations.load();
   values["compiled"] = gpu::pipelines_built();

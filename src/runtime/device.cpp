@@ -61,4 +61,9 @@ void encode_grid(const gpu::Pipeline& pipeline, std::span<const gpu::BufferBindi
   counters.dispatches += dispatches.count();
 }
 
+void submit(const mx::Stream& stream) {
+  gpu::submit(stream);
+  ++counters.submissions;
+}
+
 }  // namespace strided

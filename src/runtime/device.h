@@ -26,4 +26,7 @@ void encode_grid(const gpu::Pipeline& pipeline, std::span<const gpu::BufferBindi
                  std::span<std::byte> arguments, size_t word_bytes,
                  const gpu::Dispatches& dispatches, const mx::Stream& stream);
 
+// gpu::submit, counted.
+void submit(const mx::Stream& stream);
+
 }  // namespace strided

@@ -26,6 +26,7 @@ struct Counters {
   std::atomic<int64_t> regions;
   std::array<std::atomic<int64_t>, kKernelKindNames.size()> launches;
   std::atomic<int64_t> dispatches;  // on a GPU
+  std::atomic<int64_t> submissions;
   std::atomic<int64_t> views;
   std::atomic<int64_t> donations;
 };

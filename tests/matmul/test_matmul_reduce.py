@@ -22,7 +22,7 @@ from support import (
 
 import mlx_strided as ms
 from mlx_strided import _ext
-from mlx_strided._matmul import panels
+from mlx_strided._matmul import kernel, panels
 
 DIFFERENTIABLE = ["sum", "max", "min", "logsumexp"]
 OPS = [*DIFFERENTIABLE, "argmax", "argmin"]
@@ -183,6 +183,17 @@ def test_the_logsumexp_gradient_of_large_and_masked_logits(way, axis, initial, s
     assert_close(tangent, shares.sum(1), 1e-4)
 
 
+@pytest.mark.parametrize("op", ["max", "min"])
+def test_ties_share_the_gradient_even_where_they_are_infinite(op, small_panels):
+    sign = 1 if op == "max" else -1
+    bias = np.zeros((4, 301))
+    bias[0, [0, 150, 300]], bias[1], bias[2, [7, 299]] = 1, -np.inf, np.inf
+    a, b = mx.zeros((4, 20)), mx.zeros((20, 301))
+    gradient = mx.grad(lambda bias: ms.matmul_reduce(a, b, op, -1, bias=bias).sum())
+    ties = bias == bias.max(-1, keepdims=True)
+    assert_close(gradient(to_mlx(sign * bias)), ties / ties.sum(-1, keepdims=True))
+
+
 def test_the_first_nan_or_tie_wins_across_panels(small_panels):
     bias = np.zeros((3, 1000))
     bias[0, [500, 900]], bias[1, [300, 800]], bias[2, :700] = np.nan, 1, -np.inf
@@ -220,6 +231,61 @@ def test_the_kernel_across_tiles_and_panels(shapes, op, dtype):
             exact = (x.astype(mx.float32) for x in (a, b, bias))
             want = results(lambda a, b, c: getattr(mx, op)(a @ b + c, -1), *exact)
         assert_close(got, [to_numpy(x) for x in want], 2e-3 if dtype == "float32" else 2**-7)
+
+
+def softmax_gradients(a, b):
+    weights = special.softmax(to_numpy(a) @ to_numpy(b), -1)
+    wide = [weights @ to_numpy(b).swapaxes(-1, -2), to_numpy(a).swapaxes(-1, -2) @ weights]
+    return [
+        x.sum(tuple(i for i, n in enumerate(operand.shape) if n == 1), keepdims=True)
+        for x, operand in zip(wide, (a, b), strict=True)
+    ]
+
+
+@gpu_only
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+@pytest.mark.parametrize("dense", [False, True])
+@pytest.mark.parametrize(
+    "shapes",
+    [
+        [(650, 7), (7, 901)],
+        [(900, 68), (68, 530)],
+        [(5, 150, 8), (1, 8, 600)],
+        [(1, 600, 8), (5, 8, 150)],
+        [(40, 1, 8), (1, 8, 600)],
+        [(3, 300, 8), (3, 8, 400)],
+        [(4, 1, 20, 8), (1, 5, 8, 300)],
+    ],
+    ids=["shares", "wide", "shared b", "shared a", "single rows", "batch", "crossed batches"],
+)
+def test_each_gradient_alone_and_both_from_one_node(shapes, dense, dtype, monkeypatch):
+    monkeypatch.setattr(kernel, "LONGEST_INNER_ON_METAL", 68)
+    a, b = (ready(mx.contiguous(x)) if dense else x for x in operands(shapes, dtype))
+    want = softmax_gradients(a, b)
+    for wanted in [(0, 1), (0,), (1,)]:
+        gradients = mx.grad(lambda a, b: ms.matmul_reduce(a, b, "logsumexp", -1).sum(), wanted)
+        got = gradients(a, b) if len(wanted) == 2 else [gradients(a, b)]
+        assert [node.name for node in ms.explain(got).nodes].count("StridedProduct") == 2
+        assert_close(got, [want[i] for i in wanted], 2e-3 if dtype == "float32" else 2**-7)
+
+
+@gpu_only
+def test_both_gradients_share_each_panel():
+    a, b = operands([(120, 8), (8, 100)])
+
+    def dispatches(*wanted):
+        with counted() as counts:
+            mx.eval(mx.grad(lambda a, b: ms.matmul_reduce(a, b, "max", -1).sum(), wanted)(a, b))
+        return counts["dispatches"]
+
+    assert dispatches(0, 1) == dispatches(0) + 1 == dispatches(1) + 1
+
+
+@pytest.mark.skipif(_ext.backend() == "emulator", reason="too large for the emulator")
+def test_a_frozen_operand_gets_no_gradient():
+    a, b = random((16, 512)), ready(mx.zeros((512, 40_000)))
+    gradient = mx.grad(lambda a: ms.matmul_reduce(a, b, "logsumexp", -1).sum())
+    assert extra_bytes(lambda: gradient(a)) < b.nbytes / 3
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float16"])
