@@ -18,13 +18,6 @@ constexpr double kMinShrinking = 4;
 // A wait changes MLX's order, which may then call for more.
 constexpr int kMaxRounds = 3;
 
-bool is_view(const mx::array& node) {
-  const Meaning* const meaning = look_up(node.primitive());
-  if (meaning != nullptr) return !writes_memory(meaning->kind);
-  const std::string_view name = stock_name(node.primitive());
-  return name == "Split" || name == "Depends";
-}
-
 // A node, and the buffer that it makes.
 struct Task {
   double bytes = 0;

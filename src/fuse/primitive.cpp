@@ -4,6 +4,7 @@
 #include <stdexcept>
 
 #include "host/nodes.h"
+#include "runtime/device.h"
 
 namespace strided {
 
@@ -31,6 +32,17 @@ std::shared_ptr<Strided> Strided::of_ops(std::span<const Op> ops, const Arrays& 
 
 mx::array Strided::single_op(Op op, const Arrays& args, const mx::Stream& stream) {
   return {args[0].shape(), args[0].dtype(), of_ops({&op, 1}, args, stream), args};
+}
+
+std::shared_ptr<Strided> Strided::submitting() {
+  auto copy = std::make_shared<Strided>(stream(), executable_, boundaries_);
+  copy->submits_ = true;
+  return copy;
+}
+
+void Strided::eval_gpu(const Arrays& inputs, Arrays& outputs) {
+  executable_->run(inputs, outputs, stream());
+  if (submits_) submit(stream());
 }
 
 bool Strided::is_equivalent(const mx::Primitive& other) const {

@@ -52,6 +52,9 @@ class Strided final : public mx::Primitive {
   // A node for an op that MLX does not have.
   static mx::array single_op(Op op, const Arrays& args, const mx::Stream& stream);
 
+  // The same on a GPU's stream, but it then submits all that the stream has encoded.
+  [[nodiscard]] std::shared_ptr<Strided> submitting();
+
   [[nodiscard]] const Executable& executable() const { return *executable_; }
   [[nodiscard]] const Region& region() const { return executable_->region; }
   [[nodiscard]] const std::vector<Boundary>& boundaries() const { return boundaries_; }
@@ -61,9 +64,7 @@ class Strided final : public mx::Primitive {
   std::vector<mx::Shape> output_shapes(const Arrays& inputs) override;
 
   void eval_cpu(const Arrays& inputs, Arrays& outputs) override { eval_gpu(inputs, outputs); }
-  void eval_gpu(const Arrays& inputs, Arrays& outputs) override {
-    executable_->run(inputs, outputs, stream());
-  }
+  void eval_gpu(const Arrays& inputs, Arrays& outputs) override;
 
   // In transforms.cpp.
   Arrays vjp(const Arrays& primals, const Arrays& cotangents, const std::vector<int>& argnums,
@@ -76,6 +77,7 @@ class Strided final : public mx::Primitive {
  private:
   std::shared_ptr<const Executable> executable_;
   std::vector<Boundary> boundaries_;
+  bool submits_ = false;
 };
 
 }  // namespace strided

@@ -91,4 +91,11 @@ RunOrder::RunOrder(ArrayRefs roots, const Walk::Rules& rules) {
   }
 }
 
+bool is_view(const mx::array& node) {
+  const Meaning* const meaning = look_up(node.primitive());
+  if (meaning != nullptr) return !writes_memory(meaning->kind);
+  const std::string_view name = stock_name(node.primitive());
+  return name == "Split" || name == "Depends";
+}
+
 }  // namespace strided

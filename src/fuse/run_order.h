@@ -31,4 +31,7 @@ class RunOrder {
   IdMap positions_;
 };
 
+// Of a pending node: it launches nothing, and shares the buffer of its first input.
+bool is_view(const mx::array& node);
+
 }  // namespace strided

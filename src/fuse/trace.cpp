@@ -10,6 +10,7 @@
 #include "fuse/collectives.h"
 #include "fuse/consumer_layouts.h"
 #include "fuse/early_release.h"
+#include "fuse/early_start.h"
 #include "fuse/forecast.h"
 #include "fuse/lower.h"
 #include "fuse/means.h"
@@ -261,6 +262,7 @@ void lower_trace(std::span<mx::array* const> results) {
   batch_regions(lowered.roots, stops);
   release_early(lowered.roots, {.stops = stops});
   if (!collectives.empty()) wait_for_collectives(lowered.roots, stops);
+  start_early(lowered.roots, stops);
   compile_kernels_ahead(lowered.roots);
 }
 

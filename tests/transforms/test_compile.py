@@ -18,6 +18,7 @@ from support import (
     assert_equal,
     counted,
     distinct,
+    gpu_only,
     random,
     ready,
     replaced,
@@ -448,3 +449,21 @@ def test_fifty_training_steps_follow_eager_mlx(name):
         got = train(ms.compile)
     assert counts["donations"] >= 50
     assert_close(got, train(lambda f, *_: f), 1e-3)
+
+
+@gpu_only
+def test_a_step_of_large_launches_starts_the_device_early():
+    def step(x):
+        for _ in range(4):
+            x = mx.sort(x * 2 + 1, 1)
+        return x
+
+    def submissions(x):
+        got = ms.compile(step)(x)
+        with counted() as counts:
+            mx.eval(got)
+        assert_close(got, step(x))
+        return counts["submissions"]
+
+    assert submissions(random((64, 8))) == 0
+    assert submissions(random((2**18 + 8, 8))) == 3
