@@ -1,6 +1,7 @@
 """No temporaries, reuse of inputs, and release of parents."""
 
 import sys
+from pathlib import Path
 
 import mlx.core as mx
 import numpy as np
@@ -198,8 +199,28 @@ def peak_bytes(build):
     return mx.get_peak_memory() - before
 
 
-@pytest.mark.parametrize("wrap", [ms.fuse, ms.compile], ids=["fuse", "compile"])
-def test_a_running_total_does_not_keep_every_term(wrap):
+def peaks(workload, way):
+    function, x = globals()[workload]()
+    ours = getattr(ms, way)(function)
+    return peak_bytes(lambda: ours(x)), peak_bytes(lambda: function(x))
+
+
+def peaks_in_step(workload, way):
+    """Ours and MLX's. The host may be a thousand nodes ahead of a GPU, and holds the arrays of all
+    of them. So there a child waits for each node, and its peak is what the graph's order needs."""
+    if not ON_GPU:
+        return peaks(workload.__name__, way)
+    source = f"""
+        import sys
+        sys.path[:0] = {[str(folder) for folder in Path(__file__).parents][:2]}
+        import mlx.core as mx, test_memory
+        mx.set_memory_limit(1)
+        print(*test_memory.peaks({workload.__name__!r}, {way!r}))
+    """
+    return map(int, output_of(source, MLX_MAX_OPS_PER_BUFFER="1").split())
+
+
+def running_total():
     def total(u):
         result = u
         for _ in range(300):
@@ -207,10 +228,17 @@ def test_a_running_total_does_not_keep_every_term(wrap):
             result = result + u
         return result
 
-    u = random((2**15, 8))
-    assert "Depends" in stock_work(wrap(total)(u))
-    assert peak_bytes(lambda: wrap(total)(u)) < min(peak_bytes(lambda: total(u)), 150 * u.nbytes)
-    assert_close(wrap(total)(u), total(u))
+    return total, random((2**15, 8))
+
+
+@pytest.mark.parametrize("way", ["fuse", "compile"])
+def test_a_running_total_does_not_keep_every_term(way):
+    total, u = running_total()
+    got = getattr(ms, way)(total)(u)
+    assert "Depends" in stock_work(got)
+    assert_close(got, total(u))
+    ours, stock = peaks_in_step(running_total, way)
+    assert ours < min(stock, 150 * u.nbytes)
 
 
 def test_a_kernel_holds_few_large_inputs_that_are_yet_to_be_made():
@@ -220,8 +248,7 @@ def test_a_kernel_holds_few_large_inputs_that_are_yet_to_be_made():
     assert_close(got, sum(mx.sort(x + i) for i in range(24)))
 
 
-@pytest.mark.parametrize("wrap", [ms.fuse, ms.compile], ids=["fuse", "compile"])
-def test_training_with_batch_norms_peaks_no_higher_than_mlx(wrap):
+def batch_norm_gradient():
     layers = [
         (nn.Conv2d(8, 8, 3, padding=1), nn.BatchNorm(8, track_running_stats=False), nn.ReLU())
         for _ in range(6)
@@ -233,8 +260,13 @@ def test_training_with_batch_norms_peaks_no_higher_than_mlx(wrap):
         return mx.grad(lambda weights: model.update(weights)(x).square().mean())(weights)
 
     weights = model.trainable_parameters()
-    ours = wrap(gradient)
-    assert peak_bytes(lambda: ours(x)) < 1.05 * peak_bytes(lambda: gradient(x))
+    return gradient, x
+
+
+@pytest.mark.parametrize("way", ["fuse", "compile"])
+def test_training_with_batch_norms_peaks_no_higher_than_mlx(way):
+    ours, stock = peaks_in_step(batch_norm_gradient, way)
+    assert ours < 1.05 * stock
 
 
 def test_no_wait_is_added_inside_a_transform():
