@@ -28,8 +28,10 @@ int axis_of(const mx::array& scan) { return std::get<1>(as<mx::Scan>(scan).state
 
 bool has_long_rows(const mx::array& scan) {
   const int length = scan.shape(axis_of(scan));
-  // float64 keeps the order of its terms.
-  if (scan.size() == 0 || scan.dtype() == mx::float64) return false;
+  const Op op = look_up(scan.primitive())->op;
+  // float64 keeps the order of terms that round.
+  if (scan.size() == 0 || (scan.dtype() == mx::float64 && op != Op::Maximum && op != Op::Minimum))
+    return false;
   const size_t rows = scan.size() / length;
   if (!uses_gpu(scan.primitive().stream()))
     return rows < kBusyRowsOnCpu && length >= kMinLengthOnCpu;

@@ -1,5 +1,7 @@
 """Running totals: as functions, and with the steps around them."""
 
+import re
+
 import mlx.core as mx
 import numpy as np
 import pytest
@@ -12,6 +14,7 @@ from support import (
     assert_equal,
     assert_values,
     cpu_only,
+    gpu_only,
     name_of,
     random,
     ready,
@@ -138,6 +141,24 @@ def test_float64_is_scanned_in_order(length, reverse, inclusive):
         got = getattr(ms, name)(to_mlx(values, "float64"), reverse=reverse, inclusive=inclusive)
         assert run_ours(got)["kernels"] == 1
         assert_equal(got, scanned(name, values, 0, reverse, inclusive))
+
+
+@cpu_only
+def test_a_long_float64_maximum_is_scanned_in_pieces():
+    x = random((2**20 + 8,), "float64")
+    got = ms.cummax(x)
+    assert run_ours(got)["kernels"] > 1
+    assert_equal(got, np.maximum.accumulate(to_numpy(x)))
+
+
+@gpu_only
+@pytest.mark.parametrize("columns", [1024, 1001])
+def test_few_columns_are_spread_over_many_threadgroups(columns):
+    x = random((1100, columns), "int32")
+    got = ms.cumsum(x, 0)
+    groups = int(re.search(r"grid (\d+)x1", ms.explain(got).kernels[0].detail)[1])
+    assert groups >= columns // 8
+    assert_equal(got, np.cumsum(to_numpy(x), 0, np.int32))
 
 
 def test_special_values():

@@ -30,6 +30,9 @@ constexpr int64_t kMaxLoadOverOrderedStore = 32;
 // A loop this small is in the cache. It takes a sector from each row, to have more threadgroups.
 constexpr int64_t kMaxNarrowItems = int64_t{1} << 20;
 constexpr int64_t kFewestRowsForSimdScans = 2048;
+// A scan across rows is quickest with this many times fewer threadgroups than keep the device busy
+// (benchmarks/families.py, H200).
+constexpr int64_t kBusyOverScanningGroups = 4;
 
 int log2_ceil(int64_t n) { return static_cast<int>(std::bit_width(static_cast<uint64_t>(n - 1))); }
 
@@ -147,7 +150,10 @@ void find_runs(LaneLayout& layout, const DeviceLimits& limits) {
 
 int loads_in_flight(const LaneLayout& layout) {
   if (layout.direction == Direction::None) return 1;
-  const bool reused = layout.reused;
+  const bool is_across = layout.direction == Direction::AcrossRows;
+  // Shifted sums take registers for each of a thread's rows, and those rows are not held.
+  const bool reused = layout.reused && !(is_across && std::ranges::any_of(layout.loop.body.steps,
+                                                                          &Step::is_shifted));
   const int items = layout.run * layout.rows;
   int bytes = 0;
   for (const Operand& load : layout.loop.loads) {
@@ -155,8 +161,7 @@ int loads_in_flight(const LaneLayout& layout) {
     if (streams(layout.loop, load) && !is_neighbour(layout.loop, load))
       bytes += items * std::max(item_bytes(load.type), reused ? 4 : 1);
   }
-  const bool scans_across =
-      layout.direction == Direction::AcrossRows && layout.loop.body.first_scan() != nullptr;
+  const bool scans_across = is_across && layout.loop.body.first_scan() != nullptr;
   const int depth = layout.is_stretched ? 4 : reused || scans_across ? 2 : 1;
   const int by_bytes = kBytesInFlight * depth / std::max(bytes, 1);
   const int by_code = kMaxUnrolledSteps / (static_cast<int>(layout.loop.body.steps.size()) * items);
@@ -170,11 +175,16 @@ int lanes_across_rows(LaneLayout& layout, const DeviceLimits& limits, int one_ba
   const int thread_bits = log2_ceil(limits.max_threads);
   const int64_t neighbours = ceil_div(unbroken_items(loop), layout.rows_adjoin ? layout.rows : 1);
   int& shift = layout.lane_shift = std::min(log2_ceil(neighbours), log2_ceil(kSimdWidth));
+  const int sector_shift = log2_ceil(kSectorBytes / kWordBytes / layout.rows_together());
   const bool is_in_cache = loop.size() <= kMaxNarrowItems;
-  if (is_in_cache && layout.runs > limits.max_threads)
-    shift = std::min(shift, log2_ceil(kSectorBytes / kWordBytes / layout.rows_together()));
-  if (layout
-          .reused) {  // enough lanes to hold the row in registers, if a line's worth stays together
+  if (is_in_cache && layout.runs > limits.max_threads) shift = std::min(shift, sector_shift);
+  if (loop.body.first_scan() != nullptr) {  // it has no segments to fill the device with
+    const int64_t row_threads = ceil_div(
+        ceil_div(loop.kept_size(), layout.rows) * kBusyOverScanningGroups, limits.busy_groups);
+    shift = std::min(shift, std::max(log2_ceil(row_threads), sector_shift));
+  }
+  if (layout.reused) {
+    // Enough lanes to hold the row in registers, if a line's worth stays together.
     shift = std::min(shift, std::max(log2_ceil(kSimdWidth / layout.rows_together() /
                                                (layout.is_stretched ? 2 : 1)),
                                      thread_bits - one_batch_bits));
@@ -238,7 +248,8 @@ LaneLayout choose_layout(const Loop& unordered, const DeviceLimits& limits,
   const bool is_short = layout.runs <= int64_t{layout.batch} * kMaxShortBatches;
   const bool is_narrow =
       (layout.direction == Direction::AcrossRows || layout.direction == Direction::Both) &&
-      !layout.reused;
+      !layout.reused &&
+      (loop.body.first_scan() == nullptr || kept >= limits.busy_groups * kSimdWidth);
   if (!layout.rows_adjoin && kept >= int64_t{kSpreadRows} * kSimdWidth &&
       loop.size() >= kMaxNarrowItems && (is_short || is_narrow)) {
     layout.rows = std::clamp(layout.batch / 2, 1, kSpreadRows);
