@@ -130,8 +130,11 @@ Arrays lower_by_rule(ArrayRefs roots, ArrayRefs arguments, int64_t since, bool r
       .stops = arguments, .admit = std::ref(admit), .on_siblings = std::ref(on_siblings)};
   // What depends on sizes waits until a shapeless trace is given them.
   const bool knows_shapes = !in_shapeless_trace();
+  const Walk::Rules quick_rules{
+      .stops = arguments, .admit = std::ref(is_ours), .on_siblings = std::ref(on_siblings)};
   if (Prescan& prescan = reused_prescan;
-      knows_shapes && !row_major && !prescan.finds_work(roots, rules, cost)) {
+      knows_shapes && !row_major && !prescan.finds_work(roots, quick_rules, cost)) {
+    if (since != 0 && prescan.met_collective()) collectives.read_order();
     for (const mx::array* array : prescan.held()) {
       if (since != 0 && is_ours(*array)) past.record(*array);
     }

@@ -1,5 +1,6 @@
 #include "fuse/prescan.h"
 
+#include "fuse/collectives.h"
 #include "host/internals.h"
 #include "host/nodes.h"
 
@@ -31,6 +32,7 @@ bool Prescan::finds_work(ArrayRefs roots, const Walk::Rules& rules, const CostRu
   shared_.clear();
   numbers_.clear();
   groups_.clear();
+  met_collective_ = false;
   for (const mx::array* stop : rules.stops) {
     const int next = static_cast<int>(shared_.size());
     if (numbers_.insert(stop->id(), next) == next) shared_.push_back({{stop, kNoGroup}, 0, true});
@@ -45,18 +47,23 @@ bool Prescan::finds_work(ArrayRefs roots, const Walk::Rules& rules, const CostRu
     }
     auto [array, group] = stack_.back();
     stack_.pop_back();
+    const Meaning* const meaning = look_up(array->primitive());
+    if (meaning == nullptr && is_collective(*array)) met_collective_ = true;
     if (rules.admit && !rules.admit(*array)) continue;
-    const Summary summary = summarize(*array);
-    if (summary.form == Summary::Opaque) {
-      if (cost.opens(summary)) return true;
-      group = kNoGroup;
-    } else {
-      if (group == kNoGroup) {
-        group = static_cast<int>(groups_.size());
-        groups_.emplace_back();
+    if (group == kNoGroup) {
+      group = static_cast<int>(groups_.size());
+      groups_.emplace_back();
+    }
+    // Most nodes are views, which add nothing to their group.
+    if (meaning == nullptr || meaning->kind >= NodeKind::Reshape) {
+      const Summary summary = summarize(*array);
+      if (summary.form == Summary::Opaque) {
+        if (cost.opens(summary)) return true;
+        group = kNoGroup;
+      } else {
+        cost.add(groups_[group], summary, static_cast<int>(array->inputs().size()));
+        if (cost.most_kernels(groups_[group]) > 0) return true;
       }
-      cost.add(groups_[group], summary, static_cast<int>(array->inputs().size()));
-      if (cost.most_kernels(groups_[group]) > 0) return true;
     }
     for (const mx::array& input : array->inputs()) meet(input, group, false, rules);
   }

@@ -18,6 +18,7 @@ class Prescan {
 
   // If it found none: the nodes that something outside the graph holds, the roots among them.
   [[nodiscard]] std::vector<const mx::array*> held() const;
+  [[nodiscard]] bool met_collective() const { return met_collective_; }
 
  private:
   static constexpr int kNoGroup = -1;
@@ -39,6 +40,7 @@ class Prescan {
   IdMap numbers_;  // of the shared nodes
   std::vector<Tally> groups_;
   size_t stops_ = 0;  // they come first in `shared_`
+  bool met_collective_ = false;
 };
 
 }  // namespace strided
