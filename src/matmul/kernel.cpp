@@ -186,8 +186,10 @@ void Product::merge_batch_into_rows(Matrices& by_row, const Matrices& by_column)
     const auto follows_rows = [&](const Matrices* operand) {
       return rows() == 1 || operand->stride_bytes[axis] == rows() * operand->stride_bytes[down];
     };
-    if (b.stride_bytes[axis] != 0 || (by_column.array && by_column.stride_bytes[axis] != 0) ||
-        int64_t{rows()} * shape[axis] > kMostMergedRows ||
+    const bool shares_b =
+        b.stride_bytes[axis] == 0 && (!by_column.array || by_column.stride_bytes[axis] == 0);
+    const bool is_summed = by_row.array && by_row.stride_bytes[axis] == 0;
+    if (!shares_b || is_summed || int64_t{rows()} * shape[axis] > kMostMergedRows ||
         !std::ranges::all_of(with_rows, follows_rows))
       return;
     for (Matrices* operand : with_rows) {

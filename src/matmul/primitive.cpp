@@ -37,7 +37,7 @@ mx::Shape product_shape(const Arrays& inputs) {
   mx::Shape shape = inputs[0].shape();
   for (const mx::array& input : inputs) {
     for (size_t axis = 0; axis + 2 < shape.size(); ++axis) {
-      shape[axis] = std::max(shape[axis], input.shape()[axis]);
+      if (input.shape()[axis] != 1) shape[axis] = input.shape()[axis];
     }
   }
   shape.back() = inputs[1].shape(-1);
@@ -175,6 +175,8 @@ class StridedProduct final : public mx::Primitive {
   void eval_cpu(const Arrays& inputs, Arrays& outputs) override { eval_gpu(inputs, outputs); }
 
   void eval_gpu(const Arrays& inputs, Arrays& outputs) override {
+    for (mx::array& output : outputs) gpu::allocate(output, stream());
+    if (outputs[0].size() == 0) return;  // under a vmap of nothing
     for (const mx::array& input : inputs) check_bounds(input, input.buffer_size());
     Product product{product_shape(inputs), inputs[0].shape(-1), Matrices::of(inputs[0]),
                     Matrices::of(inputs[1])};
@@ -184,7 +186,6 @@ class StridedProduct final : public mx::Primitive {
       product.target = Matrices::of(inputs.end()[-2]);
       product.scale = Matrices::of(inputs.back());
     }
-    for (mx::array& output : outputs) gpu::allocate(output, stream());
     ++counters.launches[static_cast<int>(KernelKind::Reduce)];
     Launcher launcher(stream());
     if (job_.is_gradient()) {
@@ -226,8 +227,9 @@ class StridedProduct final : public mx::Primitive {
     }
     const int count = product_shape(stacked)[0];
     for (size_t i = 0; i < job_.gradients.size(); ++i) {
-      if (!job_.gradients[i]) continue;
-      mx::Shape each = stacked[i].shape();  // a gradient is not summed over the new axis
+      // A gradient is not summed over the new axis. If that is empty, so is each later result.
+      if (!job_.gradients[i] && count != 0) continue;
+      mx::Shape each = stacked[i].shape();
       each[0] = count;
       stacked[i] = mx::broadcast_to(stacked[i], each, stream());
     }

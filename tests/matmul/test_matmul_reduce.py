@@ -269,6 +269,33 @@ def test_each_gradient_alone_and_both_from_one_node(shapes, dense, dtype, monkey
         assert_close(got, [want[i] for i in wanted], 2e-3 if dtype == "float32" else 2**-7)
 
 
+@pytest.mark.parametrize("axis", [-1, -2])
+@pytest.mark.parametrize("rows", [1, 2])
+@pytest.mark.parametrize("transposed", [False, True])
+def test_a_gradient_is_summed_over_a_batch_of_views(transposed, rows, axis):
+    def gradients(f, a, b):
+        def loss(a, b):
+            return (f(b.swapaxes(1, 2), a.T) if transposed else f(a, b)).sum()
+
+        return [*mx.grad(loss, (0, 1))(a, b), mx.grad(loss)(a, b)]
+
+    a, b = operands([(rows, 8), (8, 20)])
+    b = ready(mx.broadcast_to(b, (3, 8, 20)))
+    got = gradients(lambda a, b: ms.matmul_reduce(a, b, "logsumexp", axis), a, b)
+    assert_close(got, gradients(lambda a, b: mx.logsumexp(a @ b, axis), a, b), 2e-3)
+
+
+@gpu_only
+@pytest.mark.parametrize("mapped", [(0, 0), (0, None), (None, 0)], ids=str)
+def test_a_vmap_of_nothing(mapped):
+    shapes = [(4, 8), (8, 5)]
+    arrays = [mx.ones(s if m is None else (0, *s)) for s, m in zip(shapes, mapped, strict=True)]
+    each = mx.vmap(lambda a, b: ms.matmul_reduce(a, b, "max", -1), mapped)
+    assert ready(each(*arrays)).shape == (0, 4)
+    for got, x in zip(mx.grad(lambda *xs: each(*xs).sum(), (0, 1))(*arrays), arrays, strict=True):
+        assert_equal(got, np.zeros(x.shape))
+
+
 @gpu_only
 def test_both_gradients_share_each_panel():
     a, b = operands([(120, 8), (8, 100)])
