@@ -21,6 +21,7 @@
 #include "cpu/kernel.h"
 #include "gpu/disk_cache.h"
 #include "host/gpu.h"
+#include "host/releases.h"
 #include "mlx/device.h"
 #include "mlx/ops.h"
 #include "mlx/primitives.h"
@@ -391,6 +392,11 @@ void encode(const Dispatch& dispatch, const mx::Stream& stream) {
   }
 }
 
-void submit(const mx::Stream& stream) { api().commit(api().encoder(stream)); }
+// As MLX's own commits do, it counts towards the work that the host may be ahead by.
+void submit(const mx::Stream& stream) {
+  void* const encoder = api().encoder(stream);
+  api().when_done(encoder, [task = std::make_shared<ActiveTask>(stream)] { task->done(); });
+  api().commit(encoder);
+}
 
 }  // namespace strided::gpu
