@@ -38,14 +38,15 @@ def report(
             backward_memory = f"{extra / product_bytes:.3f}"
         line = f"  {op:10}{kib:10}{stock * 1e3:10.2f}{ours * 1e3:10.2f}{speed_up:>10}"
         line += f"{forward_memory:>9}{backward_memory:>10}"
+        gradient_seconds = []
         if backward and machine.on_gpu():  # a CPU would take minutes
             plain = mx.grad(lambda a, b: getattr(mx, op)(a @ b, -1).sum(), (0, 1))
-            line += "".join(f"{seconds(partial(f, a, b)) * 1e3:10.2f}" for f in (plain, gradients))
+            gradient_seconds = [seconds(partial(f, a, b)) for f in (plain, gradients)]
+            line += "".join(f"{taken * 1e3:10.2f}" for taken in gradient_seconds)
         print(line, flush=True)
         label = f"`{op}`" if len(panel_kib) == 1 else f"`{op}`, panels of {kib} KiB"
-        rows.append(
-            [label, duration(stock), duration(ours), speed_up, forward_memory, backward_memory]
-        )
+        row = [label, duration(stock), duration(ours), speed_up, forward_memory, backward_memory]
+        rows.append([*row, *map(duration, gradient_seconds)])
     return rows
 
 
@@ -72,9 +73,8 @@ def main() -> None:
             for row in report(a, b, op, options.panel_kib, not options.forward_only):
                 table.append([product, *row])
                 product = ""  # it heads only its first row
-    print_table(
-        ["Product", "Op", "MLX", "Ours", "Speed-up", "Memory, forward", "Memory, backward"], table
-    )
+    header = ["Product", "Op", "MLX", "Ours", "Speed-up", "Memory, forward", "Memory, backward"]
+    print_table([*header, "Gradients, MLX", "Gradients, ours"][: len(table[0])], table)
 
 
 if __name__ == "__main__":

@@ -222,10 +222,13 @@ def _product(op: Any, xp: Any, x: Any) -> Any:
 def _product_gradient(op: Any, xp: Any, x: Any) -> Any:
     a, b, bias = x[0, :, :20], x[1, :20], x[2]
     if xp is mx:
-        return mx.grad(lambda a: ms.matmul_reduce(a, b, op, -1, bias=bias).sum())(a)
+        both = mx.grad(lambda a, b: ms.matmul_reduce(a, b, op, -1, bias=bias).sum(), (0, 1))
+        of_a, of_b = both(a, b)
+        return mx.concatenate([of_a, of_b.T])
     items = a @ b + bias
     weights = np.exp(items) if op == "logsumexp" else items == items.max(-1, keepdims=True)
-    return weights / weights.sum(-1, keepdims=True) @ b.T
+    weights = weights / weights.sum(-1, keepdims=True)
+    return np.concatenate([weights @ b.T, weights.T @ a])
 
 
 def _misaligned_product(xp: Any, x: Any) -> Any:
@@ -248,6 +251,8 @@ def _product_cases() -> Iterator[Case]:
             yield product(
                 f"gradient of {op} of a product", dtype, fn=partial(_product_gradient, op)
             )
+    long_gradient = partial(_product_gradient, "max")
+    yield product("gradient of a long product", _F32, fn=long_gradient, shape=(3, 260, 264))
     yield Case("product at an odd address", "uint8", "reduce", _misaligned_product)
 
 
