@@ -231,6 +231,14 @@ def _product_gradient(op: Any, xp: Any, x: Any) -> Any:
     return np.concatenate([weights @ b.T, weights.T @ a])
 
 
+def _bias_gradient(xp: Any, x: Any) -> Any:
+    a, b, bias = x[0, :, :20], x[1, :20], x[2, 0]
+    if xp is mx:
+        return mx.grad(lambda bias: ms.matmul_reduce(a, b, "logsumexp", -1, bias=bias).sum())(bias)
+    weights = np.exp(a @ b + bias)
+    return (weights / weights.sum(-1, keepdims=True)).sum(0)
+
+
 def _misaligned_product(xp: Any, x: Any) -> Any:
     # With these bytes, each float16 is from 1 to 2 and has 2 bits after the point.
     halves = xp.stack([x[0] * 0, x[0] % 4 + 60], -1).reshape(-1)
@@ -251,6 +259,7 @@ def _product_cases() -> Iterator[Case]:
             yield product(
                 f"gradient of {op} of a product", dtype, fn=partial(_product_gradient, op)
             )
+    yield product("gradient of a product's bias", _F32, fn=_bias_gradient)
     long_gradient = partial(_product_gradient, "max")
     yield product("gradient of a long product", _F32, fn=long_gradient, shape=(3, 260, 264))
     yield Case("product at an odd address", "uint8", "reduce", _misaligned_product)
