@@ -466,4 +466,4 @@ def test_a_step_of_large_launches_starts_the_device_early():
         return counts["submissions"]
 
     assert submissions(random((64, 8))) == 0
-    assert submissions(random((2**18 + 8, 8))) == 3
+    assert submissions(random((2**13 + 8, 256))) == 3  # MLX sorts under 2**16 rows on CUDA
